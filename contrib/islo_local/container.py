@@ -1,0 +1,158 @@
+"""What a sandbox is made of on this host: its directories, and the bubblewrap command line."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import CliError
+from .home import Switches
+
+SIGKILL = 9  # The signal module is slow to import.
+_NOBODY = 65534
+_BINDS = {"workspace": "/workspace", "tmp": "/tmp", "var-tmp": "/var/tmp", "home": "/home/islo"}
+# A second view of /usr, which stays whole when tools are hidden from /usr/bin.
+_WHOLE_USR = "/run/host/usr"
+HOST_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def user() -> tuple[int, int]:
+    """The uid and gid that commands run as."""
+    return (_NOBODY, _NOBODY) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+
+
+def create(path: str) -> None:
+    uid, gid = user()
+    for name in _BINDS:
+        os.makedirs(f"{path}/{name}", exist_ok=True)
+        if name.endswith("tmp"):
+            os.chmod(f"{path}/{name}", 0o1777)
+        else:
+            os.chown(f"{path}/{name}", uid, gid)
+    with open(f"{path}/passwd", "w") as file:
+        file.write(f"root:x:0:0::/root:/bin/bash\nislo:x:{uid}:{gid}::/home/islo:/bin/bash\n")
+    with open(f"{path}/group", "w") as file:
+        file.write(f"root:x:0:\nislo:x:{gid}:\n")
+
+
+def _bubblewrap(path: str) -> list[str]:
+    found = [d for d in HOST_PATH.split(":") if os.access(f"{d}/bwrap", os.X_OK)]
+    if not found:
+        raise CliError("bwrap is missing: install the package bubblewrap")
+    argv = [f"{found[0]}/bwrap", "--ro-bind", "/usr", "/usr", "--ro-bind", "/etc", "/etc"]
+    for top in ("/bin", "/sbin", "/lib", "/lib64"):
+        if os.path.islink(top):
+            argv += ["--symlink", os.readlink(top), top]
+        else:
+            argv += ["--ro-bind-try", top, top]
+    # bubblewrap would make these parents private to root.
+    argv += ["--dev", "/dev", "--dir", "/var", "--dir", "/home", "--dir", "/run"]
+    for name, place in _BINDS.items():
+        argv += ["--bind", f"{path}/{name}", place]
+    return argv + ["--chdir", "/workspace", "--clearenv", "--setenv", "PATH", HOST_PATH]
+
+
+def _bin_without(path: str, hidden: list[str]) -> str:
+    """A directory of links to all of /usr/bin but the hidden tools, made once for each set."""
+    links = f"{path}/bin-without-{'-'.join(sorted(hidden))}"
+    if not os.path.isdir(links):
+        draft = f"{links}.{os.getpid()}"
+        os.mkdir(draft)
+        for tool in set(os.listdir("/usr/bin")) - set(hidden):
+            os.symlink(f"{_WHOLE_USR}/bin/{tool}", f"{draft}/{tool}")
+        try:
+            os.rename(draft, links)
+        except OSError:  # A concurrent call made it first.
+            return draft
+    return links
+
+
+def _faketime_library() -> str:
+    import glob
+
+    found = glob.glob("/usr/lib/*/faketime/libfaketime.so.1")
+    if not found:
+        raise CliError("clock_skew needs libfaketime: install the package libfaketime")
+    return found[0]
+
+
+def user_command(path: str, switches: Switches, command: list[str]) -> list[str]:
+    """The host command line that runs `command` in the sandbox, as its user."""
+    argv = _bubblewrap(path) + ["--proc", "/proc", "--perms", "1777", "--tmpfs", "/dev/shm"]
+    argv += ["--ro-bind", f"{path}/passwd", "/etc/passwd"]
+    argv += ["--ro-bind", f"{path}/group", "/etc/group"]
+    env = {"HOME": "/home/islo", "USER": "islo", "LOGNAME": "islo", "SHELL": "/bin/bash"}
+    env["LANG"] = switches.locale or "C.UTF-8"
+    setpriv = "/usr/bin/setpriv"
+    if switches.hidden_tools:
+        argv += ["--dir", os.path.dirname(_WHOLE_USR), "--ro-bind", "/usr", _WHOLE_USR]
+        argv += ["--ro-bind", _bin_without(path, switches.hidden_tools), "/usr/bin"]
+        setpriv = f"{_WHOLE_USR}/bin/setpriv"
+    if switches.locale:
+        # Messages are chosen by the locale's name, so C.UTF-8 under that name will do, and the
+        # host need not have generated it.
+        argv += ["--dir", "/run/locale"]
+        argv += ["--symlink", "/usr/lib/locale/C.utf8", f"/run/locale/{switches.locale}"]
+        env["LOCPATH"] = "/run/locale"
+    for name, value in env.items():
+        argv += ["--setenv", name, value]
+    argv += ["--", setpriv, "--no-new-privs"]
+    if os.geteuid() == 0:
+        argv += [f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
+    argv.append("--")
+    if switches.clock_skew:
+        # Set after the change of user: the library makes shared memory that later programs open.
+        argv += ["env", f"LD_PRELOAD={_faketime_library()}", f"FAKETIME={switches.clock_skew:+f}"]
+        argv += ["NO_FAKE_STAT=1", "FAKE_UTIME=0", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+    return argv + command
+
+
+def file_service_command(path: str, script: str, remote: str) -> list[str]:
+    """The host command line for the sandbox's side of `cp`: root, but only over its files."""
+    argv = _bubblewrap(path)
+    if os.geteuid() == 0:
+        argv += ["--cap-drop", "ALL"]
+        for capability in ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN"):
+            argv += ["--cap-add", capability]
+    return argv + ["--", "/bin/sh", "-c", script, "cp", remote]
+
+
+def spawn(argv: list[str], stdin: int, stdout: int, stderr: int) -> int:
+    """Starts a command in a session of its own, where no signal for the CLI reaches it."""
+    moves = [(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in enumerate((stdin, stdout, stderr))]
+    return os.posix_spawn(
+        argv[0], argv, {}, file_actions=moves, setsid=True, setsigmask=(), setsigdef=range(1, 32)
+    )
+
+
+def wait(pid: int) -> int:
+    """The exit status as a shell gives it."""
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return code if code >= 0 else 128 - code
+
+
+def processes(path: str) -> list[int]:
+    """The processes of one sandbox, which are those that see its own directory as /var/tmp."""
+    mark = os.stat(f"{path}/var-tmp")
+    found = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            if os.path.samestat(os.stat(f"/proc/{pid}/root/var/tmp"), mark):
+                found.append(int(pid))
+        except OSError:  # It has ended, or is another user's.
+            pass
+    return found
+
+
+def kill_processes(path: str) -> None:
+    # A process may fork between the scan and the signal.
+    for _ in range(100):
+        found = processes(path)
+        if not found:
+            return
+        for pid in found:
+            try:
+                os.kill(pid, SIGKILL)
+            except ProcessLookupError:
+                pass
+        time.sleep(0.01)
