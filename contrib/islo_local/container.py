@@ -120,8 +120,9 @@ def file_service_command(path: str, script: str, remote: str) -> list[str]:
 def spawn(argv: list[str], stdin: int, stdout: int, stderr: int) -> int:
     """Starts a command in a session of its own, where no signal for the CLI reaches it."""
     moves = [(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in enumerate((stdin, stdout, stderr))]
+    env: dict[str, str] = {}
     return os.posix_spawn(
-        argv[0], argv, {}, file_actions=moves, setsid=True, setsigmask=(), setsigdef=range(1, 32)
+        argv[0], argv, env, file_actions=moves, setsid=True, setsigmask=(), setsigdef=range(1, 32)
     )
 
 

@@ -1,0 +1,69 @@
+"""Fixtures: a sandbox in the stand-in, and real mounts of it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import REPOSITORY, Mounter, Sandbox, mount_table  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--build", action="append", metavar="DIR",
+        help="a build to test; may be repeated (default: $ISLOFS_BUILD, or build/plain)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "build" not in metafunc.fixturenames:
+        return
+    default = os.environ.get("ISLOFS_BUILD") or REPOSITORY / "build/plain"
+    builds = [Path(path).resolve() for path in metafunc.config.getoption("build") or [default]]
+    if metafunc.definition.get_closest_marker("heavy"):
+        builds = builds[:1]
+    elif metafunc.definition.get_closest_marker("sanitized"):
+        builds = builds[-1:]
+    metafunc.parametrize("build", builds, ids=[path.name for path in builds], indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_mounts():
+    os.umask(0o022)
+    if os.geteuid() == 0:
+        mount_table.isolate()
+
+
+@pytest.fixture
+def build(request, monkeypatch):
+    """The directory that holds islofs and islofs-exec."""
+    monkeypatch.setenv("ISLOFS_BUILD", str(request.param))
+    return request.param
+
+
+@pytest.fixture
+def sandbox():
+    """A running, empty sandbox with a stand-in of its own."""
+    box = Sandbox()
+    yield box
+    box.close()
+
+
+@pytest.fixture
+def mounter(request, build, sandbox):
+    """Makes mounts, and fails the test if a daemon misbehaved or a mount is left."""
+    marker = request.node.get_closest_marker("timeout")
+    limit = marker.args[0] if marker else request.config.getoption("timeout")
+    factory = Mounter(build, sandbox, float(limit or request.config.getini("timeout")))
+    yield factory
+    problems = factory.close()
+    if problems:
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+@pytest.fixture
+def mount(mounter):
+    """The sandbox's /workspace, mounted with default options."""
+    return mounter()
