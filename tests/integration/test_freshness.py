@@ -1,0 +1,172 @@
+"""Changes made in the sandbox show within the ttl, and a mount that nobody uses costs nothing.
+
+The tests sleep past the ttl and then look once: what is promised is the first answer after it.
+"""
+
+import errno
+import os
+import time
+
+import pytest
+
+from harness import assert_same_tree, eventually, random_bytes, snapshot
+
+TTL = 0.5
+MIB = 1 << 20
+CHANGES = {
+    "create": "echo new > new; echo new > d/e/new; mkdir -p n/e/w; ln -s f link2; mkfifo p",
+    "remove": "rm f link; rm -r d/e",
+    "grow": "echo more >> f; echo more >> d/e/deep",
+    "shrink": "truncate -s 2 f; > d/e/deep",
+    "rewrite-at-same-size": "printf FILE 1<> f",
+    "rewrite-keeping-mtime": "touch -r f /tmp/t; printf FILE 1<> f; touch -r /tmp/t f",
+    "replace-keeping-mtime": "echo FILE > g; touch -r f g; mv g f",
+    "attributes": "chmod 600 f; chmod 700 d/e; touch -d 2001-02-03 d/e/deep",
+    "rename": "mv f d/e/f; mv d renamed",
+    "swap-directories": "mv d spare; mv twin d; mv spare twin",
+    "move-in-an-old-tree": "mv ~/old d/old",
+    "change-types": "rm f; mkdir f; echo x > f/x; rm -r d; echo d > d",
+    "retarget-link": "ln -sfn d link",
+    "hard-link": "ln f d/hard; echo both >> d/hard",
+}
+
+
+def outwait_ttl():
+    # The margin covers the kernel's own short cache.
+    time.sleep(TTL + 0.3)
+
+
+@pytest.fixture
+def warm(sandbox, mounter):
+    """A mount that has cached all of a small tree, bytes included."""
+    sandbox.run("""
+        mkdir -p d/e twin/e; echo file > f; echo deep > d/e/deep; echo DEEP > twin/e/deep
+        touch -r d/e/deep twin/e/deep; ln -s f link; cp -a d ~/old
+    """)
+    mount = mounter(f"ttl={TTL}")
+    assert_same_tree(mount.path, sandbox.path)
+    return mount
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_in_the_sandbox_shows_after_the_ttl(warm, sandbox, change):
+    sandbox.run(f"set -e; {CHANGES[change]}")
+    outwait_ttl()
+    assert_same_tree(warm.path, sandbox.path, mtimes=True)
+
+
+def test_old_files_that_are_swapped_in_show_after_the_ttl(warm, sandbox):
+    # Until the tree is older than the overlap between scans, every scan reports all of it.
+    time.sleep(2.5)
+    snapshot(warm.path)
+    sandbox.run(f"{CHANGES['swap-directories']}; {CHANGES['move-in-an-old-tree']}")
+    outwait_ttl()
+    assert_same_tree(warm.path, sandbox.path)
+
+
+def test_a_name_that_was_missing_is_found_without_a_listing(warm, sandbox):
+    assert not (warm.path / "d/e/later").exists()
+    sandbox.write("d/e/later", "here")
+    outwait_ttl()
+    assert (warm.path / "d/e/later").read_text() == "here"
+
+
+def test_constant_use_does_not_keep_old_answers_alive(warm, sandbox):
+    for version in ("one", "two", "three"):
+        sandbox.write("f", version)
+        eventually(lambda: (warm.path / "f").read_text() == version, interval=0.01)
+
+
+def test_a_file_saved_through_the_mount_follows_later_changes_in_the_sandbox(warm, sandbox):
+    (warm.path / "new").write_text("ours")
+    warm.sync()
+    sandbox.write("new", "THEM")
+    outwait_ttl()
+    assert (warm.path / "new").read_text() == "THEM"
+
+
+def test_an_open_descriptor_follows_a_growing_log(warm, sandbox):
+    with open(warm.path / "f", "rb", buffering=0) as log:
+        assert log.read() == b"file\n"
+        for line in ("one", "two"):
+            sandbox.run(f"echo {line} >> f")
+            outwait_ttl()
+            assert log.read() == f"{line}\n".encode()
+
+
+def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes_or_estale(sandbox, mounter):
+    old, new = random_bytes(12 * MIB, seed=1), random_bytes(13 * MIB, seed=2)
+    sandbox.write("f", old)
+    mount = mounter(f"ttl={TTL}")
+    with open(mount.path / "f", "rb", buffering=0) as file:
+        start = file.read(4096)
+        sandbox.write("g", new).rename(sandbox.path / "f")
+        outwait_ttl()
+        is_new = (mount.path / "f").read_bytes() == new
+        try:
+            is_old_or_stale = start + file.read() == old
+        except OSError as error:
+            is_old_or_stale = error.errno == errno.ESTALE
+    assert is_new and is_old_or_stale
+
+
+def test_a_file_that_changed_between_stat_and_read_is_one_whole_version(sandbox, mounter):
+    old, new = random_bytes(3 * MIB, seed=1), random_bytes(4 * MIB, seed=2)
+    sandbox.write("f", old)
+    mount = mounter("ttl=60")
+    assert (mount.path / "f").stat().st_size == len(old)
+    sandbox.write("f", new)
+    is_whole = (mount.path / "f").read_bytes() in (old, new)
+    assert is_whole
+
+
+def test_a_slow_listing_does_not_undo_a_local_change(warm, sandbox):
+    sandbox.configure(latency=0.3)
+    for number in range(12):
+        (warm.path / f"new-{number}").write_text("ours")
+        (warm.path / f"new-{number}").rename(warm.path / "f")
+        time.sleep(0.15)
+        assert sorted(os.listdir(warm.path)) == ["d", "f", "link", "twin"]
+        assert (warm.path / "f").read_text() == "ours"
+    warm.sync()
+    assert_same_tree(warm.path, sandbox.path)
+
+
+def test_changes_made_while_unmounted_show_at_the_next_mount(warm, sandbox):
+    warm.unmount()
+    sandbox.run(f"{CHANGES['rewrite-keeping-mtime']}; {CHANGES['swap-directories']}")
+    assert_same_tree(warm.remount().path, sandbox.path)
+
+
+def test_within_the_ttl_the_cache_answers_without_a_call(sandbox, mounter):
+    for number in range(20):
+        sandbox.write(f"d{number % 4}/f{number}", str(number))
+    mount = mounter("ttl=600")
+    first = snapshot(mount.path)
+    calls = wait_for_quiet(sandbox)
+    assert snapshot(mount.path) == first
+    assert not (mount.path / "d0/missing").exists()
+    assert len(sandbox.calls()) == calls
+
+
+def wait_for_quiet(sandbox):
+    """Returns the number of calls, once several ttls have passed without a new one."""
+    def is_quiet():
+        before = len(sandbox.calls())
+        time.sleep(3 * TTL)
+        return len(sandbox.calls()) == before
+
+    eventually(is_quiet)
+    return len(sandbox.calls())
+
+
+def test_an_idle_mount_makes_no_calls_even_with_a_file_open(warm, sandbox):
+    (warm.path / "new").write_text("sent")
+    warm.sync()
+    with open(warm.path / "f") as file:
+        file.read()
+        calls = wait_for_quiet(sandbox)
+        sandbox.pause()
+        time.sleep(8 * TTL)
+        assert (len(sandbox.calls()), sandbox.status()) == (calls, "paused")
+    assert (warm.path / "new").read_text() == "sent"
