@@ -10,18 +10,12 @@ pytest.register_assert_rewrite("harness")
 from harness import REPOSITORY, Mounter, Sandbox, mount_table  # noqa: E402
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--build", action="append", metavar="DIR",
-        help="a build to test; may be repeated (default: $ISLOFS_BUILD, or build/plain)",
-    )
-
-
 def pytest_generate_tests(metafunc):
+    """Runs a test on each build in $ISLOFS_BUILD, which is a list like PATH."""
     if "build" not in metafunc.fixturenames:
         return
-    default = os.environ.get("ISLOFS_BUILD") or REPOSITORY / "build/plain"
-    builds = [Path(path).resolve() for path in metafunc.config.getoption("build") or [default]]
+    wanted = os.environ.get("ISLOFS_BUILD") or str(REPOSITORY / "build/plain")
+    builds = [Path(path).resolve() for path in wanted.split(os.pathsep)]
     if metafunc.definition.get_closest_marker("heavy"):
         builds = builds[:1]
     elif metafunc.definition.get_closest_marker("sanitized"):
