@@ -1,0 +1,41 @@
+/* Asks a mount's daemon for something, over its control socket. Calls block.
+ *
+ * Each message is one line of JSON. A request names itself in "request". The daemon may send any
+ * number of {"progress": ...} before its answer, which on failure is {"error": MESSAGE}.
+ *
+ *   status      answered as `islofs --status --json` prints it
+ *   sync        answered once all earlier changes are in the sandbox
+ *   salvage     takes "directory"; answered with "files", the paths written there
+ *   exec-begin  a sync, answered with "cli", "sandbox", "id" (may be absent), "fingerprint",
+ *               "work", "root", "directory", "timeout" (seconds), "create", "inline", "verified",
+ *               and "scan": the arguments of `scan` in scan.sh, to run after the command
+ *   exec-end    takes "scan", that function's output in base64, if there is any; answered once the
+ *               mount shows what the command did. Closing the connection has the same effect. */
+#pragma once
+
+#include "fs/control/mounts.h"
+
+#include <cJSON.h>
+#include <gio/gio.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
+
+typedef struct Client Client;
+
+/* `progress` holds "files" and "bytes": what is still unsent. */
+typedef void (*ClientProgress)(const cJSON *progress, gpointer data);
+
+/* The address that the daemon of `mount` listens on. */
+GSocketAddress *client_address(const MountInfo *mount);
+
+/* Fails if the mount is another user's, or with G_IO_ERROR_CONNECTION_REFUSED if it is dead. */
+Client *client_connect(const MountInfo *mount, GError **error);
+void client_free(Client *client);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
+
+/* `fields` are pairs of a name and a string, up to a NULL. It and `progress` may be NULL. */
+cJSON *client_ask(Client *client, const char *request, const char *const *fields,
+                  ClientProgress progress, gpointer data, GError **error);
+
+/* Returns when the daemon has exited. */
+void client_await_exit(Client *client);

@@ -1,0 +1,15 @@
+control_sources = files(
+  'client.c',
+  'mounts.c',
+)
+control_dependencies = [gio, cjson]
+control = declare_dependency(
+  link_with: static_library(
+    'control',
+    control_sources,
+    include_directories: top,
+    dependencies: control_dependencies,
+  ),
+  include_directories: top,
+  dependencies: control_dependencies,
+)

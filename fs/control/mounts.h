@@ -1,0 +1,25 @@
+/* Finds islofs mounts in the kernel's table, without touching any of them. */
+#pragma once
+
+#include <glib.h>
+#include <sys/types.h>
+
+typedef struct {
+    char *point;  /* where it is mounted */
+    char *source; /* SANDBOX:DIR */
+    char *device; /* MAJOR:MINOR, which names its control socket */
+    uid_t owner;
+} MountInfo;
+
+/* Every islofs mount, in the order of mounting. */
+GPtrArray *mounts_list(void);
+GPtrArray *mounts_parse(const char *mountinfo);
+
+/* The innermost mount that holds the resolved `path`, or NULL. */
+const MountInfo *mounts_holding(const GPtrArray *mounts, const char *path);
+
+/* `path` made absolute and free of symlinks, also where it ends in a dead or stalled mount. */
+char *mounts_resolve(const char *path);
+
+/* The rest of `path` below `directory`: empty, or starting with a slash. NULL if it is outside. */
+const char *mounts_path_below(const char *path, const char *directory);

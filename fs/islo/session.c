@@ -1,0 +1,106 @@
+#include "fs/islo/session.h"
+
+#include "fs/islo/clock.h"
+#include "fs/islo/text.h"
+#include "fs/remote/scripts.h"
+
+#include <string.h>
+
+/* Enough to ride out a hiccup, and still quick to report a logged-out CLI. */
+#define TRIES 4
+
+typedef struct {
+    bool ended;
+    GBytes *reply;
+    GError *error;
+} Outcome;
+
+static void on_ended(GBytes *reply, const GError *error, gpointer data)
+{
+    *(Outcome *)data = (Outcome){
+        .ended = true,
+        .reply = reply ? g_bytes_ref(reply) : NULL,
+        .error = error ? g_error_copy(error) : NULL,
+    };
+}
+
+static GBytes *run(Link *link, const char *function, const char *script,
+                   const char *const *arguments, GError **error)
+{
+    gint64 deadline = clock_now() + link_config(link)->timeout;
+    for (int tries = 1;; tries++) {
+        Command *command = command_new(function, remote_session, script, NULL);
+        command_add_all(command, arguments);
+        Outcome outcome = {0};
+        link_run(link, command, LINK_WAITED_ON, NULL, on_ended, &outcome);
+        while (!outcome.ended)
+            g_main_context_iteration(NULL, TRUE);
+        if (outcome.reply)
+            return outcome.reply;
+        if (outcome.error->code != LINK_ERROR_FAILED || tries == TRIES || clock_now() > deadline) {
+            g_propagate_error(error, outcome.error);
+            return NULL;
+        }
+        g_error_free(outcome.error);
+    }
+}
+
+/* Takes the NUL-terminated field at `offset`, and steps past it. */
+static char *take_field(GBytes *reply, gsize *offset)
+{
+    gsize size = 0;
+    const char *data = g_bytes_get_data(reply, &size);
+    const char *end = *offset < size ? memchr(data + *offset, '\0', size - *offset) : NULL;
+    if (!end || end - (data + *offset) >= PATH_MAX)
+        return NULL;
+    char *field = g_strdup(data + *offset);
+    *offset += strlen(field) + 1;
+    return field;
+}
+
+GBytes *session_open(Link *link, const char *script, const char *const *first, GError **error)
+{
+    g_autofree char *token = command_token();
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add(builder, token);
+    if (first)
+        g_strv_builder_addv(builder, (const char **)first);
+    g_auto(GStrv) arguments = g_strv_builder_end(builder);
+    g_autoptr(GBytes) reply = run(link, "hello", script, (const char *const *)arguments, error);
+    if (!reply)
+        return NULL;
+
+    gsize offset = 0;
+    g_autofree char *parent = take_field(reply, &offset);
+    g_autofree char *fingerprint = take_field(reply, &offset);
+    g_autofree char *root = take_field(reply, &offset);
+    if (!parent || !fingerprint || !root || !g_path_is_absolute(root) ||
+        !(g_str_equal(parent, "/var/tmp") || g_str_equal(parent, "/tmp"))) {
+        g_set_error(error, LINK_ERROR, LINK_ERROR_REFUSED, "the sandbox's greeting makes no sense");
+        return NULL;
+    }
+    LinkIdentity *identity = link_identity(link);
+    identity->work = g_strdup_printf("%s/islofs-%s", parent, token);
+    identity->fingerprint = text_printable(fingerprint);
+    identity->root = g_steal_pointer(&root);
+    return g_bytes_new_from_bytes(reply, offset, g_bytes_get_size(reply) - offset);
+}
+
+bool session_resume(Link *link, const char *work, GError **error)
+{
+    LinkIdentity *identity = link_identity(link);
+    g_autoptr(GBytes) found = run(link, "has_work", NULL, (const char *[]){work, NULL}, error);
+    if (found && g_bytes_get_size(found)) {
+        session_end(link);
+        identity->work = g_strdup(work);
+    }
+    return found != NULL;
+}
+
+void session_end(Link *link)
+{
+    /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
+    g_autofree char *work = g_steal_pointer(&link_identity(link)->work);
+    if (work)
+        g_bytes_unref(run(link, "goodbye", NULL, (const char *[]){work, NULL}, NULL));
+}

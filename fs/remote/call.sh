@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# The frame around every call: checks the sandbox, runs one function, and prints its reply.
+
+# Messages are mapped to errno, and names are bytes.
+# shellcheck disable=SC2034 # islofs-exec gives the user's command the original back.
+outer_lc_all=${LC_ALL-}
+export LC_ALL=C
+# Settings of the sandbox that would change what its tools do.
+export -n TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
+shopt -s nullglob
+
+# The service keeps the last 1,048,576 bytes of a stream; the rest is room for noise.
+longest_reply=1000000
+# Exit statuses of a function that has printed its own frame, and of one that must not be believed.
+answered=90
+broken=91
+
+frame() {
+    printf '\n<<%s %s %d %s %s>>\n' "$nonce" "$2" "${#2}" "$1" "$nonce" >&9
+}
+
+# Ends the call with an error that a retry cannot cure.
+refuse() {
+    frame refused "${1//[^ -~]/?}"
+    exit "$answered"
+}
+
+fingerprint() {
+    stat -c "%i %.9W $HOSTNAME" /workspace 2>/dev/null || echo "$HOSTNAME"
+}
+
+report_lost() {
+    frame lost "$(fingerprint)"
+    exit "$answered"
+}
+
+enter_root() {
+    local said
+    cd -P -- "$root" 2>/dev/null && return
+    said=$(cd -P -- "$root" 2>&1)
+    refuse "cannot enter $root: ${said##*: }"
+}
+
+# unpacked FUNCTION BASE64: runs FUNCTION on a compressed list of quoted words.
+unpacked() {
+    local words
+    words=$(printf %s "$2" | base64 -d | gzip -d) || exit "$broken"
+    eval "$1 $words"
+}
+
+# call NONCE WORK ROOT SPENT FUNCTION ARGUMENT...
+# The reply travels on descriptor 9: whatever is left running must close that too.
+call() {
+    nonce=$1 work=$2 root=$3
+    local name spent=() payload status tool
+    exec 9>&1
+    for tool in gzip base64; do
+        hash "$tool" 2>/dev/null || refuse "the sandbox lacks $tool; install it there"
+    done
+    if [[ $work ]]; then
+        [[ -O $work/clock ]] || report_lost
+        for name in $4; do
+            spent+=("$work/$name"*)
+        done
+        ((${#spent[@]})) && rm -rf -- "${spent[@]}"
+    fi
+    shift 4
+
+    payload=$(
+        "$@" | gzip -1 | base64 -w0
+        echo " ${PIPESTATUS[*]}"
+    )
+    status=${payload#* } payload=${payload%% *}
+    [[ $status == "$answered "* ]] && return
+    [[ $status == '0 0 0' ]] || return
+    if ((${#payload} <= longest_reply)); then
+        frame ok "$payload"
+    else
+        printf %s "$payload" | base64 -d >"$work/$nonce" ||
+            refuse "cannot store a long reply in $work: No space left on device"
+        status=$(md5sum <"$work/$nonce")
+        frame blob "$(stat -c %s "$work/$nonce") ${status%% *}"
+    fi
+}

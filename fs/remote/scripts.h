@@ -1,0 +1,12 @@
+/* The .sh files of this directory, embedded at build time. */
+#pragma once
+
+extern const char remote_apply[];
+extern const char remote_blob[];
+extern const char remote_call[];
+extern const char remote_changes[];
+extern const char remote_read[];
+extern const char remote_records[];
+extern const char remote_scan[];
+extern const char remote_session[];
+extern const char remote_stage[];

@@ -1,0 +1,51 @@
+# shellcheck shell=bash disable=SC2154 # call.sh sets the context.
+# Makes, finds and removes our private work directory.
+
+tools=(cat chmod cp dd fallocate find flock head ln md5sum mkdir mv rm rmdir setsid sleep stat sync
+    tar timeout touch truncate)
+
+make_work() {
+    [[ -O $1 ]] || mkdir -m 700 -- "$1" || return
+    : >"$1/clock"
+}
+
+# hello TOKEN [FUNCTION ARGUMENT...]
+hello() {
+    local token=$1 tool parent
+    shift
+    ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) ||
+        refuse "the sandbox needs bash 4.4 or later; install it there"
+    for tool in "${tools[@]}"; do
+        hash "$tool" 2>/dev/null || refuse "the sandbox lacks $tool; install it there"
+    done
+    find / -maxdepth 0 -printf '' 2>/dev/null ||
+        refuse "the sandbox lacks GNU find; install findutils there"
+    enter_root
+    # /var/tmp comes first because it outlives a restart, and so does the ledger in it.
+    for parent in /var/tmp /tmp; do
+        work=$parent/islofs-$token
+        make_work "$work" 2>/dev/null || continue
+        printf '%s\0' "$parent" "$(fingerprint)" "$PWD"
+        # No blob can be fetched before the work directory is known, so the rest must stay small.
+        (($#)) && "$@" | head -c 700000
+        return 0
+    done
+    refuse "cannot write in /var/tmp or /tmp in the sandbox; free some space there"
+}
+
+# wake [FINGERPRINT WORK]: any call resumes a sandbox. After a wipe, makes WORK.
+wake() {
+    (($#)) || return 0
+    [[ $(fingerprint) == "$1" ]] || report_lost
+    make_work "$2" || refuse "cannot make $2 in the sandbox"
+}
+
+has_work() {
+    [[ ! -O $1/clock ]] || echo yes
+}
+
+# goodbye WORK. Without its clock file, the directory turns away any call that starts late.
+goodbye() {
+    rm -rf -- "$1/clock" "$root/.${1##*/}-"* "$1"
+    return 0
+}
