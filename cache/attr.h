@@ -1,0 +1,53 @@
+/* A file's attributes, which also serve as its version. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Beside R_OK, W_OK and X_OK, which say what the sandbox's user may do to another's file. */
+enum {
+    ACCESS_OWNER = 1 << 3,
+    ACCESS_ROOT = 1 << 4,
+};
+
+typedef struct {
+    guint64 inode, size;
+    struct timespec mtime;
+    struct timespec ctime; /* zero where a change of ours moved it unseen */
+    guint32 device;        /* zero for the filesystem of the mounted directory */
+    guint32 mode, links, access;
+} Attr;
+
+static inline bool time_equal(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+static inline bool attr_same_file(const Attr *a, const Attr *b)
+{
+    return a->inode == b->inode && a->device == b->device &&
+           (a->mode & S_IFMT) == (b->mode & S_IFMT);
+}
+
+static inline bool attr_same_writing(const Attr *a, const Attr *b)
+{
+    return a->size == b->size && time_equal(a->mtime, b->mtime);
+}
+
+static inline bool attr_owned(const Attr *attr)
+{
+    return attr->access & (ACCESS_OWNER | ACCESS_ROOT);
+}
+
+/* Whether the sandbox's user has every right in `wanted`. */
+static inline bool attr_allows(const Attr *attr, guint32 wanted)
+{
+    guint32 rights = attr->access;
+    if (attr->access & ACCESS_ROOT)
+        rights = R_OK | W_OK | (S_ISDIR(attr->mode) || (attr->mode & 0111) ? X_OK : 0);
+    else if (attr->access & ACCESS_OWNER)
+        rights = attr->mode >> 6;
+    return (rights & wanted) == wanted;
+}

@@ -1,0 +1,574 @@
+#include "cache/backlog.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Numbers for files made here lie above the sandbox's own, and within JavaScript's integers. */
+#define LOCAL_INODES (G_GUINT64_CONSTANT(1) << 52)
+
+struct Backlog {
+    Tree *tree;
+    Journal *journal;
+    GQueue changes;
+    GHashTable *by_number;
+    guint held, moves;
+    guint64 bytes;
+    GArray *owed_rows; /* of applied changes, where a full disk has kept us from deleting them */
+};
+
+Base *base_ref(Base *base)
+{
+    if (base)
+        base->references++;
+    return base;
+}
+
+Base *backlog_base(Backlog *backlog, Node *node)
+{
+    if (!node->base) {
+        node->base = g_new(Base, 1);
+        *node->base = (Base){
+            .key = journal_next_number(backlog->journal),
+            .node = tree_hold(node),
+            .attr = node->attr,
+            .exists = node->attr.inode != 0,
+        };
+    }
+    return base_ref(node->base);
+}
+
+/* With nothing left pending, the node shows what the sandbox reported. */
+static void adopt_base(Backlog *backlog, Node *node, const Base *base)
+{
+    node->settled = tree_tick(backlog->tree);
+    if (!base->exists || !tree_visible_name(node))
+        return;
+    if (S_ISREG(node->attr.mode)) {
+        node->attr.size = base->attr.size;
+        node->attr.mtime = base->attr.mtime;
+    }
+    node->attr.ctime = base->attr.ctime;
+}
+
+void base_unref(Backlog *backlog, Base *base)
+{
+    if (!base || --base->references)
+        return;
+    if (base->node) {
+        base->node->base = NULL;
+        adopt_base(backlog, base->node, base);
+        tree_release(backlog->tree, base->node);
+    }
+    g_free(base);
+}
+
+static void change_free(Backlog *backlog, Change *change)
+{
+    g_clear_pointer(&change->layer, layer_unref);
+    base_unref(backlog, change->subject);
+    base_unref(backlog, change->victim);
+    if (change->at)
+        tree_unpin(backlog->tree, change->at);
+    if (change->from)
+        tree_unpin(backlog->tree, change->from);
+    if (change->node)
+        tree_release(backlog->tree, change->node);
+    g_free(change->path);
+    g_free(change->source);
+    g_free(change->work);
+    g_free(change->cause);
+    g_free(change);
+}
+
+void backlog_recount(Backlog *backlog, Change *change)
+{
+    guint64 bytes = change->layer ? ranges_total(&change->layer->written) : 0;
+    backlog->bytes += bytes - change->bytes;
+    change->bytes = bytes;
+}
+
+static void set_held(Backlog *backlog, Change *change, int error, const char *cause)
+{
+    backlog->held += (error != 0) - (change->error != 0);
+    change->error = change->stuck = error;
+    change->retrying = false;
+    g_free(change->cause);
+    change->cause = g_strdup(cause);
+}
+
+static int compare_numbers(gconstpointer a, gconstpointer b, gpointer data)
+{
+    return ((const Change *)a)->number < ((const Change *)b)->number ? -1 : 1;
+}
+
+static bool is_move(const Change *change)
+{
+    return change->kind == CHANGE_RENAME || change->kind == CHANGE_LINK;
+}
+
+/* Puts `change` before `sibling`, or last. */
+static void enqueue(Backlog *backlog, Change *change, Change *sibling)
+{
+    change->link.data = change;
+    g_queue_insert_before_link(&backlog->changes, sibling ? &sibling->link : NULL, &change->link);
+    g_hash_table_add(backlog->by_number, change);
+    if (change->subject && sibling)
+        g_queue_insert_sorted(&change->subject->changes, change, compare_numbers, NULL);
+    else if (change->subject)
+        g_queue_push_tail(&change->subject->changes, change);
+    if (change->at && !sibling)
+        change->at->last_change = change->number;
+    if (change->from && !sibling)
+        change->from->last_change = change->number;
+    backlog->held += change->error != 0;
+    backlog->moves += is_move(change);
+    backlog_recount(backlog, change);
+}
+
+static void dequeue(Backlog *backlog, Change *change)
+{
+    g_queue_unlink(&backlog->changes, &change->link);
+    if (backlog_find(backlog, change->number) == change)
+        g_hash_table_remove(backlog->by_number, change);
+    if (change->subject)
+        g_queue_remove(&change->subject->changes, change);
+    backlog->held -= change->error != 0;
+    backlog->moves -= is_move(change);
+    backlog->bytes -= change->bytes;
+    change_free(backlog, change);
+}
+
+static void take_up(Backlog *backlog, Change *change)
+{
+    enqueue(backlog, change, NULL);
+    if ((change->flags & CHANGE_DAMAGED) && !change->batch)
+        set_held(backlog, change, EIO, BACKLOG_DAMAGED_CAUSE);
+}
+
+Backlog *backlog_new(Tree *tree, Journal *journal, GError **error)
+{
+    g_autoptr(GPtrArray) changes = journal_load(journal, error);
+    if (!changes)
+        return NULL;
+    Backlog *backlog = g_new0(Backlog, 1);
+    backlog->tree = tree;
+    backlog->journal = journal;
+    /* A change starts with its number. */
+    backlog->by_number = g_hash_table_new(g_int64_hash, g_int64_equal);
+    backlog->owed_rows = g_array_new(FALSE, FALSE, sizeof(guint64));
+    /* Litter goes last: other changes may still write to what it removes. */
+    for (int litter = 0; litter <= 1; litter++) {
+        for (guint i = 0; i < changes->len; i++) {
+            Change *change = changes->pdata[i];
+            if (((change->flags & CHANGE_LITTER) != 0) == litter)
+                take_up(backlog, change);
+        }
+    }
+    return backlog;
+}
+
+void backlog_free(Backlog *backlog)
+{
+    while (backlog->changes.head) {
+        Change *change = backlog->changes.head->data;
+        if (change->layer)
+            change->layer->preserved = change->stored;
+        dequeue(backlog, change);
+    }
+    g_hash_table_destroy(backlog->by_number);
+    g_array_unref(backlog->owed_rows);
+    g_free(backlog);
+}
+
+const GList *backlog_first(const Backlog *backlog)
+{
+    return backlog->changes.head;
+}
+
+const GList *backlog_last(const Backlog *backlog)
+{
+    return backlog->changes.tail;
+}
+
+Change *backlog_find(const Backlog *backlog, guint64 number)
+{
+    return g_hash_table_lookup(backlog->by_number, &number);
+}
+
+BacklogTotals backlog_totals(const Backlog *backlog)
+{
+    return (BacklogTotals){backlog->changes.length, backlog->held, backlog->bytes};
+}
+
+static guint64 file_number(const Attr *attr)
+{
+    guint64 device = attr->device ? attr->device % 2039 + 1 : 0;
+    return attr->inode ^ (device << 40);
+}
+
+guint64 backlog_shown_inode(Backlog *backlog, Node *node)
+{
+    if (!node->shown_inode && node->attr.inode) {
+        guint64 alias = journal_find_alias(backlog->journal, file_number(&node->attr));
+        node->shown_inode = alias ? alias : file_number(&node->attr);
+    } else if (!node->shown_inode) {
+        node->shown_inode = LOCAL_INODES + journal_next_number(backlog->journal);
+    }
+    return node->shown_inode;
+}
+
+char *backlog_sandbox_path(const Backlog *backlog, const Node *node)
+{
+    char *path = tree_path(backlog->tree, node);
+    if (!path || !backlog->moves || tree_path_is_settled(node, G_MAXUINT64))
+        return path;
+    for (const GList *item = backlog->changes.tail; item; item = item->prev) {
+        const Change *change = item->data;
+        if (is_move(change) && change->node && change_path_is_within(path, change->path)) {
+            char *earlier = g_strconcat(change->source, path + strlen(change->path), NULL);
+            g_free(path);
+            path = earlier;
+        }
+    }
+    return path;
+}
+
+Revision revision_begin(Backlog *backlog)
+{
+    return (Revision){backlog, g_ptr_array_new(), g_ptr_array_new(), g_ptr_array_new(),
+                      g_array_new(FALSE, FALSE, sizeof(guint64))};
+}
+
+static Change *change_new(Revision *revision, guint64 number, ChangeKind kind, Node *node)
+{
+    Change *change = g_new(Change, 1);
+    *change = (Change){
+        .number = number,
+        .born = number,
+        .kind = kind,
+        .node = node ? tree_hold(node) : NULL,
+        .made_at = g_get_real_time() / G_USEC_PER_SEC,
+    };
+    g_ptr_array_add(revision->added, change);
+    return change;
+}
+
+Change *revision_add(Revision *revision, ChangeKind kind, Node *node, Entry *at)
+{
+    Backlog *backlog = revision->backlog;
+    Change *change = change_new(revision, journal_next_number(backlog->journal), kind, node);
+    change->at = at ? tree_pin(at) : NULL;
+    change->path = at ? tree_entry_path(backlog->tree, at) : g_strdup(".");
+    if (node) {
+        change->subject = backlog_base(backlog, node);
+        change->mode = node->attr.mode;
+        change->mtime = node->attr.mtime;
+    }
+    return change;
+}
+
+Change *revision_replace(Revision *revision, Change *former, ChangeKind kind)
+{
+    revision_drop(revision, former);
+    return change_new(revision, former->number, kind, NULL);
+}
+
+void revision_drop(Revision *revision, Change *change)
+{
+    g_ptr_array_add(revision->dropped, change);
+    if (change->stored)
+        g_array_append_val(revision->deleted_rows, change->number);
+}
+
+void revision_store(Revision *revision, Change *change)
+{
+    g_ptr_array_add(revision->stored, change);
+}
+
+/* Whoever waited for a dropped change now waits for the one that took its place. */
+static void inherit(Change *heir, const GPtrArray *dropped)
+{
+    for (guint i = 0; i < dropped->len; i++) {
+        const Change *former = dropped->pdata[i];
+        heir->born = MIN(heir->born, former->born);
+        heir->made_at = MIN(heir->made_at, former->made_at);
+        heir->wanted |= former->wanted;
+        heir->urgent |= former->urgent;
+    }
+}
+
+static int write_revision(Revision *revision)
+{
+    int result = 0;
+    for (guint i = 0; i < revision->stored->len && !result; i++) {
+        Change *change = revision->stored->pdata[i];
+        if (!change->path || strlen(change->path) >= PATH_MAX)
+            result = change->path ? -ENAMETOOLONG : -ESTALE;
+        else if (change->layer)
+            result = layer_seal(change->layer);
+    }
+    if (result || (!revision->stored->len && !revision->deleted_rows->len))
+        return result;
+    return journal_write(revision->backlog->journal, &(JournalWrite){
+                                                         .stored = revision->stored,
+                                                         .deleted = revision->deleted_rows,
+                                                         .frees_space = !revision->stored->len,
+                                                     });
+}
+
+static void apply_revision(Revision *revision)
+{
+    Backlog *backlog = revision->backlog;
+    for (guint i = 0; i < revision->added->len; i++) {
+        Change *change = revision->added->pdata[i];
+        enqueue(backlog, change, backlog_find(backlog, change->number));
+    }
+    for (guint i = 0; i < revision->stored->len; i++) {
+        Change *change = revision->stored->pdata[i];
+        change->stored = true;
+        if (change->error)
+            change->retrying = true;
+        inherit(change, revision->dropped);
+    }
+    for (guint i = 0; i < revision->dropped->len; i++) {
+        Change *change = revision->dropped->pdata[i];
+        if (change->layer)
+            change->layer->preserved = false;
+        dequeue(backlog, change);
+    }
+}
+
+int revision_commit(Revision *revision)
+{
+    for (guint i = 0; i < revision->added->len; i++) {
+        Change *change = revision->added->pdata[i];
+        if (!change->draft)
+            revision_store(revision, change);
+    }
+    int result = write_revision(revision);
+    if (!result)
+        apply_revision(revision);
+    for (guint i = 0; result && i < revision->added->len; i++)
+        change_free(revision->backlog, revision->added->pdata[i]);
+    g_ptr_array_unref(revision->added);
+    g_ptr_array_unref(revision->dropped);
+    g_ptr_array_unref(revision->stored);
+    g_array_unref(revision->deleted_rows);
+    return result;
+}
+
+guint64 backlog_note_litter(Backlog *backlog, const Entry *hidden)
+{
+    g_autofree char *path = tree_entry_path(backlog->tree, hidden);
+    Change litter = {
+        .number = journal_next_number(backlog->journal),
+        .kind = CHANGE_UNLINK,
+        .flags = CHANGE_LITTER,
+        .path = path,
+        .made_at = g_get_real_time() / G_USEC_PER_SEC,
+    };
+    g_autoptr(GPtrArray) stored = g_ptr_array_new();
+    g_ptr_array_add(stored, &litter);
+    return path && !journal_write(backlog->journal, &(JournalWrite){.stored = stored})
+               ? litter.number
+               : 0;
+}
+
+static void set_batch(Change *change, guint64 batch, const char *work)
+{
+    change->batch = batch;
+    g_free(change->work);
+    change->work = g_strdup(work);
+}
+
+int backlog_mark_sent(Backlog *backlog, GPtrArray *changes, guint64 batch, const char *work)
+{
+    for (guint i = 0; i < changes->len; i++)
+        set_batch(changes->pdata[i], batch, work);
+    /* Durable, or after a power cut the changes would pass for unsent and be applied again. */
+    int result = journal_write(backlog->journal, &(JournalWrite){.stored = changes,
+                                                                 .deleted = backlog->owed_rows,
+                                                                 .durable = true,
+                                                                 .frees_space = true});
+    if (!result)
+        g_array_set_size(backlog->owed_rows, 0);
+    for (guint i = 0; result && i < changes->len; i++)
+        set_batch(changes->pdata[i], 0, NULL);
+    return result;
+}
+
+/* Allows for a filesystem that keeps coarser times than nanoseconds. */
+static bool is_rounding_of(struct timespec found, struct timespec set)
+{
+    for (long unit = 1; unit <= 1000000000; unit *= 10) {
+        if (found.tv_sec == set.tv_sec && found.tv_nsec == set.tv_nsec / unit * unit)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the file afterwards is just what the change should have made of the version we knew. */
+static bool holds_only_our_writing(const Verdict *verdict)
+{
+    const Change *change = verdict->change;
+    const Attr *before = &change->subject->attr;
+    const Attr *after = &verdict->attr;
+    if (verdict->differed || !verdict->has_attr)
+        return false;
+    if (!S_ISREG(after->mode))
+        return true;
+    bool sets_mtime = change->layer || (change->flags & CHANGE_SETS_MTIME);
+    bool mtime_fits = sets_mtime ? !attr_owned(after) ||
+                                       is_rounding_of(after->mtime, change->mtime) || !change->layer
+                                 : time_equal(after->mtime, before->mtime);
+    return mtime_fits && after->size == (change->layer ? change->layer->size : before->size);
+}
+
+/* Keeps the mapping one to one: the sandbox will use the old inode's number again. */
+static void move_alias(Backlog *backlog, Node *node, const Attr *attr, GArray *aliases)
+{
+    if (attr_same_file(&node->attr, attr))
+        return;
+    InodeAlias alias = {file_number(attr), backlog_shown_inode(backlog, node)};
+    if (node->attr.inode) {
+        InodeAlias vacated = {file_number(&node->attr),
+                              LOCAL_INODES + journal_next_number(backlog->journal)};
+        g_array_append_val(aliases, vacated);
+    }
+    g_array_append_val(aliases, alias);
+    tree_identify(backlog->tree, node, attr->inode, attr->device);
+}
+
+static void distrust_names(Node *node)
+{
+    for (const Entry *entry = node->names; entry; entry = entry->next_name)
+        tree_distrust(entry->parent);
+}
+
+static void move_bases_on(Backlog *backlog, const Verdict *verdict, bool ours, JournalWrite *write)
+{
+    const Change *change = verdict->change;
+    Base *subject = change->subject;
+    if (change->victim && change->victim != subject) {
+        change->victim->attr.ctime = (struct timespec){0};
+        g_ptr_array_add(write->bases, change->victim);
+    }
+    if (!subject)
+        return;
+    bool starts_afresh = change->kind == CHANGE_PUT || verdict->rescued;
+    subject->tainted = (subject->tainted && !starts_afresh) || (!ours && !verdict->rescued);
+    subject->exists = true;
+    if (verdict->has_attr) {
+        subject->attr = verdict->attr;
+        if (change->node)
+            move_alias(backlog, change->node, &verdict->attr, write->aliases);
+    }
+    g_ptr_array_add(write->bases, subject);
+}
+
+static void update_node(const Change *change, bool ours, gint64 now, guint64 tick)
+{
+    Node *node = change->node;
+    if (node->content && change->layer)
+        content_settle_layer(node->content, change->layer);
+    node->settled = tick;
+    if (change->kind == CHANGE_MKDIR) {
+        node->directory->unborn = false;
+        node->directory->fresh_at = now;
+        node->directory->scanned = tick;
+        node->directory->listed &= ours;
+    }
+    if (ours)
+        return;
+    if (node->content)
+        content_forget(node->content);
+    node->edits++;
+    node->generation++;
+    distrust_names(node);
+}
+
+void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint64 now,
+                    guint64 tick)
+{
+    g_autoptr(GPtrArray) unapplied = g_ptr_array_new();
+    g_autoptr(GPtrArray) bases = g_ptr_array_new();
+    g_autoptr(GArray) aliases = g_array_new(FALSE, FALSE, sizeof(InodeAlias));
+    JournalWrite write = {unapplied, backlog->owed_rows, bases, aliases, .frees_space = true};
+    g_autofree bool *ours = g_new0(bool, count);
+    for (guint i = 0; i < count; i++) {
+        Change *change = verdicts[i].change;
+        if (verdicts[i].applied) {
+            ours[i] = !change->subject || holds_only_our_writing(&verdicts[i]);
+            move_bases_on(backlog, &verdicts[i], ours[i], &write);
+            g_array_append_val(backlog->owed_rows, change->number);
+            continue;
+        }
+        set_batch(change, 0, NULL);
+        if (verdicts[i].unsure)
+            change->flags |= CHANGE_DOUBTFUL;
+        if (verdicts[i].error) {
+            set_held(backlog, change, verdicts[i].error, verdicts[i].cause);
+            change->wanted = change->urgent = false;
+        }
+        /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
+        Base *refused = change->victim ? change->victim : change->subject;
+        if (verdicts[i].error && refused && !verdicts[i].unsure)
+            refused->attr.ctime = (struct timespec){0};
+        g_ptr_array_add(unapplied, change);
+    }
+    if (journal_write(backlog->journal, &write) == 0)
+        g_array_set_size(backlog->owed_rows, 0);
+
+    for (guint i = 0; i < count; i++) {
+        Change *change = verdicts[i].change;
+        if (!verdicts[i].applied)
+            continue;
+        if (change->layer)
+            change->layer->preserved = false;
+        if (change->node)
+            update_node(change, ours[i], now, tick);
+        dequeue(backlog, change);
+    }
+}
+
+static void vacate(Backlog *backlog, Entry *entry)
+{
+    tree_pin(entry);
+    entry->parent->directory->listed = entry->parent->directory->unborn;
+    tree_set_entry(backlog->tree, entry, NULL);
+    tree_unpin(backlog->tree, entry);
+}
+
+/* The node shows what will now never be. Its names are looked up again, as other nodes. */
+static void disown(Backlog *backlog, const Change *change)
+{
+    Node *node = change->node;
+    if (node && node->directory && change->kind == CHANGE_ATTR) {
+        tree_distrust(node);
+        distrust_names(node);
+        return;
+    }
+    for (Entry *entry; node && (entry = tree_visible_name(node));)
+        vacate(backlog, entry);
+    if (change->at)
+        change->at->parent->directory->listed = change->at->parent->directory->unborn;
+    if (change->from)
+        change->from->parent->directory->listed = change->from->parent->directory->unborn;
+}
+
+int backlog_discard(Backlog *backlog, GPtrArray *changes)
+{
+    g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, sizeof(guint64));
+    for (guint i = 0; i < changes->len; i++)
+        g_array_append_val(rows, ((Change *)changes->pdata[i])->number);
+    int result =
+        journal_write(backlog->journal, &(JournalWrite){.deleted = rows, .frees_space = true});
+    for (guint i = 0; i < changes->len && !result; i++) {
+        Change *change = changes->pdata[i];
+        if (change->layer)
+            change->layer->preserved = false;
+        disown(backlog, change);
+        dequeue(backlog, change);
+    }
+    return result;
+}

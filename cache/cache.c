@@ -1,0 +1,48 @@
+#include "cache/cache.h"
+
+#include "cache/disk.h"
+#include "cache/draft.h"
+
+/* Enough to keep a fast link busy, and little enough to send while someone waits to unmount. */
+#define MOST_UNSENT_BYTES (256 << 20)
+
+Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
+                 guint64 attribute_capacity, GError **error)
+{
+    disk_remove_tree(directory);
+    Cache *cache = g_new0(Cache, 1);
+    cache->journal = journal;
+    cache->store = store_new(directory, byte_capacity);
+    cache->tree = tree_new(cache->store, attribute_capacity);
+    cache->unsent_limit = MIN(byte_capacity / 2, MOST_UNSENT_BYTES);
+    cache->backlog = backlog_new(cache->tree, journal, error);
+    if (!cache->backlog)
+        g_clear_pointer(&cache, cache_free);
+    return cache;
+}
+
+void cache_free(Cache *cache)
+{
+    while (cache->open_files.head)
+        open_file_free(cache, cache->open_files.head->data);
+    g_clear_pointer(&cache->backlog, backlog_free);
+    tree_free(cache->tree);
+    store_free(cache->store);
+    journal_close(cache->journal);
+    g_free(cache);
+}
+
+struct timespec cache_time(const Cache *cache)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    now.tv_sec += cache->clock_offset;
+    return now;
+}
+
+Content *cache_content(Cache *cache, Node *file)
+{
+    if (!file->content)
+        file->content = content_new(cache->store);
+    return file->content;
+}

@@ -1,0 +1,32 @@
+/* The writes and truncations of one change to a file, over whatever the file held before.
+ * The bytes lie at their own offsets in a sparse file beside the journal. */
+#pragma once
+
+#include "cache/ranges.h"
+
+typedef struct {
+    guint references;
+    char *path;
+    Ranges written;
+    guint64 keep; /* below this the earlier content shows through; above it, zeros do */
+    guint64 size;
+    Ranges sealed; /* what `checksum` covers. These bytes are never written again. */
+    guint64 checksum;
+    bool preserved; /* a journal row still needs the file */
+} Layer;
+
+/* Takes over `path`. `keep` is also the first size. */
+Layer *layer_new(char *path, guint64 keep);
+Layer *layer_ref(Layer *layer);
+
+/* The last reference removes the file, unless it is preserved. */
+void layer_unref(Layer *layer);
+
+int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset);
+void layer_truncate(Layer *layer, guint64 size);
+
+/* Extends the checksum over everything written. */
+int layer_seal(Layer *layer);
+
+/* Whether the file still holds the sealed bytes, which a power cut can undo. */
+bool layer_is_intact(const Layer *layer);

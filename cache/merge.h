@@ -1,0 +1,28 @@
+/* Takes what the sandbox reports into the tree, without undoing a change of ours. */
+#pragma once
+
+#include "cache/cache.h"
+
+typedef struct {
+    const char *name, *target;
+    Attr attr;
+} Found;
+
+typedef struct {
+    Attr self;
+    const Found *found;
+    guint count;
+    bool complete; /* every entry, as opposed to those that changed */
+    guint64 tick;  /* at which the call began */
+    gint64 clock;  /* the sandbox's, in seconds, before it looked */
+    gint64 now;
+} Listing;
+
+void merge_listing(Cache *cache, Node *directory, const Listing *listing);
+
+/* The sandbox has another regular file under `entry`. Returns its node, or NULL if a change of ours
+ * outranks that news. */
+Node *merge_replacement(Cache *cache, Entry *entry, const Attr *attr, guint64 tick);
+
+/* `attr` is a later look at the same file. Returns false if a change of ours outranks it. */
+bool merge_attributes(Node *node, const Attr *attr, guint64 tick);
