@@ -34,3 +34,8 @@ sqlite = dependency('sqlite3', include_type: 'system')
 subdir('fs/remote')
 subdir('fs/islo')
 subdir('fs/control')
+subdir('cache')
+subdir('fs/sync')
+subdir('fs/mount')
+
+executable('islofs', 'fs/mount/main.c', dependencies: mount, install: true)

@@ -5,6 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A daemon learns its address from the mount table, so it listens a moment after it shows there. */
+#define CONNECT_TRIES 15
+#define CONNECT_PAUSE_US 20000
+
 struct Client {
     GSocketConnection *connection;
     GDataInputStream *lines;
@@ -29,9 +33,10 @@ Client *client_connect(const MountInfo *mount, GError **error)
     if (!socket)
         return NULL;
     g_autoptr(GSocketAddress) address = client_address(mount);
-    g_autoptr(GCredentials) peer = g_socket_connect(socket, address, NULL, NULL)
-                                       ? g_socket_get_credentials(socket, NULL)
-                                       : NULL;
+    int tries = CONNECT_TRIES;
+    while (!g_socket_connect(socket, address, NULL, NULL) && --tries)
+        g_usleep(CONNECT_PAUSE_US);
+    g_autoptr(GCredentials) peer = tries ? g_socket_get_credentials(socket, NULL) : NULL;
     if (!peer || g_credentials_get_unix_user(peer, NULL) != mount->owner) {
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_CONNECTION_REFUSED,
                     "the mount at %s is dead; mount it again, which also sends any unsent changes",

@@ -168,8 +168,11 @@ static void note_success(const Call *call, gint64 elapsed)
     }
     if (!call->command && elapsed < link->config.timeout / 8)
         link->part_size = MIN(link->part_size * 2, LARGEST_PART);
+    /* Slow to rise, since a long call is more often much work than a slow link. */
     if (call->command && !(call->flags & LINK_PATIENT))
-        link->latency = link->latency ? (3 * link->latency + elapsed) / 4 : elapsed;
+        link->latency += (elapsed - link->latency) / (!link->latency            ? 1
+                                                      : elapsed < link->latency ? 2
+                                                                                : 8);
     while (link->discards.length > link->discards_made - call->discards)
         g_free(g_queue_pop_head(&link->discards));
 }
@@ -494,6 +497,11 @@ Link *link_new(const LinkConfig *config)
     link->need_list = true;
     link->part_size = LARGEST_PART / 2;
     return link;
+}
+
+void link_set_scratch(Link *link, const char *scratch)
+{
+    link->config.scratch = scratch;
 }
 
 void link_adopt(Link *link, const LinkIdentity *identity, bool verified)

@@ -62,6 +62,9 @@ void link_close(Link *link);
 void link_free(Link *link);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Link, link_free)
 
+/* For a caller that learns where its scratch directory is only once the link is open. */
+void link_set_scratch(Link *link, const char *scratch);
+
 /* Joins a sandbox that another process has opened. A lost work directory is then final. */
 void link_adopt(Link *link, const LinkIdentity *identity, bool verified);
 

@@ -97,10 +97,11 @@ bool session_resume(Link *link, const char *work, GError **error)
     return found != NULL;
 }
 
-void session_end(Link *link)
+bool session_end(Link *link)
 {
     /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
     g_autofree char *work = g_steal_pointer(&link_identity(link)->work);
-    if (work)
-        g_bytes_unref(run(link, "goodbye", NULL, (const char *[]){work, NULL}, NULL));
+    g_autoptr(GBytes) reply =
+        work ? run(link, "goodbye", NULL, (const char *[]){work, NULL}, NULL) : NULL;
+    return reply != NULL;
 }

@@ -11,5 +11,5 @@ GBytes *session_open(Link *link, const char *script, const char *const *first, G
 /* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists. */
 bool session_resume(Link *link, const char *work, GError **error);
 
-/* Removes everything of ours from the sandbox, if it can be reached. */
-void session_end(Link *link);
+/* Removes everything of ours from the sandbox. Returns whether it could be reached. */
+bool session_end(Link *link);

@@ -36,5 +36,5 @@ await_blob() {
 # describe_blob NAME: prints "SIZE MD5".
 describe_blob() {
     local sum
-    sum=$(md5sum <"$work/$1") && stat --printf "%s ${sum%% *}" -- "$work/$1"
+    sum=$(md5sum <"$work/$1") && stat -L --printf "%s ${sum%% *}" -- "$work/$1"
 }

@@ -37,8 +37,8 @@ report_lost() {
 enter_root() {
     local said
     cd -P -- "$root" 2>/dev/null && return
-    said=$(cd -P -- "$root" 2>&1)
-    refuse "cannot enter $root: ${said##*: }"
+    said=$(cd -P -- "$root" 2>&1) || refuse "cannot enter $root: ${said##*: }"
+    exit "$broken"
 }
 
 # unpacked FUNCTION BASE64: runs FUNCTION on a compressed list of quoted words.

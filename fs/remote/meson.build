@@ -1,9 +1,15 @@
 scripts = custom_target(
   'scripts',
   input: files(
+    'apply.sh',
     'blob.sh',
     'call.sh',
+    'changes.sh',
+    'read.sh',
+    'records.sh',
+    'scan.sh',
     'session.sh',
+    'stage.sh',
   ),
   output: 'scripts.c',
   command: [find_program('embed'), '@INPUT@'],

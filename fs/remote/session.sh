@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # call.sh sets the context.
 # Makes, finds and removes our private work directory.
 
-tools=(cat chmod cp dd fallocate find flock head ln md5sum mkdir mv rm rmdir setsid sleep stat sync
+tools=(cat chmod cp dd find flock head ln md5sum mkdir mv rm rmdir setsid sleep stat sync
     tar timeout touch truncate)
 
 make_work() {

@@ -1,0 +1,116 @@
+/* Reading and setting attributes, and the figures of the filesystem. */
+#include "fs/mount/operations.h"
+
+#include "cache/edit.h"
+#include "fs/mount/view.h"
+#include "fs/sync/push.h"
+
+#include <errno.h>
+
+static int handle_getattr(Request *request)
+{
+    int result = request_need_attributes(request, request->node);
+    return result ? result : view_reply_attributes(request);
+}
+
+static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_getattr, id});
+}
+
+static int check_setattr(const Request *request, ChangeFlags which)
+{
+    const Node *node = request->node;
+    bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
+    if (which && !node->unlinked && !tree_is_attached(request->mount->cache->tree, node))
+        return -ESTALE;
+    if ((which & CHANGE_SETS_MODE) && node->target)
+        return -EOPNOTSUPP;
+    if (which && !attr_owned(&node->attr)) {
+        if ((which & CHANGE_SETS_MODE) || !to_now)
+            return -EPERM;
+        if (!attr_allows(&node->attr, W_OK))
+            return -EACCES;
+    }
+    if (!(request->flags & FUSE_SET_ATTR_SIZE))
+        return 0;
+    if (!S_ISREG(node->attr.mode))
+        return node->directory ? -EISDIR : -EINVAL;
+    return request->file.fh || attr_allows(&node->attr, W_OK) ? 0 : -EACCES;
+}
+
+/* Owners and access times are accepted and ignored. */
+static int handle_setattr(Request *request)
+{
+    Cache *cache = request->mount->cache;
+    bool resizes = request->flags & FUSE_SET_ATTR_SIZE;
+    bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
+    ChangeFlags which = request->flags & FUSE_SET_ATTR_MODE ? CHANGE_SETS_MODE : 0;
+    if ((request->flags & FUSE_SET_ATTR_MTIME) && !(resizes && to_now))
+        which |= CHANGE_SETS_MTIME;
+
+    int result = request->file.fh ? 0 : request_need_attributes(request, request->node);
+    if (!result)
+        result = check_setattr(request, which);
+    if (result || (!which && !resizes))
+        return result ? result : view_reply_attributes(request);
+    result = request_admit(request, NULL, 0);
+    if (!result && resizes)
+        result = files_truncate(request, (guint64)request->offset);
+    if (!result && which)
+        result = edit_set_attributes(cache, request->node, which, request->mode,
+                                     to_now ? cache_time(cache) : request->mtime);
+    if (result)
+        return result;
+    /* A truncation through a descriptor is part of a save, which ends at the close. */
+    if (resizes && request->file.fh && !which) {
+        push_soon(request->mount->sync->pusher);
+        return view_reply_attributes(request);
+    }
+    request->result = tree_hold(request->node);
+    return request_confirm(request, view_reply_attributes);
+}
+
+static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int which,
+                       struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
+                           .mode = status->st_mode, .mtime = status->st_mtim,
+                           .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
+}
+
+static int handle_access(Request *request)
+{
+    int result = request_need_attributes(request, request->node);
+    if (!result && !attr_allows(&request->node->attr, (guint32)request->flags))
+        result = -EACCES;
+    return result ? result : request_reply_ok(request);
+}
+
+static void on_access(fuse_req_t req, fuse_ino_t id, int rights)
+{
+    request_run(&(Request){req, handle_access, id, .flags = rights & (R_OK | W_OK | X_OK)});
+}
+
+/* Every look at a directory brings the figures along. */
+static int handle_statfs(Request *request)
+{
+    int result = request_need_listing(request, request->node, 0);
+    if (result && result != -EACCES && result != -EFBIG)
+        return result;
+    fuse_reply_statfs(request->req, &request->mount->sync->space);
+    return 0;
+}
+
+static void on_statfs(fuse_req_t req, fuse_ino_t id)
+{
+    request_run(&(Request){req, handle_statfs, FUSE_ROOT_ID});
+}
+
+void attributes_register(struct fuse_lowlevel_ops *operations)
+{
+    operations->getattr = on_getattr;
+    operations->setattr = on_setattr;
+    operations->access = on_access;
+    operations->statfs = on_statfs;
+}

@@ -1,0 +1,19 @@
+/* What one client of the control socket has asked, and how far the answer has got. */
+#pragma once
+
+#include "fs/mount/mount.h"
+
+#include <cJSON.h>
+
+typedef struct Conversation Conversation;
+
+Conversation *conversation_new(Mount *mount);
+void conversation_free(Conversation *conversation);
+
+/* Takes over `request`, which may be NULL for one that was not JSON. */
+void conversation_hear(Conversation *conversation, cJSON *request);
+
+/* The next message for the client, or NULL. Progress comes only if it is `welcome`. */
+cJSON *conversation_advance(Conversation *conversation, bool welcome);
+
+bool conversation_is_waiting(const Conversation *conversation);

@@ -1,0 +1,321 @@
+/* Opening, reading, writing and closing regular files. */
+#include "fs/mount/operations.h"
+
+#include "cache/draft.h"
+#include "cache/edit.h"
+#include "fs/islo/clock.h"
+#include "fs/mount/view.h"
+#include "fs/sync/fetch.h"
+#include "fs/sync/push.h"
+#include "fs/sync/scan.h"
+
+#include <errno.h>
+
+/* What an open fetches, in order to learn of a new version before the kernel takes the size. */
+#define HEAD_BYTES (128 << 10)
+/* The kernel's mark on an open for execve. */
+#define OPEN_TO_EXECUTE 040
+
+typedef struct {
+    Node *node;
+    bool writes;
+    guint32 edits;       /* of the version that this descriptor last saw */
+    guint64 size;        /* of that version */
+    guint64 next_offset; /* where its last read ended */
+    guint64 appetite;
+} Handle;
+
+static bool opens_for_writing(const struct fuse_file_info *file)
+{
+    return (file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC);
+}
+
+/* The node is open already. */
+static void add_handle(Request *request, Node *node)
+{
+    Handle *handle = g_new(Handle, 1);
+    *handle = (Handle){node, opens_for_writing(&request->file), node->edits, node->attr.size};
+    request->file.fh = request_add_handle(request->mount, handle, g_free);
+}
+
+static void close_handle(Mount *mount, Handle *handle)
+{
+    open_file_release(mount->cache, handle->node, handle->writes);
+    request_remove_handle(mount, handle);
+    if (backlog_first(mount->cache->backlog))
+        push_soon(mount->sync->pusher);
+    mount_update_busy(mount);
+}
+
+static int need_head(Request *request, Node *node)
+{
+    Sync *sync = request->mount->sync;
+    Range gap;
+    Range head = {0, MIN(node->attr.size, HEAD_BYTES)};
+    Content *content = cache_content(sync->cache, node);
+    request->checked |= content_find_gap(content, head, &gap);
+    if (request->checked)
+        return fetch_need(sync->fetcher, node, head, 0);
+    /* The rest is yet to be fetched, and must not be of another version than what is cached. */
+    bool is_partial = content_find_gap(content, (Range){0, node->attr.size}, &gap);
+    return is_partial && node->names && !node->base && !node->open
+               ? scan_need_newer(sync->scanner, node->names->parent, request->tick)
+               : 0;
+}
+
+static int check_open(Request *request)
+{
+    Node *node = request->node;
+    int flags = request->file.flags;
+    bool reads = (flags & O_ACCMODE) != O_WRONLY;
+    guint32 rights = (reads ? R_OK : 0) | (opens_for_writing(&request->file) ? W_OK : 0) |
+                     (flags & OPEN_TO_EXECUTE ? X_OK : 0);
+    int result = request->checked ? 0 : request_need_attributes(request, node);
+    if (result)
+        return result;
+    if (!node->unlinked && !tree_is_attached(request->mount->cache->tree, node))
+        return -ESTALE;
+    if (!attr_allows(&node->attr, rights))
+        return -EACCES;
+    if (flags & O_TRUNC)
+        return request_admit(request, NULL, 0);
+    return reads ? need_head(request, node) : 0;
+}
+
+static int handle_open(Request *request)
+{
+    Mount *mount = request->mount;
+    Node *node = request->node;
+    int result = check_open(request);
+    if (result)
+        return result;
+    fetch_note_open(mount->sync->fetcher, node);
+    open_file_acquire(mount->cache, node, opens_for_writing(&request->file));
+    add_handle(request, node);
+    if (request->file.flags & O_TRUNC) {
+        result = draft_truncate(mount->cache, node, 0, 0);
+        push_soon(mount->sync->pusher);
+    }
+    request->file.keep_cache = node->opened_generation == node->generation;
+    /* Attributes only. Invalidating pages could wait on a read that is parked here. */
+    if (!request->file.keep_cache)
+        fuse_lowlevel_notify_inval_inode(mount->session, node->id, -1, 0);
+    node->opened_generation = node->generation;
+    if (result || fuse_reply_open(request->req, &request->file) != 0)
+        close_handle(mount, request_handle(&request->file));
+    return result;
+}
+
+static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_open, id, .file = *file});
+}
+
+/* The caller never got the file, so it must not stay, least of all as a lock. */
+static void undo_create(Request *request, int error)
+{
+    Entry *name = tree_visible_name(request->result);
+    if (name)
+        edit_remove(request->mount->cache, name);
+    close_handle(request->mount, request_handle(&request->file));
+}
+
+static int reply_created(Request *request)
+{
+    struct fuse_entry_param entry = view_entry(request->mount, request->result);
+    if (fuse_reply_create(request->req, &entry, &request->file) == 0)
+        request->result->lookups++;
+    else
+        undo_create(request, -EINTR);
+    return 0;
+}
+
+/* What the lock guards may have changed in the sandbox. The kernel must forget it too. */
+static int reply_locked(Request *request)
+{
+    if (!request->outwait_until)
+        request->outwait_until = request->mount->kernel_expiry;
+    return clock_now() < request->outwait_until ? SYNC_WAIT : reply_created(request);
+}
+
+static int handle_create(Request *request)
+{
+    int flags = request->file.flags;
+    int result = names_check_free(request, request->node, request->name);
+    /* The name has appeared since the kernel looked. It looks again, and opens that file. */
+    if (result == -EEXIST && !(flags & O_EXCL))
+        return -ESTALE;
+    if (!result)
+        result = request_admit(request, NULL, 0);
+    if (result)
+        return result;
+
+    bool is_lock = (flags & O_EXCL) && g_str_has_suffix(request->name, ".lock");
+    /* `touch f` and `>> f` would not have emptied a file that the sandbox made just now. */
+    ChangeFlags manner = is_lock                      ? CHANGE_EXCLUSIVE
+                         : flags & (O_EXCL | O_TRUNC) ? 0
+                                                      : CHANGE_APPENDS;
+    Node *node = edit_create(request->mount->cache, request->node, request->name, request->mode,
+                             manner, opens_for_writing(&request->file));
+    node->own_lock = is_lock;
+    request->result = tree_hold(node);
+    add_handle(request, node);
+    request->on_failure = undo_create;
+    request->must_confirm = is_lock;
+    return request_confirm(request, is_lock ? reply_locked : reply_created);
+}
+
+static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_create, parent, .name = name, .mode = mode, .file = *file});
+}
+
+/* A pass through the file that began on one version must not end on another. Growth is taken for
+ * an append, as to a log. */
+static bool would_tear(const Handle *handle, guint64 offset)
+{
+    return handle->edits != handle->node->edits && offset && offset == handle->next_offset &&
+           offset < handle->size && handle->node->attr.size <= handle->size;
+}
+
+static int handle_read(Request *request)
+{
+    Fetcher *fetcher = request->mount->sync->fetcher;
+    Handle *handle = request_handle(&request->file);
+    Node *node = handle->node;
+    guint64 offset = (guint64)request->offset;
+    if (would_tear(handle, offset))
+        return -ESTALE;
+    Range range = {MIN(offset, node->attr.size), MIN(offset + request->size, node->attr.size)};
+    gsize size = range.end - range.start;
+    g_autofree char *buffer = g_malloc(size);
+    int result = content_read(node->content, buffer, size, range.start);
+    if (result == -ENODATA)
+        result = fetch_need(fetcher, node, range, handle->appetite);
+    if (result)
+        return result;
+    fuse_reply_buf(request->req, buffer, size);
+
+    handle->appetite += size;
+    if (offset == handle->next_offset)
+        fetch_ahead(fetcher, node, range.end, handle->appetite);
+    handle->edits = node->edits;
+    handle->size = node->attr.size;
+    handle->next_offset = range.end;
+    return 0;
+}
+
+static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_read, id, .size = size, .offset = offset, .file = *file});
+}
+
+/* A descriptor that has not read the sandbox's latest version writes over it unseen. */
+static ChangeFlags take_staleness(Handle *handle)
+{
+    bool is_stale = handle->edits != handle->node->edits;
+    handle->edits = handle->node->edits;
+    return is_stale ? CHANGE_STALE : 0;
+}
+
+static void give_up_save(Request *request, int error)
+{
+    draft_fail(request->mount->cache, request->node, error);
+    push_soon(request->mount->sync->pusher);
+}
+
+static int handle_write(Request *request)
+{
+    Handle *handle = request_handle(&request->file);
+    Node *node = handle->node;
+    request->on_failure = give_up_save;
+    int result = request_admit(request, node, request->size);
+    if (result)
+        return result;
+    /* The kernel's idea of the end may be older than ours. */
+    bool appends = (request->file.flags & O_APPEND) && !request->file.writepage;
+    result = draft_write(request->mount->cache, node, request->bytes, request->size,
+                         appends ? node->attr.size : (guint64)request->offset,
+                         appends ? CHANGE_APPENDS : take_staleness(handle));
+    if (result)
+        return result;
+    push_soon(request->mount->sync->pusher);
+    fuse_reply_write(request->req, request->size);
+    return 0;
+}
+
+static void on_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
+                     struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_write, id, .bytes = bytes, .size = size, .offset = offset,
+                           .file = *file});
+}
+
+int files_truncate(Request *request, guint64 size)
+{
+    Cache *cache = request->mount->cache;
+    Node *node = request->node;
+    Handle *handle = request_handle(&request->file);
+    if (handle)
+        return draft_truncate(cache, node, size, take_staleness(handle));
+    open_file_acquire(cache, node, true);
+    int result = draft_truncate(cache, node, size, 0);
+    if (!result)
+        result = draft_flush(cache, node);
+    open_file_release(cache, node, true);
+    return result;
+}
+
+static int handle_fsync(Request *request)
+{
+    const OpenFile *file = request->node->open;
+    if (file && file->failure)
+        return file->failure;
+    request->barrier = (Barrier){.file = request->node->id, .durable = true};
+    return request_await_barrier(request, request_reply_ok);
+}
+
+static void on_fsync(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_fsync, id});
+}
+
+static int handle_flush(Request *request)
+{
+    const Handle *handle = request_handle(&request->file);
+    Node *node = handle->node;
+    if (!handle->writes && !(node->open->draft && !node->open->writers))
+        return request_reply_ok(request);
+    if (node->open->failure)
+        return node->open->failure;
+    if (request->mount->options->sync)
+        return handle_fsync(request);
+    request->on_failure = give_up_save;
+    int result = draft_flush(request->mount->cache, node);
+    push_soon(request->mount->sync->pusher);
+    return result ? result : request_reply_ok(request);
+}
+
+static void on_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_flush, id, .file = *file});
+}
+
+static void on_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    close_handle(fuse_req_userdata(req), request_handle(file));
+    fuse_reply_err(req, 0);
+}
+
+void files_register(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = on_open;
+    operations->create = on_create;
+    operations->read = on_read;
+    operations->write = on_write;
+    operations->fsync = on_fsync;
+    operations->flush = on_flush;
+    operations->release = on_release;
+}

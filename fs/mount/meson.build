@@ -1,0 +1,25 @@
+mount_sources = files(
+  'attributes.c',
+  'commands.c',
+  'conversation.c',
+  'daemon.c',
+  'directories.c',
+  'files.c',
+  'kernel.c',
+  'log.c',
+  'mount.c',
+  'mountpoint.c',
+  'names.c',
+  'options.c',
+  'report.c',
+  'request.c',
+  'server.c',
+  'status.c',
+  'symlinks.c',
+  'view.c',
+)
+mount_dependencies = [sync, control, fuse]
+mount = declare_dependency(
+  link_with: static_library('mount', mount_sources, dependencies: mount_dependencies),
+  dependencies: mount_dependencies,
+)

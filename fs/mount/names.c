@@ -1,0 +1,304 @@
+/* Looking names up, and making, moving and removing them. */
+#include "fs/mount/operations.h"
+
+#include "cache/draft.h"
+#include "cache/edit.h"
+#include "fs/mount/view.h"
+#include "fs/sync/scan.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Leaves the sandbox room for a staging directory or a conflict copy's suffix. */
+#define LONGEST_PATH (PATH_MAX - 64)
+
+static int need_entry(Request *request, Node *parent, const char *name, Entry **entry)
+{
+    if (strlen(name) > NAME_MAX)
+        return -ENAMETOOLONG;
+    int result = request_need_listing(request, parent, X_OK);
+    *entry = !result && tree_child(parent, name) ? tree_entry(parent, name) : NULL;
+    return result;
+}
+
+static int check_new_name(const Request *request, const Node *parent, const char *name)
+{
+    if (!attr_allows(&parent->attr, W_OK))
+        return -EACCES;
+    if (tree_is_hidden_name(name))
+        return -EINVAL;
+    g_autofree char *path = tree_path(request->mount->cache->tree, parent);
+    return strlen(path) + strlen(name) < LONGEST_PATH ? 0 : -ENAMETOOLONG;
+}
+
+int names_check_free(Request *request, Node *parent, const char *name)
+{
+    Entry *entry = NULL;
+    int result = need_entry(request, parent, name, &entry);
+    return result ? result : entry ? -EEXIST : check_new_name(request, parent, name);
+}
+
+/* The kernel refuses an exclusive create by itself if the name is there, so a lock that git has
+ * released in the sandbox must not linger for the ttl. */
+static bool is_foreign_git_lock(const Entry *entry)
+{
+    if (!g_str_has_suffix(entry->name, ".lock") || entry->node->own_lock || entry->pins)
+        return false;
+    while ((entry = entry->parent->names) && !g_str_equal(entry->name, ".git"))
+        continue;
+    return entry != NULL;
+}
+
+static int handle_lookup(Request *request)
+{
+    Entry *entry = NULL;
+    int result = need_entry(request, request->node, request->name, &entry);
+    if (entry && is_foreign_git_lock(entry))
+        result = scan_need_newer(request->mount->sync->scanner, request->node, request->tick);
+    if (result || !entry)
+        return result ? result : -ENOENT;
+    request->result = tree_hold(entry->node);
+    return view_reply_entry(request);
+}
+
+static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    request_run(&(Request){req, handle_lookup, parent, .name = name});
+}
+
+static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+{
+    Tree *tree = ((Mount *)fuse_req_userdata(req))->cache->tree;
+    Node *node = tree_find(tree, id);
+    if (node)
+        tree_forget(tree, node, lookups);
+    fuse_reply_none(req);
+}
+
+static int handle_readlink(Request *request)
+{
+    Node *node = request->node;
+    int result = request_need_attributes(request, node);
+    if (result || !node->target)
+        return result ? result : -EINVAL;
+    g_autofree char *target = view_target(request->mount, node);
+    if (!target || strlen(target) >= PATH_MAX)
+        return target ? -ENAMETOOLONG : -EACCES;
+    fuse_reply_readlink(request->req, target);
+    return 0;
+}
+
+static void on_readlink(fuse_req_t req, fuse_ino_t id)
+{
+    request_run(&(Request){req, handle_readlink, id});
+}
+
+static int make_node(Request *request, Node **made)
+{
+    Cache *cache = request->mount->cache;
+    if (S_ISREG(request->mode)) {
+        *made = tree_hold(edit_create(cache, request->node, request->name, request->mode, 0, true));
+        int result = draft_finish(cache, *made);
+        open_file_release(cache, *made, true);
+        return result;
+    }
+    SymlinkRules rules = view_symlink_rules(request->mount);
+    g_autofree char *target =
+        request->other_name ? symlink_stored(&rules, request->other_name) : NULL;
+    Node *node = NULL;
+    int result = edit_make(cache, request->node, request->name, request->mode, target, &node);
+    if (result)
+        return result;
+    *made = tree_hold(node);
+    node->made_as = g_strdup(request->other_name);
+    return 0;
+}
+
+static int handle_make(Request *request)
+{
+    mode_t mode = request->mode;
+    int result = names_check_free(request, request->node, request->name);
+    if (!result && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
+        result = -EPERM;
+    if (!result)
+        result = request_admit(request, NULL, 0);
+    if (!result)
+        result = make_node(request, &request->result);
+    return result ? result : request_confirm(request, view_reply_entry);
+}
+
+static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+{
+    request_run(&(Request){req, handle_make, parent, .name = name, .mode = mode});
+}
+
+static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    on_mknod(req, parent, name, S_IFDIR | (mode & 07777), 0);
+}
+
+static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+    request_run(&(Request){req, handle_make, parent, .name = name, .other_name = target,
+                           .mode = S_IFLNK | 0777});
+}
+
+static int handle_link(Request *request)
+{
+    Node *file = request->other;
+    int result = request_need_attributes(request, file);
+    if (!result)
+        result = names_check_free(request, request->node, request->name);
+    if (result)
+        return result;
+    if (!tree_visible_name(file) || !tree_is_attached(request->mount->cache->tree, file))
+        return file->unlinked ? -ENOENT : -ESTALE;
+    if (file->attr.device != request->node->attr.device)
+        return -EXDEV;
+    if (file->directory || !(attr_owned(&file->attr) || attr_allows(&file->attr, R_OK | W_OK)))
+        return -EPERM;
+    result = request_admit(request, NULL, 0);
+    if (!result)
+        result = edit_link(request->mount->cache, file, request->node, request->name);
+    if (result)
+        return result;
+    request->result = tree_hold(file);
+    return request_confirm(request, view_reply_entry);
+}
+
+static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+    request_run(&(Request){req, handle_link, parent, id, .name = name});
+}
+
+static int check_may_lose_name(const Entry *entry)
+{
+    const Attr *parent = &entry->parent->attr;
+    if (!attr_allows(parent, W_OK))
+        return -EACCES;
+    if ((parent->mode & S_ISVTX) && !attr_owned(parent) && !attr_owned(&entry->node->attr))
+        return -EPERM;
+    return entry->node->directory && entry->node->attr.device != parent->device ? -EBUSY : 0;
+}
+
+static int check_empty(Request *request, Node *directory)
+{
+    int result = request_need_listing(request, directory, 0);
+    /* Only the sandbox can tell whether a directory that it may not read is empty. */
+    if (result == -EACCES)
+        request->must_confirm = true;
+    if (result)
+        return result == -EACCES ? 0 : result == -EFBIG ? -ENOTEMPTY : result;
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, directory->directory->entries);
+    for (gpointer entry; g_hash_table_iter_next(&entries, NULL, &entry);) {
+        if (((const Entry *)entry)->node && !((const Entry *)entry)->hidden)
+            return -ENOTEMPTY;
+    }
+    return 0;
+}
+
+static int check_may_remove(Request *request, const Entry *entry, bool as_directory)
+{
+    int result = check_may_lose_name(entry);
+    if (result)
+        return result;
+    if (!entry->node->directory)
+        return as_directory ? -ENOTDIR : 0;
+    return as_directory ? check_empty(request, entry->node) : -EISDIR;
+}
+
+static int handle_remove(Request *request)
+{
+    Entry *entry = NULL;
+    int result = need_entry(request, request->node, request->name, &entry);
+    if (result || !entry)
+        return result ? result : -ENOENT;
+    result = check_may_remove(request, entry, S_ISDIR(request->mode));
+    if (!result)
+        result = request_admit(request, NULL, 0);
+    if (!result)
+        result = edit_remove(request->mount->cache, entry);
+    return result ? result : request_confirm(request, request_reply_ok);
+}
+
+static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    request_run(&(Request){req, handle_remove, parent, .name = name});
+}
+
+static void on_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    request_run(&(Request){req, handle_remove, parent, .name = name, .mode = S_IFDIR});
+}
+
+static bool is_within(const Node *node, const Node *directory)
+{
+    while (node != directory && node->names)
+        node = node->names->parent;
+    return node == directory;
+}
+
+static int check_rename(Request *request, const Entry *from, const Entry *to)
+{
+    const Node *node = from->node;
+    const Node *parent = request->other;
+    if (to && (request->flags & RENAME_NOREPLACE))
+        return -EEXIST;
+    if (from->parent->attr.device != parent->attr.device)
+        return -EXDEV;
+    if (node->directory && is_within(parent, node))
+        return -EINVAL;
+    int result = check_may_lose_name(from);
+    if (!result)
+        result = check_new_name(request, parent, request->other_name);
+    if (!result && to && (to->node->directory != NULL) != (node->directory != NULL))
+        result = check_may_remove(request, to, node->directory != NULL);
+    /* Its `..` entry changes. */
+    if (!result && node->directory && from->parent != parent && !attr_allows(&node->attr, W_OK))
+        result = -EACCES;
+    return result || !to ? result : check_may_remove(request, to, node->directory != NULL);
+}
+
+static int handle_rename(Request *request)
+{
+    if (request->flags & ~RENAME_NOREPLACE)
+        return -EINVAL;
+    Entry *from = NULL;
+    Entry *to = NULL;
+    int result = need_entry(request, request->node, request->name, &from);
+    if (!result)
+        result = need_entry(request, request->other, request->other_name, &to);
+    if (result || !from)
+        return result ? result : -ENOENT;
+    if (to && to->node == from->node && !request->flags)
+        return request_reply_ok(request);
+    result = check_rename(request, from, to);
+    if (!result)
+        result = request_admit(request, NULL, 0);
+    if (!result)
+        result = edit_rename(request->mount->cache, from, request->other, request->other_name);
+    return result ? result : request_confirm(request, request_reply_ok);
+}
+
+static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                      const char *new_name, unsigned int flags)
+{
+    request_run(
+        &(Request){req, handle_rename, parent, new_parent, name, new_name, .flags = (int)flags});
+}
+
+void names_register(struct fuse_lowlevel_ops *operations)
+{
+    operations->lookup = on_lookup;
+    operations->forget = on_forget;
+    operations->readlink = on_readlink;
+    operations->mknod = on_mknod;
+    operations->mkdir = on_mkdir;
+    operations->symlink = on_symlink;
+    operations->link = on_link;
+    operations->unlink = on_unlink;
+    operations->rmdir = on_rmdir;
+    operations->rename = on_rename;
+}

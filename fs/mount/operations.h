@@ -1,0 +1,15 @@
+/* The handlers of the kernel's requests. Each file adds its own to the table. */
+#pragma once
+
+#include "fs/mount/request.h"
+
+void attributes_register(struct fuse_lowlevel_ops *operations);
+void directories_register(struct fuse_lowlevel_ops *operations);
+void files_register(struct fuse_lowlevel_ops *operations);
+void names_register(struct fuse_lowlevel_ops *operations);
+
+/* Zero if `name` is free in `parent`, and may be made there. */
+int names_check_free(Request *request, Node *parent, const char *name);
+
+/* Truncates the request's node, through its descriptor if it has one. */
+int files_truncate(Request *request, guint64 size);

@@ -1,0 +1,217 @@
+#include "fs/mount/request.h"
+
+#include "fs/islo/clock.h"
+#include "fs/sync/push.h"
+#include "fs/sync/scan.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#define SIGNAL_BIT(number) (G_GUINT64_CONSTANT(1) << ((number)-1))
+#define ENDING_SIGNALS                                                                             \
+    (SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT) |         \
+     SIGNAL_BIT(SIGKILL))
+
+static guint64 signal_set(const char *status, const char *label)
+{
+    const char *line = strstr(status, label);
+    return line ? g_ascii_strtoull(line + strlen(label), NULL, 16) : 0;
+}
+
+/* The kernel also interrupts for timers and for stop and continue. Programs do not expect EINTR
+ * from a file for those. */
+static bool caller_is_ending(const Request *request)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/status", fuse_req_ctx(request->req)->pid);
+    g_autofree char *status = NULL;
+    if (!g_file_get_contents(path, &status, NULL, NULL))
+        return true;
+    guint64 pending = signal_set(status, "\nSigPnd:") | signal_set(status, "\nShdPnd:");
+    return pending & ~signal_set(status, "\nSigBlk:") & ENDING_SIGNALS;
+}
+
+static void on_interrupt(fuse_req_t req, void *data)
+{
+    ((Request *)data)->interrupted = true;
+}
+
+static void conclude(Request *request, int result)
+{
+    Tree *tree = request->mount->cache->tree;
+    if (result && request->on_failure)
+        request->on_failure(request, result);
+    if (result)
+        fuse_reply_err(request->req, -result);
+    Node *held[] = {request->node, request->other, request->result};
+    for (gsize i = 0; i < G_N_ELEMENTS(held); i++) {
+        if (held[i])
+            tree_release(tree, held[i]);
+    }
+    mount_update_busy(request->mount);
+}
+
+static void park(const Request *request)
+{
+    Request *parked = g_memdup2(request, sizeof *request);
+    parked->name = g_strdup(request->name);
+    parked->other_name = g_strdup(request->other_name);
+    parked->bytes = request->bytes ? g_memdup2(request->bytes, request->size) : NULL;
+    g_queue_push_tail(&request->mount->parked, parked);
+    fuse_req_interrupt_func(parked->req, on_interrupt, parked);
+    mount_watch(request->mount);
+}
+
+static void unpark(Request *request, int result)
+{
+    conclude(request, result);
+    g_free((char *)request->name);
+    g_free((char *)request->other_name);
+    g_free((char *)request->bytes);
+    g_free(request);
+}
+
+static Node *hold_by_id(Tree *tree, fuse_ino_t id)
+{
+    Node *node = id ? tree_find(tree, id) : NULL;
+    return node ? tree_hold(node) : NULL;
+}
+
+void request_run(Request *request)
+{
+    Mount *mount = request->mount = fuse_req_userdata(request->req);
+    Tree *tree = mount->cache->tree;
+    request->tick = tree_tick(tree);
+    request->began_at = clock_now();
+    request->node = hold_by_id(tree, request->id);
+    request->other = hold_by_id(tree, request->other_id);
+    /* For a node that was evicted, the kernel looks the name up again. */
+    bool is_known = request->node && (request->other || !request->other_id);
+    int result = is_known ? request->handler(request) : -ESTALE;
+    if (result == SYNC_WAIT)
+        park(request);
+    else
+        conclude(request, result);
+}
+
+void request_run_parked(Mount *mount)
+{
+    for (GList *item = mount->parked.head, *next; item; item = next) {
+        Request *request = item->data;
+        next = item->next;
+        int result = request->handler(request);
+        if (result == SYNC_WAIT && request->interrupted && caller_is_ending(request))
+            result = -EINTR;
+        if (result == SYNC_WAIT &&
+            mount_has_stalled(mount, request->began_at, request->waits_on_push))
+            result = -ETIMEDOUT;
+        if (result != SYNC_WAIT) {
+            g_queue_delete_link(&mount->parked, item);
+            unpark(request, result);
+        }
+    }
+}
+
+void request_fail_parked(Mount *mount, int error)
+{
+    for (Request *request; (request = g_queue_pop_head(&mount->parked));)
+        unpark(request, error);
+}
+
+int request_need_listing(Request *request, Node *directory, guint32 rights)
+{
+    if (!directory->directory)
+        return -ENOTDIR;
+    if (!tree_is_attached(request->mount->cache->tree, directory))
+        return directory->unlinked ? -ENOENT : -ESTALE;
+    push_note_use(request->mount->sync->pusher);
+    request->waits_on_push = false;
+    int result = scan_need(request->mount->sync->scanner, directory, request->tick);
+    return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;
+}
+
+int request_need_attributes(Request *request, Node *node)
+{
+    Tree *tree = request->mount->cache->tree;
+    if (node->unlinked || (node->base && node->names))
+        return 0;
+    bool is_root = node == tree_root(tree);
+    Entry *name = tree_visible_name(node);
+    if (!is_root && (!name || !tree_is_attached(tree, node)))
+        return node->open ? 0 : -ESTALE;
+    int result = request_need_listing(request, is_root ? node : name->parent, 0);
+    /* A root that cannot be listed has still been seen, and an open file outlives its directory. */
+    bool is_moot = is_root ? result == -EACCES || result == -EFBIG
+                           : node->open && (result == -ESTALE || result == -EACCES);
+    return is_moot ? 0 : result;
+}
+
+int request_admit(Request *request, Node *file, guint64 bytes)
+{
+    Mount *mount = request->mount;
+    request->waits_on_push = true;
+    int result = push_admit(mount->sync->pusher, file, bytes, request->tick);
+    if (!result) {
+        mount_set_busy(mount, true);
+        request->barrier.after = journal_next_number(mount->cache->journal);
+    }
+    return result;
+}
+
+static int check_barrier(Request *request)
+{
+    Sync *sync = request->mount->sync;
+    const Change *refused = NULL;
+    push_note_fsync(sync->pusher);
+    int result = barrier_check(sync, &request->barrier, &refused);
+    if (refused && request->takes_back)
+        barrier_take_back(sync, &request->barrier);
+    if (result)
+        return result;
+    request->handler = request->then;
+    return request->then(request);
+}
+
+int request_await_barrier(Request *request, Handler then)
+{
+    request->then = then;
+    request->handler = check_barrier;
+    request->waits_on_push = true;
+    push_note_fsync(request->mount->sync->pusher);
+    int result = barrier_begin(request->mount->sync, &request->barrier);
+    return result ? result : check_barrier(request);
+}
+
+int request_confirm(Request *request, Handler then)
+{
+    push_soon(request->mount->sync->pusher);
+    if (!request->mount->options->sync && !request->must_confirm)
+        return then(request);
+    request->takes_back = true;
+    request->barrier.file = request->result ? request->result->id : 0;
+    return request_await_barrier(request, then);
+}
+
+int request_reply_ok(Request *request)
+{
+    fuse_reply_err(request->req, 0);
+    return 0;
+}
+
+guint64 request_add_handle(Mount *mount, gpointer handle, GDestroyNotify destroy)
+{
+    g_hash_table_insert(mount->handles, handle, (gpointer)destroy);
+    return (guintptr)handle;
+}
+
+gpointer request_handle(const struct fuse_file_info *file)
+{
+    return (gpointer)(guintptr)file->fh;
+}
+
+void request_remove_handle(Mount *mount, gpointer handle)
+{
+    GDestroyNotify destroy = (GDestroyNotify)g_hash_table_lookup(mount->handles, handle);
+    g_hash_table_remove(mount->handles, handle);
+    destroy(handle);
+}

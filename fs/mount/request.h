@@ -1,0 +1,68 @@
+/* A request of the kernel's. One that needs the sandbox is parked, and its handler runs again from
+ * the top whenever a call ends, until it answers, times out or its caller is killed. */
+#pragma once
+
+#include "fs/mount/mount.h"
+#include "fs/sync/barrier.h"
+
+#include <fuse_lowlevel.h>
+
+typedef struct Request Request;
+
+/* Returns zero once it has replied, SYNC_WAIT, or a negative errno for the reply. */
+typedef int (*Handler)(Request *request);
+
+struct Request {
+    fuse_req_t req;
+    Handler handler;
+    fuse_ino_t id, other_id;
+    const char *name, *other_name;
+    const char *bytes;
+    gsize size;
+    off_t offset;
+    int flags;
+    mode_t mode;
+    struct timespec mtime;
+    struct fuse_file_info file;
+
+    /* Set by request_run. The nodes are held while it lasts. */
+    Mount *mount;
+    Node *node, *other, *result;
+    guint64 tick;
+    gint64 began_at, outwait_until;
+
+    void (*on_failure)(Request *request, int error);
+    bool checked;      /* for a handler that must not repeat its first half */
+    bool must_confirm; /* the cache cannot foresee the outcome, so the change waits as under -o sync
+                        */
+    bool waits_on_push, interrupted, takes_back;
+    Barrier barrier;
+    Handler then;
+};
+
+void request_run(Request *request);
+void request_run_parked(Mount *mount);
+void request_fail_parked(Mount *mount, int error);
+
+/* Zero if the directory's listing is fresh, and the sandbox's user has `rights` on it. */
+int request_need_listing(Request *request, Node *directory, guint32 rights);
+
+/* Zero if the node's attributes are fresh. */
+int request_need_attributes(Request *request, Node *node);
+
+/* The last check before a change: zero if the backlog has room for it, and for `bytes` of `file`.
+ */
+int request_admit(Request *request, Node *file, guint64 bytes);
+
+/* After a change: runs `then`, under -o sync only once the sandbox has the change. */
+int request_confirm(Request *request, Handler then);
+
+/* Runs `then` once the request's barrier is passed. */
+int request_await_barrier(Request *request, Handler then);
+
+int request_reply_ok(Request *request);
+
+/* Registers something that the kernel holds by number, and returns the number. */
+guint64 request_add_handle(Mount *mount, gpointer handle, GDestroyNotify destroy);
+gpointer request_handle(const struct fuse_file_info *file);
+void request_remove_handle(Mount *mount, gpointer handle);

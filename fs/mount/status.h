@@ -1,0 +1,11 @@
+/* The daemon's account of itself. docs/status.md lists the fields. */
+#pragma once
+
+#include "fs/mount/mount.h"
+
+#include <cJSON.h>
+
+cJSON *status_describe(Mount *mount);
+
+/* Adds `text`, made printable, or null. */
+void status_add_text(cJSON *object, const char *name, const char *text);

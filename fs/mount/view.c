@@ -1,0 +1,100 @@
+#include "fs/mount/view.h"
+
+#include "fs/islo/clock.h"
+#include "fs/sync/scan.h"
+
+#include <string.h>
+
+/* The daemon is the cache. Telling the kernel to forget can deadlock, so it is outwaited. */
+#define KERNEL_MEMORY (100 * MILLISECOND)
+/* The kernel counts in jiffies, and from when it takes the reply. */
+#define KERNEL_TICK (20 * MILLISECOND)
+#define PREFERRED_IO (128 << 10)
+
+SymlinkRules view_symlink_rules(const Mount *mount)
+{
+    return (SymlinkRules){mount->options->mountpoint, mount->options->directory,
+                          link_identity(mount->sync->link)->root, mount->options->unsafe_links};
+}
+
+/* Of a link with several names, that of the shallowest. */
+static guint depth_of(const Node *link)
+{
+    guint least = link->names ? G_MAXUINT : 0;
+    for (const Entry *name = link->names; name; name = name->next_name) {
+        guint depth = 0;
+        for (const Node *above = name->parent; above->names; above = above->names->parent)
+            depth++;
+        least = MIN(least, depth);
+    }
+    return least;
+}
+
+char *view_target(const Mount *mount, const Node *link)
+{
+    if (link->made_as)
+        return g_strdup(link->made_as);
+    SymlinkRules rules = view_symlink_rules(mount);
+    return symlink_shown(&rules, link->target, depth_of(link));
+}
+
+struct stat view_stat(Mount *mount, Node *node)
+{
+    const Attr *attr = &node->attr;
+    g_autofree char *target = node->target ? view_target(mount, node) : NULL;
+    guint64 size = target ? strlen(target) : attr->size;
+    bool is_named = node == tree_root(mount->cache->tree) || tree_visible_name(node);
+    /* The sandbox's ctime moves when an upload ends, which git would take for a change. One link
+     * tells `find` that a directory's count says nothing of its subdirectories. */
+    return (struct stat){
+        .st_ino = backlog_shown_inode(mount->cache->backlog, node),
+        .st_mode = attr->mode,
+        .st_nlink = node->directory          ? is_named
+                    : is_named || node->open ? attr->links
+                                             : 0,
+        .st_uid = mount->uid,
+        .st_gid = mount->gid,
+        .st_size = (off_t)size,
+        .st_blksize = PREFERRED_IO,
+        .st_blocks = (blkcnt_t)(size / 512 + (size % 512 != 0)),
+        .st_atim = attr->mtime,
+        .st_mtim = attr->mtime,
+        .st_ctim = attr->mtime,
+    };
+}
+
+static double timeout_for(Mount *mount, const Node *node)
+{
+    const Entry *name = tree_visible_name(node);
+    const Node *directory = name ? name->parent : node;
+    gint64 left = directory->directory ? scan_time_left(mount->sync->scanner, directory) : 0;
+    left = CLAMP(left, 0, KERNEL_MEMORY);
+    if (left)
+        mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + KERNEL_TICK);
+    return (double)left / SECOND;
+}
+
+struct fuse_entry_param view_entry(Mount *mount, Node *node)
+{
+    double timeout = timeout_for(mount, node);
+    return (struct fuse_entry_param){
+        .ino = node->id,
+        .attr = view_stat(mount, node),
+        .attr_timeout = timeout,
+        .entry_timeout = timeout,
+    };
+}
+
+int view_reply_entry(Request *request)
+{
+    struct fuse_entry_param entry = view_entry(request->mount, request->result);
+    request->result->lookups += fuse_reply_entry(request->req, &entry) == 0;
+    return 0;
+}
+
+int view_reply_attributes(Request *request)
+{
+    struct stat status = view_stat(request->mount, request->node);
+    fuse_reply_attr(request->req, &status, timeout_for(request->mount, request->node));
+    return 0;
+}

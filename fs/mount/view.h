@@ -1,0 +1,19 @@
+/* How a node looks to the kernel, and for how long the kernel may remember that. */
+#pragma once
+
+#include "fs/mount/request.h"
+#include "fs/mount/symlinks.h"
+
+SymlinkRules view_symlink_rules(const Mount *mount);
+
+/* NULL for a target that must not be shown. */
+char *view_target(const Mount *mount, const Node *link);
+
+struct stat view_stat(Mount *mount, Node *node);
+
+/* The caller adds to the node's lookups once the kernel has taken it. */
+struct fuse_entry_param view_entry(Mount *mount, Node *node);
+
+/* Reply with `result`, and with `node`. */
+int view_reply_entry(Request *request);
+int view_reply_attributes(Request *request);

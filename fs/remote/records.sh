@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # call.sh sets the context; other scripts use these.
+# The NUL-terminated records in which files are described. docs/protocol.md lists them.
+
+# find's actions for "TYPE MODE LINKS DEVICE INODE SIZE MTIME CTIME ACCESS: ". Only for a file of
+# another user's does the access need asking.
+attributes=(-printf '%y %m %n %D %i %s %T@ %C@ ')
+if ((EUID)); then
+    attributes+=(\( -uid "$EUID" -printf o -o
+        \( -readable -printf r ',' -writable -printf w ',' -executable -printf x ',' -true \) \)
+        -printf ': ')
+else
+    attributes+=(-printf 's: ')
+fi
+
+# find_each ARRAY EXPRESSION...: runs find on the named array's paths, within the argument limit.
+find_each() {
+    local -n starts=$1
+    local i
+    shift
+    for ((i = 0; i < ${#starts[@]}; i += 400)); do
+        find "${starts[@]:i:400}" -ignore_readdir_race "$@"
+        (($? <= 1)) || return
+    done
+    return 0
+}
+
+# The root's device, and the space on it.
+print_volume() {
+    stat --printf 'V %d\0' . && stat -f --printf 'F %S %b %f %a %c %d %l\0' .
+}

@@ -1,0 +1,82 @@
+#include "fs/sync/barrier.h"
+
+#include "cache/draft.h"
+#include "fs/sync/plan.h"
+#include "fs/sync/push.h"
+
+#include <errno.h>
+
+static bool is_own(const Barrier *barrier, const Change *change)
+{
+    return barrier->after && change->number > barrier->after && change->number <= barrier->upto;
+}
+
+static bool concerns(const Barrier *barrier, const Node *file, const Change *change)
+{
+    if (change->born > barrier->upto)
+        return false;
+    if (barrier->general || is_own(barrier, change) || (file && change->node == file))
+        return true;
+    if (!file || (change->kind != CHANGE_RENAME && change->kind != CHANGE_MKDIR))
+        return false;
+    for (const Entry *entry = tree_visible_name(file); entry; entry = entry->parent->names) {
+        if (change->node == entry->parent)
+            return true;
+    }
+    return false;
+}
+
+int barrier_begin(Sync *sync, Barrier *barrier)
+{
+    Cache *cache = sync->cache;
+    Node *file = tree_find(cache->tree, barrier->file);
+    int result = barrier->general ? draft_finish_all(cache) : file ? draft_finish(cache, file) : 0;
+    if (result)
+        return result;
+    barrier->upto = journal_next_number(cache->journal);
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (!concerns(barrier, file, change))
+            continue;
+        change->wanted = true;
+        change->urgent |= !barrier->general;
+        change->durable |= barrier->durable && change->node == file;
+    }
+    if (barrier->general)
+        push_retry_held(sync->pusher);
+    else
+        plan_spread_urgency(cache);
+    push_now(sync->pusher);
+    return 0;
+}
+
+int barrier_check(Sync *sync, const Barrier *barrier, const Change **refused)
+{
+    const Node *file = tree_find(sync->cache->tree, barrier->file);
+    const Change *failure = NULL;
+    if (backlog_totals(sync->cache->backlog).held)
+        plan_mark_stuck(sync->cache);
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if (!concerns(barrier, file, change))
+            continue;
+        if (!change->stuck || !backlog_totals(sync->cache->backlog).held)
+            return g_str_equal(link_health(sync->link).state, "gone") ? -EHOSTDOWN : SYNC_WAIT;
+        failure = failure ? failure : change;
+    }
+    if (refused)
+        *refused = failure;
+    return failure ? -failure->stuck : 0;
+}
+
+void barrier_take_back(Sync *sync, const Barrier *barrier)
+{
+    g_autoptr(GPtrArray) failed = g_ptr_array_new();
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (is_own(barrier, change) && change->stuck && !change->batch && !change->draft &&
+            change->born == change->number)
+            g_ptr_array_add(failed, change);
+    }
+    backlog_discard(sync->cache->backlog, failed);
+}

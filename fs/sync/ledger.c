@@ -1,0 +1,155 @@
+#include "fs/sync/ledger.h"
+
+#include "fs/islo/text.h"
+#include "fs/sync/records.h"
+
+#include <string.h>
+
+typedef struct {
+    Ledger *ledger;
+    Records records;
+    GHashTable *by_number;
+    GHashTable *attributes; /* path to the text of its latest S record */
+    bool has_verdict;
+} Reading;
+
+static Verdict *verdict_for(const Reading *reading, const char **text)
+{
+    guint64 number = 0;
+    return record_number(text, &number) ? g_hash_table_lookup(reading->by_number, &number) : NULL;
+}
+
+static void read_attributes(Reading *reading, const char *text)
+{
+    const char *path = text;
+    Attr attr;
+    if (record_attr(&reading->records, &path, &attr) &&
+        g_hash_table_size(reading->attributes) <= reading->ledger->verdicts->len)
+        g_hash_table_insert(reading->attributes, (gpointer)path, (gpointer)text);
+}
+
+static void refuse(Verdict *verdict, const char *cause)
+{
+    verdict->applied = false;
+    verdict->error = text_errno(cause);
+    verdict->cause = cause;
+}
+
+static void read_result(Reading *reading, const char *text)
+{
+    Verdict *verdict = verdict_for(reading, &text);
+    guint64 key = 0;
+    if (!verdict || !record_number(&text, &key))
+        return;
+    reading->has_verdict = true;
+    const Change *change = verdict->change;
+    *verdict = (Verdict){
+        .change = verdict->change,
+        .applied = true,
+        .rescued = g_str_has_prefix(text, "rescued"),
+        .differed = !g_str_has_prefix(text, "ok"),
+        .unsure = g_str_has_prefix(text, "unsure "),
+    };
+    if (verdict->unsure || g_str_has_prefix(text, "failed ")) {
+        refuse(verdict, strchr(text, ' ') + 1);
+        return;
+    }
+    const char *attributes = g_hash_table_lookup(reading->attributes, change->path);
+    verdict->has_attr = attributes && change->subject &&
+                        record_attr(&reading->records, &attributes, &verdict->attr) &&
+                        (verdict->attr.mode & S_IFMT) == (change->mode & S_IFMT);
+}
+
+static void read_conflict(Reading *reading, const char *text)
+{
+    const Verdict *verdict = verdict_for(reading, &text);
+    GArray *conflicts = reading->ledger->conflicts;
+    if (verdict && strlen(text) < PATH_MAX && conflicts->len < reading->ledger->verdicts->len)
+        g_array_append_val(conflicts, ((LedgerConflict){verdict->change, text}));
+}
+
+static void read_room(Ledger *ledger, const char *text)
+{
+    guint64 block = 0;
+    guint64 blocks = 0;
+    ledger->state = LEDGER_NEEDS_BLOB;
+    if (!record_number(&text, &block) || !record_number(&text, &blocks) ||
+        !g_uint64_checked_mul(&ledger->room, block, blocks))
+        ledger->room = G_MAXUINT64;
+}
+
+/* The mounted directory itself is out of reach. An earlier try may have got part of the way. */
+static void refuse_rest(Reading *reading, const char *cause, bool had_begun)
+{
+    for (guint i = 0; i < reading->ledger->verdicts->len; i++) {
+        Verdict *verdict = &g_array_index(reading->ledger->verdicts, Verdict, i);
+        if (!verdict->applied && !verdict->error) {
+            refuse(verdict, cause);
+            verdict->unsure = had_begun;
+        }
+    }
+    reading->has_verdict = true;
+}
+
+Ledger ledger_read(GBytes *reply, const GArray *tasks)
+{
+    Ledger ledger = {
+        .verdicts = g_array_sized_new(FALSE, TRUE, sizeof(Verdict), tasks->len),
+        .conflicts = g_array_new(FALSE, FALSE, sizeof(LedgerConflict)),
+    };
+    g_autoptr(GHashTable) by_number = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autoptr(GHashTable) attributes = g_hash_table_new(g_str_hash, g_str_equal);
+    g_array_set_size(ledger.verdicts, tasks->len);
+    for (guint i = 0; i < tasks->len; i++) {
+        Verdict *verdict = &g_array_index(ledger.verdicts, Verdict, i);
+        verdict->change = g_array_index(tasks, Task, i).change;
+        g_hash_table_insert(by_number, &verdict->change->number, verdict);
+    }
+
+    Reading reading = {&ledger, records_begin(reply), by_number, attributes};
+    bool had_begun = false;
+    const char *text = NULL;
+    for (char tag; !ledger.state && (tag = records_next(&reading.records, &text));) {
+        switch (tag) {
+        case 'B':
+            had_begun = true;
+            g_hash_table_remove_all(attributes);
+            break;
+        case 'F':
+            ledger.space = text;
+            break;
+        case 'K':
+            read_conflict(&reading, text);
+            break;
+        case 'N':
+            refuse_rest(&reading, text, had_begun);
+            break;
+        case 'O':
+            ledger.state = LEDGER_OBSOLETE;
+            break;
+        case 'R':
+            read_result(&reading, text);
+            break;
+        case 'S':
+            read_attributes(&reading, text);
+            break;
+        case 'W':
+            read_room(&ledger, text);
+            break;
+        case 'Z':
+            ledger.state = reading.has_verdict ? LEDGER_FINISHED : LEDGER_SENSELESS;
+            ledger.length =
+                g_bytes_get_size(reply) - (gsize)(reading.records.end - reading.records.at);
+            break;
+        default:
+            break;
+        }
+    }
+    return ledger;
+}
+
+void ledger_clear(Ledger *ledger)
+{
+    g_array_unref(ledger->verdicts);
+    g_array_unref(ledger->conflicts);
+}

@@ -1,0 +1,235 @@
+#include "fs/sync/manifest.h"
+
+#include "fs/sync/order.h"
+
+#include <string.h>
+
+/* Versions are checked at the start of a step, so a short one leaves little time for a race. */
+#define STEP_CHANGES 256
+/* Holes that add up to less than this travel as zeros. */
+#define FILLED_HOLES (256 << 10)
+
+static bool is_placed(const Change *change)
+{
+    return change->kind == CHANGE_PUT || change->kind == CHANGE_SYMLINK ||
+           change->kind == CHANGE_FIFO;
+}
+
+static int compare_directories(const Change *a, const Change *b)
+{
+    const char *a_end = strrchr(a->path, '/');
+    const char *b_end = strrchr(b->path, '/');
+    gsize a_length = a_end ? (gsize)(a_end - a->path) : 0;
+    gsize b_length = b_end ? (gsize)(b_end - b->path) : 0;
+    int order = memcmp(a->path, b->path, MIN(a_length, b_length));
+    return order ? order : (int)a_length - (int)b_length;
+}
+
+/* Brings together the changes that can share a command. */
+static int compare_tasks(gconstpointer first, gconstpointer second)
+{
+    const Task *one = first;
+    const Task *other = second;
+    const Change *a = one->change;
+    const Change *b = other->change;
+    int order = (int)one->step - (int)other->step;
+    if (!order)
+        order = (is_placed(a) ? 0 : (int)a->kind) - (is_placed(b) ? 0 : (int)b->kind);
+    if (!order && is_placed(a))
+        order = compare_directories(a, b);
+    if (!order && is_placed(a))
+        order = (a->victim != NULL) - (b->victim != NULL);
+    return order ? order : a->number < b->number ? -1 : 1;
+}
+
+GArray *manifest_new(const GPtrArray *changes)
+{
+    GArray *tasks = g_array_sized_new(FALSE, FALSE, sizeof(Task), changes->len);
+    g_autoptr(Order) order = order_new();
+    for (guint i = 0; i < changes->len; i++) {
+        Task task = {.change = changes->pdata[i], .step = order_rank(order, changes->pdata[i]) + 1};
+        order_add(order, task.change, task.step);
+        g_array_append_val(tasks, task);
+    }
+    g_array_sort(tasks, compare_tasks);
+
+    guint level = 0;
+    guint step = 0;
+    guint in_step = 0;
+    guint slots = 0;
+    for (guint i = 0; i < tasks->len; i++) {
+        Task *task = &g_array_index(tasks, Task, i);
+        const Change *change = task->change;
+        if (task->step != level || in_step == STEP_CHANGES) {
+            step++;
+            in_step = 0;
+        }
+        level = task->step;
+        task->step = step;
+        if (is_placed(change)) {
+            bool shares = in_step && task[-1].slot && !compare_directories(task[-1].change, change);
+            task->slot = shares ? slots : ++slots;
+        }
+        task->sparse = change->kind == CHANGE_PUT &&
+                       change->layer->size - ranges_total(&change->layer->written) > FILLED_HOLES;
+        in_step++;
+    }
+    return tasks;
+}
+
+guint64 task_bytes(const Task *task)
+{
+    const Change *change = task->change;
+    if (!change->layer)
+        return change->kind == CHANGE_SYMLINK ? strlen(change->source) : 0;
+    return change->kind == CHANGE_PUT && !task->sparse ? change->layer->size
+                                                       : ranges_total(&change->layer->written);
+}
+
+bool manifest_needs_blob(const GArray *tasks)
+{
+    for (guint i = 0; i < tasks->len; i++) {
+        const Task *task = &g_array_index(tasks, Task, i);
+        if (task->slot || task->change->layer)
+            return true;
+    }
+    return false;
+}
+
+bool manifest_has_bytes(const GArray *tasks)
+{
+    for (guint i = 0; i < tasks->len; i++) {
+        const Layer *layer = g_array_index(tasks, Task, i).change->layer;
+        if (layer && layer->written.count)
+            return true;
+    }
+    return false;
+}
+
+char *manifest_format_time(struct timespec time)
+{
+    if (time.tv_sec < 0 && time.tv_nsec)
+        return g_strdup_printf("-%lld.%09ld", -(long long)(time.tv_sec + 1),
+                               1000000000 - time.tv_nsec);
+    return g_strdup_printf("%lld.%09ld", (long long)time.tv_sec, time.tv_nsec);
+}
+
+static char type_letter(guint32 mode)
+{
+    static const char LETTERS[] = "?pc?d?b?f?l?s???";
+    return LETTERS[(mode & S_IFMT) >> 12];
+}
+
+/* A pattern for what `look` in changes.sh should find. `earlier` is the task in this batch that
+ * last wrote the file, or else last named it; what that made of the file is known only in part. */
+static char *expected_version(const Base *base, const Change *earlier)
+{
+    if (!base)
+        return g_strdup("");
+    const Attr *attr = &base->attr;
+    char type = type_letter(earlier && earlier->subject == base ? earlier->mode : attr->mode);
+    if (type == 'd')
+        return g_strdup("d *|");
+    if (earlier && earlier->layer && earlier->subject == base)
+        return g_strdup_printf("f * %" G_GUINT64_FORMAT " *|", earlier->layer->size);
+    if (earlier && (!base->exists || !S_ISREG(attr->mode)))
+        return g_strdup_printf("%c *|", type);
+    if (base->tainted || !base->exists)
+        return g_strdup_printf("%c none|", type);
+    if (earlier)
+        return g_strdup_printf("f * %" G_GUINT64_FORMAT " *|", attr->size);
+
+    GString *pattern = g_string_new(NULL);
+    g_string_printf(pattern, "%c %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT " %lld.%09ld0|", type,
+                    attr->inode, attr->size, (long long)attr->mtime.tv_sec, attr->mtime.tv_nsec);
+    if (attr->ctime.tv_sec)
+        g_string_append_printf(pattern, "%o %u %lld.%09ld0", attr->mode & 07777, attr->links,
+                               (long long)attr->ctime.tv_sec, attr->ctime.tv_nsec);
+    return g_string_free(pattern, FALSE);
+}
+
+/* Without `earlier`, the version is left out. */
+static void add_base(Command *command, const Base *base, GHashTable *earlier)
+{
+    g_autofree char *version =
+        earlier ? expected_version(base, g_hash_table_lookup(earlier, base)) : g_strdup("");
+    command_addf(command, "%" G_GUINT64_FORMAT, base ? base->key : 0);
+    command_add(command, version);
+}
+
+static void add_flags(Command *command, const Task *task)
+{
+    const Change *change = task->change;
+    const struct {
+        bool set;
+        char letter;
+    } flags[] = {
+        {change->flags & CHANGE_APPENDS, 'A'},
+        {change->flags & CHANGE_DOUBTFUL, 'D'},
+        {change->flags & CHANGE_FORCED, 'F'},
+        {task->sparse, 'H'},
+        {change->flags & CHANGE_ASIDE, 'L'},
+        {change->flags & CHANGE_SETS_MODE, 'M'},
+        {change->flags & CHANGE_STALE, 'S'},
+        {change->flags & CHANGE_SETS_MTIME, 'T'},
+        {change->kind == CHANGE_UNLINK && tree_is_hidden_name(strrchr(change->path, '/') + 1), 'U'},
+        {change->flags & CHANGE_EXCLUSIVE, 'X'},
+        {change->durable, 'Y'},
+    };
+    char letters[G_N_ELEMENTS(flags) + 1] = "";
+    for (gsize i = 0, length = 0; i < G_N_ELEMENTS(flags); i++) {
+        if (flags[i].set)
+            letters[length++] = flags[i].letter;
+    }
+    command_add(command, letters);
+}
+
+static void add_content_fields(Command *command, const Task *task)
+{
+    const Change *change = task->change;
+    const Layer *layer = change->layer;
+    bool is_plain_put = change->kind == CHANGE_PUT && !task->sparse;
+    bool uses_time = layer || task->slot || (change->flags & CHANGE_SETS_MTIME);
+    g_autofree char *mtime = uses_time ? manifest_format_time(change->mtime) : g_strdup("");
+    command_addf(command, "0%04o", change->mode & 07777);
+    command_add(command, mtime);
+    command_addf(command, "%" G_GUINT64_FORMAT, layer ? layer->size : task_bytes(task));
+    command_addf(command, "%" G_GUINT64_FORMAT, task_bytes(task));
+    if (task->slot || layer)
+        command_addf(command, "%u", task->slot);
+    else
+        command_add(command, "");
+    g_autoptr(GString) ranges = g_string_new(NULL);
+    for (guint i = 0; layer && !is_plain_put && i < layer->written.count; i++) {
+        const Range *range = &layer->written.items[i];
+        g_string_append_printf(ranges, "%" G_GUINT64_FORMAT "+%" G_GUINT64_FORMAT " ", range->start,
+                               range->end - range->start);
+    }
+    command_add(command, ranges->str);
+}
+
+void manifest_add_fields(const GArray *tasks, Command *command)
+{
+    g_autoptr(GHashTable) earlier = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < tasks->len; i++) {
+        const Task *task = &g_array_index(tasks, Task, i);
+        Change *change = task->change;
+        command_addf(command, "%" G_GUINT64_FORMAT, change->number);
+        command_addf(command, "%u", task->step);
+        command_add(command, task->slot ? "put" : change_kind_name(change->kind));
+        add_flags(command, task);
+        command_add(command, change->path);
+        if (change->kind == CHANGE_PATCH)
+            command_addf(command, "%" G_GUINT64_FORMAT, change->layer->keep);
+        else
+            command_add(command, change->source && !task->slot ? change->source : "");
+        add_base(command, change->subject, task->slot ? NULL : earlier);
+        add_base(command, change->victim, earlier);
+        add_content_fields(command, task);
+
+        if (change->victim && !g_hash_table_contains(earlier, change->victim))
+            g_hash_table_insert(earlier, change->victim, change);
+        if (change->subject && (change->layer || !g_hash_table_contains(earlier, change->subject)))
+            g_hash_table_insert(earlier, change->subject, change);
+    }
+}

@@ -1,0 +1,29 @@
+sync_sources = files(
+  'archive.c',
+  'barrier.c',
+  'batch.c',
+  'conflicts.c',
+  'download.c',
+  'fetch.c',
+  'ledger.c',
+  'manifest.c',
+  'nearby.c',
+  'order.c',
+  'plan.c',
+  'push.c',
+  'records.c',
+  'scan.c',
+  'survey.c',
+  'sync.c',
+)
+sync_dependencies = [cache, islo]
+sync = declare_dependency(
+  link_with: static_library(
+    'sync',
+    sync_sources,
+    include_directories: top,
+    dependencies: sync_dependencies,
+  ),
+  include_directories: top,
+  dependencies: sync_dependencies,
+)

@@ -1,0 +1,105 @@
+#include "fs/sync/plan.h"
+
+#include "cache/draft.h"
+#include "fs/sync/order.h"
+
+/* These keep a batch within the argument cap, in memory, and well within the timeout. */
+#define MOST_CHANGES 2000
+#define MOST_BYTES (48 << 20)
+#define MOST_FORKS 1500
+#define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
+
+void plan_mark_stuck(const Cache *cache)
+{
+    g_autoptr(Order) stuck = order_new();
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        change->stuck = change->batch ? 0 : (int)order_rank_loosely(stuck, change);
+        if (change->error && !change->retrying && !change->batch)
+            change->stuck = change->error;
+        if (change->stuck)
+            order_add(stuck, change, (guint)change->stuck);
+    }
+}
+
+void plan_spread_urgency(Cache *cache)
+{
+    g_autoptr(Order) urgent = order_new();
+    g_autoptr(GPtrArray) drafts = g_ptr_array_new();
+    for (const GList *item = backlog_last(cache->backlog); item; item = item->prev) {
+        Change *change = item->data;
+        if (!change->urgent && !order_rank_loosely(urgent, change))
+            continue;
+        change->urgent = change->wanted = true;
+        change->retrying = change->error && !(change->flags & CHANGE_DAMAGED);
+        order_add(urgent, change, 1);
+        if (change->draft)
+            g_ptr_array_add(drafts, tree_hold(change->node));
+    }
+    for (guint i = 0; i < drafts->len; i++) {
+        draft_finish(cache, drafts->pdata[i]);
+        tree_release(cache->tree, drafts->pdata[i]);
+    }
+}
+
+/* A file renamed aside waits while its successor is written, or while its editor is held up. */
+static bool awaits_successor(const Cache *cache, const Change *change, PlanFilter filter,
+                             gint64 now)
+{
+    if (!change->not_before || change->wanted)
+        return false;
+    const Change *successor =
+        change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
+    return now < change->not_before || (successor && successor->draft) ||
+           (change->kind == CHANGE_RENAME && now < change->not_before + filter.editor_delay);
+}
+
+static bool passes(const Change *change, PlanFilter filter)
+{
+    return !(filter.only_urgent && !change->urgent) &&
+           !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
+           (!change->error || filter.retries);
+}
+
+/* Roughly. Changes that share a command with their neighbours count for nothing. */
+static guint forks_of(const Change *change, bool follows_another)
+{
+    guint ranges = change->layer ? change->layer->written.count : 0;
+    guint own = change->kind == CHANGE_PATCH ? 4 + ranges
+                : change->kind == CHANGE_ATTR || change->kind == CHANGE_LINK ||
+                        change->kind == CHANGE_RENAME
+                    ? 1
+                    : (ranges > 1 ? ranges : 0);
+    return own + (follows_another ? 4 : 0);
+}
+
+Plan plan_choose(const Cache *cache, PlanFilter filter)
+{
+    Plan plan = {.changes = g_ptr_array_new()};
+    g_autoptr(Order) staying = order_new();
+    gint64 now = g_get_monotonic_time();
+    guint64 bytes = 0;
+    guint forks = 0;
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->stuck)
+            continue;
+        bool waits = !change->batch && awaits_successor(cache, change, filter, now);
+        if (waits) {
+            gint64 due = MAX(change->not_before, now + RECHECK_INTERVAL);
+            plan.due = plan.due ? MIN(plan.due, due) : due;
+        }
+        if (change->batch || change->draft || waits || !passes(change, filter) ||
+            order_rank(staying, change)) {
+            order_add(staying, change, 1);
+            continue;
+        }
+        bytes += change->bytes;
+        forks += forks_of(change, change->subject && change->subject->changes.head->data != change);
+        if (plan.changes->len &&
+            (plan.changes->len == MOST_CHANGES || bytes > MOST_BYTES || forks > MOST_FORKS))
+            break;
+        g_ptr_array_add(plan.changes, change);
+    }
+    return plan;
+}
