@@ -39,3 +39,8 @@ subdir('fs/sync')
 subdir('fs/mount')
 
 executable('islofs', 'fs/mount/main.c', dependencies: mount, install: true)
+
+subdir('fs/exec')
+subdir('contrib')
+subdir('tests/unit')
+subdir('tests/fuzz')
