@@ -71,7 +71,8 @@ int open_file_shelter(Cache *cache, Node *node)
 {
     OpenFile *file = node->open;
     Range gap;
-    if (!file || file->hidden || node->attr.links > 1 || !attr_owned(&node->attr) ||
+    if (!file || !file->is_read || file->hidden || node->attr.links > 1 ||
+        !attr_owned(&node->attr) ||
         !content_find_gap(node->content, (Range){0, node->attr.size}, &gap))
         return 0;
     int result = hide(cache, file);

@@ -12,6 +12,7 @@
 struct OpenFile {
     Node *node;
     guint handles, writers;
+    bool is_read; /* by any of the handles that it has had */
     GList link;
     Change *draft;
     bool unflushed;     /* the draft is ahead of its row in the journal */

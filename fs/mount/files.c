@@ -35,6 +35,7 @@ static void add_handle(Request *request, Node *node)
 {
     Handle *handle = g_new(Handle, 1);
     *handle = (Handle){node, opens_for_writing(&request->file), node->edits, node->attr.size};
+    node->open->is_read |= (request->file.flags & O_ACCMODE) != O_WRONLY;
     request->file.fh = request_add_handle(request->mount, handle, g_free);
 }
 

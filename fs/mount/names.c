@@ -4,6 +4,7 @@
 #include "cache/draft.h"
 #include "cache/edit.h"
 #include "fs/mount/view.h"
+#include "fs/sync/fetch.h"
 #include "fs/sync/scan.h"
 
 #include <errno.h>
@@ -205,7 +206,7 @@ static int check_may_remove(Request *request, const Entry *entry, bool as_direct
     if (result)
         return result;
     if (!entry->node->directory)
-        return as_directory ? -ENOTDIR : 0;
+        return as_directory ? -ENOTDIR : fetch_rest(request->mount->sync->fetcher, entry->node);
     return as_directory ? check_empty(request, entry->node) : -EISDIR;
 }
 

@@ -68,11 +68,12 @@ call() {
 
     payload=$(
         "$@" | gzip -1 | base64 -w0
-        echo " ${PIPESTATUS[*]}"
+        printf %3d "${PIPESTATUS[@]}"
     )
-    status=${payload#* } payload=${payload%% *}
-    [[ $status == "$answered "* ]] && return
-    [[ $status == '0 0 0' ]] || return
+    # By offset: bash takes quadratic time to cut a long string by pattern.
+    status=${payload: -9} payload=${payload:0:-9}
+    [[ $status == " $answered"* ]] && return
+    [[ $status == '  0  0  0' ]] || return
     if ((${#payload} <= longest_reply)); then
         frame ok "$payload"
     else

@@ -1,5 +1,6 @@
 #include "fs/sync/fetch.h"
 
+#include "cache/draft.h"
 #include "fs/islo/clock.h"
 #include "fs/sync/download.h"
 #include "fs/sync/nearby.h"
@@ -171,6 +172,15 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
         return SYNC_WAIT;
     /* All of the read, since making room for one part could evict another. */
     return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, LINK_WAITED_ON);
+}
+
+int fetch_rest(Fetcher *fetcher, Node *file)
+{
+    bool is_wanted = file->open && file->open->is_read && file->attr.links <= 1 &&
+                     file->attr.size <= largest_transfer(fetcher);
+    return is_wanted && fetch_need(fetcher, file, (Range){0, file->attr.size}, 0) == SYNC_WAIT
+               ? SYNC_WAIT
+               : 0;
 }
 
 void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)

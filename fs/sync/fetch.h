@@ -9,6 +9,10 @@ void fetcher_free(Fetcher *fetcher);
 /* Zero once `wanted` can be read. `appetite` is how many bytes the reader has taken so far. */
 int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite);
 
+/* Brings the rest of an open file that is about to lose its last name, if it is small enough.
+ * Zero or SYNC_WAIT. */
+int fetch_rest(Fetcher *fetcher, Node *file);
+
 /* Fetches on from `offset`, for a reader that goes through the file in order. */
 void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite);
 

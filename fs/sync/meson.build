@@ -4,6 +4,7 @@ sync_sources = files(
   'batch.c',
   'conflicts.c',
   'download.c',
+  'download_reply.c',
   'fetch.c',
   'ledger.c',
   'manifest.c',
