@@ -37,8 +37,9 @@ subdir('fs/control')
 subdir('cache')
 subdir('fs/sync')
 subdir('fs/mount')
+subdir('fs/check')
 
-executable('islofs', 'fs/mount/main.c', dependencies: mount, install: true)
+executable('islofs', 'fs/mount/main.c', dependencies: [mount, check], install: true)
 
 subdir('fs/exec')
 subdir('contrib')

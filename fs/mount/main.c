@@ -1,4 +1,5 @@
 /* islofs: mounts a sandbox, or acts on a mount. */
+#include "fs/check/check.h"
 #include "fs/mount/commands.h"
 #include "fs/mount/daemon.h"
 #include "fs/mount/log.h"
@@ -26,6 +27,8 @@ static int act(const Options *options, GError **error)
     case ACTION_STATUS:
         return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
     case ACTION_CHECK:
+        return check_run(&(LinkConfig){options->cli, options->sandbox, options->directory, NULL,
+                                       options->timeout, options->create, options->inline_bytes});
     case ACTION_VERSION:
         break;
     }
