@@ -1,0 +1,90 @@
+/* Fuzzes the readers of the replies of apply.sh and read.sh. */
+#include "fs/sync/download_reply.h"
+#include "fs/sync/ledger.h"
+#include "fs/sync/records.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <string.h>
+
+static void check_verdict(const Verdict *verdict, const Change *change)
+{
+    g_assert_true(verdict->change == change);
+    g_assert_cmpint(verdict->error, >=, 0);
+    g_assert_false(verdict->applied && verdict->error);
+    g_assert_true(!verdict->error || verdict->cause);
+    if (verdict->has_attr) {
+        g_assert_true(verdict->applied);
+        g_assert_cmpuint(verdict->attr.mode & S_IFMT, ==, change->mode & S_IFMT);
+        g_assert_cmpuint(verdict->attr.size, <=, G_MAXINT64);
+        g_assert_cmpuint(verdict->attr.inode, !=, 0);
+    }
+}
+
+static void check_ledger(GBytes *reply)
+{
+    Base base = {0};
+    char paths[][8] = {"./a", "./d", "./b"};
+    Change changes[] = {
+        {.number = 1, .kind = CHANGE_PUT, .path = paths[0], .mode = S_IFREG, .subject = &base},
+        {.number = 2, .kind = CHANGE_MKDIR, .path = paths[1], .mode = S_IFDIR, .subject = &base},
+        {.number = 3, .kind = CHANGE_UNLINK, .path = paths[2], .victim = &base},
+    };
+    g_autoptr(GArray) tasks = g_array_new(FALSE, FALSE, sizeof(Task));
+    for (gsize i = 0; i < G_N_ELEMENTS(changes); i++)
+        g_array_append_val(tasks, ((Task){.change = &changes[i]}));
+
+    g_auto(Ledger) ledger = ledger_read(reply, tasks);
+    g_assert_cmpuint(ledger.length, <=, g_bytes_get_size(reply));
+    g_assert_cmpuint(ledger.verdicts->len, ==, tasks->len);
+    for (guint i = 0; i < tasks->len; i++)
+        check_verdict(&g_array_index(ledger.verdicts, Verdict, i), &changes[i]);
+    g_assert_cmpuint(ledger.conflicts->len, <=, tasks->len);
+    for (guint i = 0; i < ledger.conflicts->len; i++)
+        g_assert_cmpuint(strlen(g_array_index(ledger.conflicts, LedgerConflict, i).copy), <,
+                         PATH_MAX);
+    struct statvfs space;
+    if (ledger.space && record_space(ledger.space, &space))
+        g_assert_true(space.f_frsize > 0 && space.f_namemax <= NAME_MAX);
+}
+
+static void check_pieces(const DownloadReply *reply, const DownloadAsk *ask)
+{
+    const DownloadPiece *pieces = &g_array_index(reply->pieces, DownloadPiece, 0);
+    g_assert_cmpuint(reply->pieces->len, >, 0);
+    g_assert_cmpuint(pieces[0].index, ==, 0);
+    guint64 total = 0;
+    for (guint i = 0; i < reply->pieces->len; i++) {
+        Range range = pieces[i].range;
+        g_assert_true(S_ISREG(pieces[i].attr.mode));
+        g_assert_cmpuint(pieces[i].index, <, ask->count);
+        g_assert_true(!i || pieces[i].index > pieces[i - 1].index);
+        g_assert_true(range.start == range.end ||
+                      (range.start < range.end && range.end <= pieces[i].attr.size));
+        total += range.end - range.start;
+    }
+    /* However large the sandbox says that the files are, a blob fits in memory. */
+    const guint64 most_blob_bytes = 32 << 20;
+    g_assert_cmpuint(total, ==, reply->total);
+    g_assert_cmpuint(total - (pieces[0].range.end - pieces[0].range.start), <=, ask->budget);
+    g_assert_cmpuint(MAX(total, reply->blob_size), <=, most_blob_bytes);
+}
+
+static void check_download(GBytes *bytes, Range range)
+{
+    g_auto(GStrv) paths = g_strsplit("./a ./b ./d/c", " ", -1);
+    DownloadAsk ask = {paths, g_strv_length(paths), range, .budget = 1000};
+    DownloadReply reply;
+    if (download_reply_read(bytes, &ask, &reply) && !reply.error)
+        check_pieces(&reply, &ask);
+    g_assert_cmpint(reply.error, >=, 0);
+    download_reply_clear(&reply);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autoptr(GBytes) reply = fuzz_records(data, size);
+    check_ledger(reply);
+    check_download(reply, (Range){0, 100});
+    check_download(reply, (Range){100, 200});
+    return 0;
+}
