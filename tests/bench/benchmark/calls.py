@@ -1,10 +1,16 @@
 """Reads the stand-in's log of calls."""
 
+import base64
+import gzip
+import itertools
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+# The arguments of `scan` in fs/remote/scan.sh that come before its directories.
+_SCAN_NUMBERS = 5
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,8 @@ class Call:
     what: str
     bytes_up: int
     bytes_down: int
+    # How many directories a scan names.
+    directories: int
 
 
 def _records(path: Path) -> list[dict[str, Any]]:
@@ -22,12 +30,20 @@ def _records(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
-def _what(record: dict[str, Any]) -> str:
-    """For a command of islofs, the shell function that it runs."""
-    scripts, _, last_line = record["argv"][-1].rpartition("\n")
-    functions = set(re.findall(r"^(\w+)\(\)", scripts, re.MULTILINE)) - {"call", "unpacked"}
-    named = [word for word in last_line.split() if word in functions]
-    return " ".join([record["direction"] or record["verb"], *named[:1]])
+def remote_words(argv: list[str]) -> list[str]:
+    """The shell function that a command of islofs runs, and its arguments, split at spaces."""
+    scripts, _, last_line = argv[-1].rpartition("\n")
+    functions = set(re.findall(r"^(\w+)\(\)", scripts, re.MULTILINE)) - {"call"}
+    words = list(itertools.dropwhile(lambda word: word not in functions, last_line.split()))
+    if words[:1] == ["unpacked"]:
+        return [words[1], *gzip.decompress(base64.b64decode(words[2])).decode().split()]
+    return words
+
+
+def scanned_directories(argv: list[str]) -> list[str]:
+    """The directories that a scan names, as quoted for the shell. None for any other call."""
+    words = remote_words(argv)
+    return words[1 + _SCAN_NUMBERS:] if words[:1] == ["scan"] else []
 
 
 def read(home: Path, since: float, until: float) -> list[Call]:
@@ -37,9 +53,10 @@ def read(home: Path, since: float, until: float) -> list[Call]:
     for record in _records(home / "calls.jsonl"):
         if since <= record["time"] <= until:
             result = results.get(record["id"], {"end": until, "bytes_up": 0, "bytes_down": 0})
+            what = [record["direction"] or record["verb"], *remote_words(record["argv"])[:1]]
             found.append(Call(
-                record["time"], result["end"], _what(record),
-                result["bytes_up"], result["bytes_down"],
+                record["time"], result["end"], " ".join(what), result["bytes_up"],
+                result["bytes_down"], len(scanned_directories(record["argv"])),
             ))
     return found
 
@@ -56,6 +73,7 @@ def in_sequence(calls: list[Call]) -> int:
 def trace(calls: list[Call], origin: float) -> str:
     return "".join(
         f"    {call.start - origin:6.2f} to {call.end - origin:6.2f} s  {call.what:<18}"
-        f"{call.bytes_up:>11,} up {call.bytes_down:>11,} down\n"
+        f"{call.bytes_up:>11,} up {call.bytes_down:>11,} down"
+        + (f", {call.directories:,} directories\n" if call.directories else "\n")
         for call in calls
     )

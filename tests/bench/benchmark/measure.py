@@ -51,6 +51,7 @@ class Bench:
             with Sandbox(self.inputs, latency_ms) as site:
                 samples = [site.time_one_call() for _ in range(_CALL_SAMPLES)]
             self._call_seconds[latency_ms] = statistics.median(samples)
+            print(f"A round at {latency_ms} ms is {self._call_seconds[latency_ms]:.3f} s")
         return self._call_seconds[latency_ms]
 
     def answer(self, workload: Workload) -> tuple[list[str], dict[str, str]]:

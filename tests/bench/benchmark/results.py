@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Timing:
 class Finding:
     """One row of the scale table."""
 
+    FAILED: ClassVar[str] = "failed"
+
     case: str
     measured: str
     target: str
@@ -37,7 +40,7 @@ class Finding:
 
 @dataclass
 class Results:
-    # By workload, then by site: "islofs 400", "hand", "sshfs", "rclone" or "bindfs".
+    # By workload, then by site: "islofs 400", "islofs ×10", "hand", "sshfs", "rclone", "bindfs".
     timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     machine: str = ""
@@ -47,6 +50,13 @@ class Results:
 
     def add(self, workload: str, site: str, timing: Timing) -> None:
         self.timings.setdefault(workload, {})[site] = timing
+
+    def has_failure(self) -> bool:
+        """Of islofs, that is."""
+        return any(
+            timing.failure or timing.is_bound for sites in self.timings.values()
+            for site, timing in sites.items() if site.startswith("islofs")
+        ) or any(row.measured == Finding.FAILED for rows in self.findings.values() for row in rows)
 
     def update(self, newer: "Results") -> None:
         for workload, sites in newer.timings.items():

@@ -23,6 +23,8 @@ def record(results: Results, workload: Workload, site: str, timing: Timing) -> N
         )
     if site == verdict.ISLOFS and verdict.is_met(results, workload) is False:
         line += f"  MISSES {verdict.target(workload)}"
+    if site == verdict.TENFOLD and (growth := verdict.growth(results, workload)):
+        line += f", {growth:.1f} times as long{'  MISSES' * (growth > verdict.MOST_GROWTH)}"
     print(line, flush=True)
 
 
@@ -32,7 +34,6 @@ def time_islofs(bench: Bench, workload: Workload, latency_ms: int) -> Timing:
 
 
 def run(bench: Bench, results: Results, workloads: Sequence[Workload], latency_ms: int) -> None:
-    print(f"== islofs: one call takes {verdict.seconds(bench.call_seconds(latency_ms))}")
     for workload in workloads:
         if workload.is_warm and not results.timing(workload.name, "bindfs"):
             record(results, workload, "bindfs", bench.measure(Bindfs(bench.inputs), workload))
@@ -48,3 +49,12 @@ def run_by_hand(bench: Bench, results: Results, workloads: Sequence[Workload]) -
             site = Sandbox(bench.inputs, TARGET_LATENCY)
             timing = bench.measure(site, replace(workload, script=workload.by_hand))
             record(results, workload, "hand", replace(timing, call_seconds=call_seconds))
+
+
+def run_tenfold(bench: Bench, tenfold: Bench, results: Results,
+                workloads: Sequence[Workload]) -> None:
+    print(f"== {tenfold.settings.files:,} files")
+    for workload in workloads:
+        if not results.timing(workload.name, verdict.ISLOFS):
+            run(bench, results, [workload], TARGET_LATENCY)
+        record(results, workload, verdict.TENFOLD, time_islofs(tenfold, workload, TARGET_LATENCY))

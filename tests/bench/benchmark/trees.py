@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import os
 import random
 import stat
@@ -12,7 +13,7 @@ SEED_TIME = 1_600_000_000
 MEAN_FILE_BYTES = 8000
 # In every source tree, whatever its size, and of the mean size.
 SAMPLE = "src/pkg00/mod0/file00000.c"
-_FILES_PER_FOLDER = 10
+FILES_PER_FOLDER = 10
 _FOLDERS_PER_PACKAGE = 10
 _SHAPES = (
     "    {0} = {1}({2}, {3});\n", "    if ({0} != {1}->{2}) {{\n", "        return {0}_{1};\n",
@@ -38,7 +39,7 @@ def make_source(root: Path, files: int) -> None:
     weights = [min(chance.lognormvariate(0, 1), 20) for _ in range(files)]
     scale = MEAN_FILE_BYTES * files / sum(weights)
     for number, weight in enumerate(weights):
-        package, module = divmod(number // _FILES_PER_FOLDER, _FOLDERS_PER_PACKAGE)
+        package, module = divmod(number // FILES_PER_FOLDER, _FOLDERS_PER_PACKAGE)
         path = root / f"src/pkg{package:02}/mod{module}/file{number:05}.c"
         path.parent.mkdir(parents=True, exist_ok=True)
         size = int(weight * scale) if number else MEAN_FILE_BYTES
@@ -50,6 +51,29 @@ def make_source(root: Path, files: int) -> None:
 def make_noise(path: Path, size: int) -> None:
     """A file that does not compress."""
     path.write_bytes(random.Random(size).randbytes(size))
+
+
+def make_empty_files(folder: Path, count: int, size: int = 0) -> None:
+    """With a size they are sparse."""
+    folder.mkdir(parents=True)
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        for number in range(count):
+            name = f"file-{number:05}"
+            os.mknod(name, stat.S_IFREG | 0o644, dir_fd=fd)
+            if size:
+                os.truncate(folder / name, size)
+    finally:
+        os.close(fd)
+
+
+def make_empty_tree(root: Path, entries: int, per_folder: int) -> int:
+    """Makes about this many entries, two folders deep. Returns their number, with the root."""
+    folders = entries // per_folder
+    width = math.isqrt(folders - 1) + 1
+    for number in range(folders):
+        make_empty_files(root / f"d{number // width}/d{number % width}", per_folder - 1)
+    return 1 + math.ceil(folders / width) + folders * per_folder
 
 
 def describe(root: Path) -> dict[str, str]:

@@ -5,6 +5,9 @@ from .results import Results, Timing
 from .workloads import WARM_FACTOR, Workload
 
 ISLOFS = f"islofs {TARGET_LATENCY}"
+TENFOLD = "islofs ×10"
+# With ten times the files, a workload may take this many times as long.
+MOST_GROWTH = 10
 
 
 def is_usable(timing: Timing) -> bool:
@@ -29,6 +32,13 @@ def is_met(results: Results, workload: Workload) -> bool | None:
         return None
     allowed = WARM_FACTOR * local.seconds + workload.target * timing.call_seconds
     return timing.seconds <= allowed and waits(timing, local) <= workload.target
+
+
+def growth(results: Results, workload: Workload) -> float | None:
+    small, large = (results.timing(workload.name, site) for site in (ISLOFS, TENFOLD))
+    if small and large and is_usable(small) and is_usable(large):
+        return large.seconds / small.seconds
+    return None
 
 
 def target(workload: Workload) -> str:

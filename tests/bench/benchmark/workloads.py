@@ -37,6 +37,7 @@ class Workload:
     warm_up: str = ""
     # Its cost grows with the number of files.
     covers_tree: bool = True
+    uses_big_file: bool = False
 
 
 _USE = "islo --output json use box --no-config --"
@@ -91,10 +92,11 @@ WORKLOADS = (
     Workload("cat", "Read one small cold file", f"cat {SAMPLE}", 2.5, f"{_USE} cat {SAMPLE}",
              covers_tree=False),
     Workload("write-big", "Write 64 MiB", 'cp "$INPUTS/big" .', 10,
-             'islo cp "$INPUTS/big" box:/workspace/big >&2', seed=(), covers_tree=False),
+             'islo cp "$INPUTS/big" box:/workspace/big >&2', seed=(), covers_tree=False,
+             uses_big_file=True),
     Workload("read-big", "Read 64 MiB", 'cmp big "$INPUTS/big"', 10,
              'islo cp box:/workspace/big copy >&2; cmp copy "$INPUTS/big"', seed=("big",),
-             covers_tree=False),
+             covers_tree=False, uses_big_file=True),
     _warm(_FIND, "warm-find", "Warm `find -ls`"),
     _warm(_GREP, "warm-grep", "Warm `grep -r`"),
     _warm(_GIT, "warm-git", "Warm `git status`", waits=1),
