@@ -1,0 +1,55 @@
+#compdef islofs islofs-exec
+
+_islofs_sandboxes() {
+    local expl
+    _wanted sandboxes expl sandbox compadd -- ${(f)"$('@helpers@/sandbox-names')"}
+}
+
+_islofs_mounts() {
+    local expl
+    _wanted mounts expl 'mount point' compadd -- ${(f)"$(findmnt -lnt fuse.islofs -o TARGET)"} ||
+        _directories
+}
+
+_islofs_options() {
+    _values -s , 'mount option' \
+        'cli[the CLI to run]:program:_files' \
+        'ttl[how old what the mount shows may be]:seconds' \
+        'timeout[longest wait without progress]:seconds' \
+        'cache_size[cap on cached file bytes]:size' \
+        'attr_cache_size[cap on cached attributes]:size' \
+        'sync[every change waits for the sandbox]' \
+        'create[let the CLI create a missing sandbox]' \
+        'inline[use no islo cp]' \
+        'unsafe_links[show symlinks that leave the mount]' \
+        'debug[log each call]' \
+        'ro[read only]' \
+        'allow_other[let other users in]'
+}
+
+if [[ $service == islofs-exec ]]; then
+    _arguments -S -A '-*' \
+        '-m[the mount to use]:mount point:_islofs_mounts' \
+        '-C[the directory to run in]:directory:_directories' \
+        '*-e[pass a variable]:variable:_parameters -g "*export*"' \
+        '-t[time limit]:seconds' \
+        '-n[pass no stdin]' \
+        '(*)-c[run a shell command]:command' \
+        '*::command:_normal'
+    return
+fi
+
+local actions='--sync --unmount --status --salvage --check'
+local -a operands=(':sandbox:_islofs_sandboxes' ':mount point:_directories')
+(( $words[(I)(--sync|--unmount|-u|--status|--salvage)] )) && operands=(':mount point:_islofs_mounts')
+_arguments -S \
+    '-f[stay in the foreground]' \
+    '*-o[mount options]:option:_islofs_options' \
+    "($actions)--sync[wait until the sandbox has every change]" \
+    "($actions)--unmount[send every change, then unmount]" \
+    "($actions)--status[show mounts and unsent journals]" \
+    "($actions)--salvage[move held changes to a local folder]:folder:_directories" \
+    "($actions)--check[test the CLI and the sandbox]" \
+    '--json[print the status as JSON]' \
+    '(- *)--help' '(- *)--version' \
+    $operands
