@@ -1,0 +1,155 @@
+/* The blob of a batch, unpacked by real tar. */
+#include "cache/edit.h"
+#include "fs/sync/archive.h"
+#include "tests/unit/scene.h"
+
+#include <errno.h>
+#include <string.h>
+
+static GArray *tasks_of(Scene *scene)
+{
+    g_autoptr(GPtrArray) changes = scene_changes(scene);
+    return manifest_new(changes);
+}
+
+/* Returns whether the blob was packed with gzip. */
+static bool unpack(Scene *scene)
+{
+    g_autoptr(GArray) tasks = tasks_of(scene);
+    Archive archive = {0};
+    g_assert_cmpint(archive_build(tasks, &archive), ==, 0);
+    g_autofree char *blob = g_build_filename(scene->directory, "blob", NULL);
+    g_assert_true(g_file_set_contents(blob, g_bytes_get_data(archive.bytes, NULL),
+                                      (gssize)g_bytes_get_size(archive.bytes), NULL));
+    g_autofree char *command =
+        g_strconcat("tar --warning=no-timestamp -xpf blob", archive.packed ? " -z" : "", NULL);
+    g_auto(GStrv) argv = g_strsplit(command, " ", -1);
+    g_autofree char *said = NULL;
+    int status = -1;
+    g_assert_true(g_spawn_sync(scene->directory, argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL,
+                               &said, &status, NULL));
+    g_assert_cmpstr(said, ==, "");
+    g_assert_cmpint(status, ==, 0);
+    archive_clear(&archive);
+    return archive.packed;
+}
+
+/* Where tar puts a file of the first directory that the batch writes to. */
+static char *staged_path(Scene *scene, const char *name)
+{
+    return g_build_filename(scene->directory, "1", name, NULL);
+}
+
+static struct stat staged_status(Scene *scene, const char *name)
+{
+    g_autofree char *path = staged_path(scene, name);
+    struct stat status;
+    g_assert_no_errno(lstat(path, &status));
+    return status;
+}
+
+static void assert_staged(Scene *scene, const char *name, const char *expected, gsize size)
+{
+    g_autofree char *path = staged_path(scene, name);
+    g_autofree char *bytes = NULL;
+    gsize length = 0;
+    g_assert_true(g_file_get_contents(path, &bytes, &length, NULL));
+    g_assert_cmpmem(bytes, length, expected, size);
+}
+
+static void test_names_and_targets_of_any_length_and_bytes_arrive(Scene *scene)
+{
+    const gsize lengths[] = {1, 97, 98, 99, 100, NAME_MAX};
+    for (gsize i = 0; i < G_N_ELEMENTS(lengths); i++) {
+        g_autofree char *file = g_strnfill(lengths[i], '\xff');
+        g_autofree char *link = g_strnfill(lengths[i], '\n');
+        scene_save(scene, file, file);
+        scene_make(scene, link, S_IFLNK | 0777, file);
+    }
+    g_assert_true(unpack(scene));
+    for (gsize i = 0; i < G_N_ELEMENTS(lengths); i++) {
+        g_autofree char *file = g_strnfill(lengths[i], '\xff');
+        g_autofree char *link = g_strnfill(lengths[i], '\n');
+        g_assert_true(S_ISLNK(staged_status(scene, link).st_mode));
+        assert_staged(scene, link, file, lengths[i]);
+    }
+}
+
+static void test_modes_and_nanoseconds_arrive(Scene *scene)
+{
+    const struct {
+        const char *name;
+        guint32 mode;
+        struct timespec mtime;
+    } files[] = {
+        {"recent", S_IFREG | 0751, {1700000000, 123456789}},
+        {"before-1970", S_IFREG | 0400, {-2, 250}},
+        {"fifo", S_IFIFO | 0666, {0, 1}},
+    };
+    for (gsize i = 0; i < G_N_ELEMENTS(files); i++) {
+        if (S_ISREG(files[i].mode))
+            scene_save(scene, files[i].name, "text");
+        else
+            scene_make(scene, files[i].name, S_IFIFO, NULL);
+        g_assert_cmpint(edit_set_attributes(scene->cache, scene_node(scene, files[i].name),
+                                            CHANGE_SETS_MODE | CHANGE_SETS_MTIME, files[i].mode,
+                                            files[i].mtime),
+                        ==, 0);
+    }
+    unpack(scene);
+    for (gsize i = 0; i < G_N_ELEMENTS(files); i++) {
+        struct stat status = staged_status(scene, files[i].name);
+        g_assert_cmpuint(status.st_mode, ==, files[i].mode);
+        g_assert_true(time_equal(status.st_mtim, files[i].mtime));
+    }
+}
+
+static void test_small_holes_travel_as_zeros_and_large_ones_do_not(Scene *scene)
+{
+    const char *const names[] = {"small", "large"};
+    const guint64 offsets[] = {4, 1 << 30};
+    for (gsize i = 0; i < G_N_ELEMENTS(names); i++) {
+        Node *file = scene_begin_save(scene, names[i]);
+        scene_write(scene, file, "yz", offsets[i]);
+        scene_write(scene, file, "x", 1);
+        scene_end_save(scene, file);
+    }
+    unpack(scene);
+    assert_staged(scene, "small", "\0x\0\0yz", 6);
+    g_autofree char *data =
+        g_strdup_printf("../%" G_GUINT64_FORMAT ".data", scene_change(scene, 1)->number);
+    assert_staged(scene, data, "xyz", 3);
+}
+
+static void test_random_bytes_travel_unpacked(Scene *scene)
+{
+    const gsize size = 200000;
+    g_autofree char *text = g_malloc0(size + 1);
+    for (gsize i = 0; i < size; i++)
+        text[i] = (char)g_test_rand_int_range(1, 256);
+    scene_save(scene, "random", text);
+    g_assert_false(unpack(scene));
+    assert_staged(scene, "random", text, size);
+}
+
+static void test_a_layer_that_was_cut_fails_the_blob(Scene *scene)
+{
+    scene_save(scene, "a", "text");
+    g_assert_no_errno(truncate(scene_change(scene, 0)->layer->path, 2));
+    g_autoptr(GArray) tasks = tasks_of(scene);
+    g_assert_cmpint(archive_build(tasks, &(Archive){0}), ==, -EIO);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    scene_add_test("/archive/names-and-targets-of-any-length-and-bytes-arrive",
+                   test_names_and_targets_of_any_length_and_bytes_arrive);
+    scene_add_test("/archive/modes-and-nanoseconds-arrive", test_modes_and_nanoseconds_arrive);
+    scene_add_test("/archive/small-holes-travel-as-zeros-and-large-ones-do-not",
+                   test_small_holes_travel_as_zeros_and_large_ones_do_not);
+    scene_add_test("/archive/random-bytes-travel-unpacked", test_random_bytes_travel_unpacked);
+    scene_add_test("/archive/a-layer-that-was-cut-fails-the-blob",
+                   test_a_layer_that_was_cut_fails_the_blob);
+    return g_test_run();
+}

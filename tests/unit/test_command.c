@@ -1,0 +1,149 @@
+/* Commands, run by real bash: any bytes arrive as they were given. */
+#include "fs/islo/command.h"
+#include "fs/islo/frame.h"
+#include "fs/islo/quote.h"
+
+#include <gio/gio.h>
+#include <string.h>
+
+#define NONCE "0123456789abcdef"
+#define ARGUMENT_CAP (64 << 10)
+
+static const char ECHO_WORDS[] = "echo_words() { printf '%s\\0' \"$@\"; }\n";
+
+static char *random_word(int longest)
+{
+    static const char SPECIAL[] = "'\"\\$`!*?[]{}()<>|&;#~= \t\n\r%-01237\001\177\377";
+    int length = g_test_rand_int_range(0, longest + 1);
+    char *word = g_malloc0((gsize)length + 1);
+    for (int i = 0; i < length; i++) {
+        word[i] = (char)(g_test_rand_bit() ? SPECIAL[g_test_rand_int_range(0, sizeof SPECIAL - 1)]
+                                           : g_test_rand_int_range(1, 256));
+    }
+    return word;
+}
+
+static GBytes *run_bash(const char *text, const char *locale)
+{
+    for (const char *at = text; *at; at++)
+        g_assert_true(g_ascii_isprint(*at) || *at == '\n');
+    g_assert_cmpuint(strlen(text), <, ARGUMENT_CAP);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GSubprocess) bash = g_subprocess_new(G_SUBPROCESS_FLAGS_STDOUT_PIPE, &error, "env",
+                                                   locale, "bash", "-c", text, NULL);
+    g_assert_no_error(error);
+    GBytes *output = NULL;
+    g_subprocess_communicate(bash, NULL, NULL, &output, NULL, &error);
+    g_assert_no_error(error);
+    return output;
+}
+
+static void assert_same_bytes(GBytes *bytes, const GString *expected)
+{
+    g_assert_cmpmem(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), expected->str,
+                    expected->len);
+}
+
+static void assert_quoted_words_return(const char *const *words)
+{
+    g_autoptr(GString) text = g_string_new("printf '%s\\0'");
+    g_autoptr(GString) expected = g_string_new(NULL);
+    for (; *words; words++) {
+        quote_append(g_string_append_c(text, ' '), *words);
+        g_string_append_c(g_string_append(expected, *words), '\0');
+    }
+    g_autoptr(GBytes) in_c = run_bash(text->str, "LC_ALL=C");
+    g_autoptr(GBytes) in_utf8 = run_bash(text->str, "LC_ALL=C.UTF-8");
+    assert_same_bytes(in_c, expected);
+    assert_same_bytes(in_utf8, expected);
+}
+
+static void test_shell_syntax_is_only_text(void)
+{
+    assert_quoted_words_return(
+        (const char *[]){"",   "-n",    "~",         "~root",    "a:~",   "{a,b}", "*",
+                         "#",  "$HOME", "$(echo x)", "`echo x`", "!!",    "a=b",   "'",
+                         "\\", "\\'",   "\n",        "a\n\n",    "\0011", "é",     NULL});
+}
+
+static void test_every_byte_returns_alone_and_before_a_digit(void)
+{
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    for (int byte = 1; byte < 256; byte++)
+        g_strv_builder_add_many(builder, (char[]){(char)byte, 0}, (char[]){(char)byte, '7', 0},
+                                NULL);
+    g_auto(GStrv) words = g_strv_builder_end(builder);
+    assert_quoted_words_return((const char *const *)words);
+}
+
+static void add_random_word(Command *command, GString *expected, int longest)
+{
+    g_autofree char *word = random_word(longest);
+    command_add(command, word);
+    g_string_append_c(g_string_append(expected, word), '\0');
+}
+
+static void assert_command_returns(Command *command, const GString *expected, bool is_packed)
+{
+    g_assert_true(command_fits(command));
+    g_autofree char *text = command_render(command, (const char *[]){NONCE, "", "/", "", NULL});
+    g_assert_true((strstr(text, " unpacked echo_words ") != NULL) == is_packed);
+    g_autoptr(GBytes) output = run_bash(text, "LC_ALL=C.UTF-8");
+    g_autoptr(GBytes) reply = NULL;
+    g_assert_cmpint(frame_parse(g_bytes_get_data(output, NULL), g_bytes_get_size(output), NONCE,
+                                expected->len, &reply),
+                    ==, FRAME_OK);
+    assert_same_bytes(reply, expected);
+}
+
+static void assert_random_words_return(int count, bool is_packed)
+{
+    for (int round = 0; round < 5; round++) {
+        g_autoptr(Command) command = command_new("echo_words", ECHO_WORDS, NULL);
+        g_autoptr(GString) expected = g_string_new(NULL);
+        for (int i = 0; i < count; i++)
+            add_random_word(command, expected, 16);
+        assert_command_returns(command, expected, is_packed);
+    }
+}
+
+static void test_random_bytes_return_from_a_plain_command(void)
+{
+    assert_random_words_return(100, false);
+}
+
+static void test_random_bytes_return_from_a_packed_command(void)
+{
+    assert_random_words_return(1500, true);
+}
+
+static void test_the_longest_command_that_fits_is_under_the_cap(void)
+{
+    g_autoptr(Command) longest = command_new("echo_words", ECHO_WORDS, NULL);
+    g_autoptr(Command) too_long = command_new("echo_words", ECHO_WORDS, NULL);
+    g_autoptr(GString) expected = g_string_new(NULL);
+    for (;;) {
+        g_autofree char *word = random_word(2000);
+        command_add(too_long, word);
+        if (!command_fits(too_long))
+            break;
+        command_add(longest, word);
+        g_string_append_c(g_string_append(expected, word), '\0');
+    }
+    assert_command_returns(longest, expected, true);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/command/shell-syntax-is-only-text", test_shell_syntax_is_only_text);
+    g_test_add_func("/command/every-byte-returns-alone-and-before-a-digit",
+                    test_every_byte_returns_alone_and_before_a_digit);
+    g_test_add_func("/command/random-bytes-return-from-a-plain-command",
+                    test_random_bytes_return_from_a_plain_command);
+    g_test_add_func("/command/random-bytes-return-from-a-packed-command",
+                    test_random_bytes_return_from_a_packed_command);
+    g_test_add_func("/command/the-longest-command-that-fits-is-under-the-cap",
+                    test_the_longest_command_that_fits_is_under_the_cap);
+    return g_test_run();
+}
