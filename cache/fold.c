@@ -100,6 +100,9 @@ void fold_rewrite(Revision *revision, Change *put)
         Change *earlier = item->data;
         if (!change_is_foldable(earlier) || earlier->kind > CHANGE_ATTR || earlier->at != put->at)
             return;
+        /* The directory has been closed since the file was made in it. */
+        if (change_creates(earlier) && !attr_allows(&put->at->parent->attr, W_OK))
+            return;
         put->flags |= earlier->flags & (CHANGE_SETS_MODE | CHANGE_STALE);
         revision_drop(revision, earlier);
         if (change_creates(earlier)) {

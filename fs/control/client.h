@@ -8,7 +8,8 @@
  *   salvage     takes "directory"; answered with "files", the paths written there
  *   exec-begin  a sync, answered with "cli", "sandbox", "id" (may be absent), "fingerprint",
  *               "work", "root", "directory", "timeout" (seconds), "create", "inline", "verified",
- *               and "scan": the arguments of `scan` in scan.sh, to run after the command
+ *               and "scan": the arguments of `scan` in scan.sh, to run after the command.
+ *               It may name its "spool" in the work directory, which goes when the connection does.
  *   exec-end    takes "scan", that function's output in base64, if there is any; answered once the
  *               mount shows what the command did. Closing the connection has the same effect. */
 #pragma once

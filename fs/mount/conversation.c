@@ -22,6 +22,7 @@ struct Conversation {
     Step step, after_barrier;
     Barrier barrier;
     Survey *rider; /* from exec-begin to exec-end */
+    char *spool;
     gint64 began_at, reported_at, outwait_until;
 };
 
@@ -86,6 +87,9 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     LinkHealth health = link_health(sync->link);
     end_rider(conversation, NULL);
     conversation->rider = scan_begin_rider(sync->scanner);
+    const char *spool = field(conversation, "spool");
+    if (!conversation->spool && spool && g_regex_match_simple("^exec-[0-9a-f]{16}\\z", spool, 0, 0))
+        conversation->spool = g_strdup(spool);
     g_auto(GStrv) scan = survey_arguments(conversation->rider);
 
     cJSON *answer = cJSON_CreateObject();
@@ -234,6 +238,9 @@ Conversation *conversation_new(Mount *mount)
 void conversation_free(Conversation *conversation)
 {
     end_rider(conversation, NULL);
+    if (conversation->spool)
+        link_discard(conversation->mount->sync->link, conversation->spool);
+    g_free(conversation->spool);
     cJSON_Delete(conversation->request);
     g_free(conversation);
 }

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154 # call.sh sets the context.
 # Makes, finds and removes our private work directory.
 
-tools=(cat chmod cp dd find flock head ln md5sum mkdir mv rm rmdir setsid sleep stat sync
-    tar timeout touch truncate)
+tools=(cat chmod cp dd find flock head ln md5sum mkdir mkfifo mv rm rmdir setsid sleep stat sync tar
+    timeout touch truncate)
 
 make_work() {
     [[ -O $1 ]] || mkdir -m 700 -- "$1" || return
@@ -27,7 +27,7 @@ hello() {
         make_work "$work" 2>/dev/null || continue
         printf '%s\0' "$parent" "$(fingerprint)" "$PWD"
         # No blob can be fetched before the work directory is known, so the rest must stay small.
-        (($#)) && "$@" | head -c 700000
+        (($#)) && "$@" | gzip -1 | head -c 650000 | gzip -d 2>/dev/null
         return 0
     done
     refuse "cannot write in /var/tmp or /tmp in the sandbox; free some space there"

@@ -77,12 +77,12 @@ static Node *file_at(const Download *download, guint index)
     return tree_find(download->sync->cache->tree, g_array_index(download->ids, guint64, index));
 }
 
-static void finish(Download *download, int error, guint guesses)
+static void finish(Download *download, int error)
 {
     Node *file = file_at(download, 0);
     if (file && error)
         sync_fail(download->sync, file, error);
-    download->done(download, guesses, download->data);
+    download->done(download, download->data);
     download_reply_clear(&download->reply);
     g_hash_table_destroy(download->neighbours);
     g_ptr_array_unref(download->paths);
@@ -164,14 +164,14 @@ static void on_blob(GBytes *blob, const GError *error, gpointer data)
     Download *download = data;
     const DownloadReply *reply = &download->reply;
     if (!blob) {
-        finish(download, sync_link_errno(error), 0);
+        finish(download, sync_link_errno(error));
         return;
     }
     g_autoptr(GBytes) plain = reply->packed ? gzip_unpack(g_bytes_get_data(blob, NULL),
                                                           g_bytes_get_size(blob), reply->total)
                                             : g_bytes_ref(blob);
     if (!plain || g_bytes_get_size(plain) != reply->total) {
-        finish(download, -EIO, 0);
+        finish(download, -EIO);
         return;
     }
     /* Backward, so that the awaited file is the last that making room would evict. */
@@ -183,7 +183,7 @@ static void on_blob(GBytes *blob, const GError *error, gpointer data)
         take_neighbour(download, &pieces[i], bytes + offset);
     }
     download->sync->fetched_at = clock_now();
-    finish(download, take_awaited(download, &pieces[0], bytes), reply->pieces->len - 1);
+    finish(download, take_awaited(download, &pieces[0], bytes));
 }
 
 static void on_staged(GBytes *bytes, const GError *error, gpointer data)
@@ -204,7 +204,7 @@ static void on_staged(GBytes *bytes, const GError *error, gpointer data)
     if (is_sensible)
         failure =
             report_mismatch(download, file_at(download, 0), is_gone ? -ESTALE : -reply->error);
-    finish(download, failure, 0);
+    finish(download, failure);
 }
 
 static Command *build_command(const Download *download)

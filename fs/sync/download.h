@@ -5,8 +5,8 @@
 
 typedef struct Download Download;
 
-/* `guesses` is how many neighbours came. The download is freed when this returns. */
-typedef void (*DownloadDone)(Download *download, guint guesses, gpointer data);
+/* The download is freed when this returns. */
+typedef void (*DownloadDone)(Download *download, gpointer data);
 
 /* NULL if the file has no name in the sandbox. */
 Download *download_new(Sync *sync, Node *file, Range range);

@@ -25,18 +25,25 @@
 /* After a pause this long, what was learnt of the last program no longer applies. */
 #define BUDGET_MEMORY (3 * SECOND)
 
+typedef struct {
+    guint64 budget;
+    guint guesses, hits; /* since the budget last changed */
+} Prefetch;
+
 struct Fetcher {
     Sync *sync;
     GPtrArray *downloads;
-    guint64 budget;
-    guint guesses, hits; /* since the budget last changed */
+    Prefetch ordinary, apart;
     gint64 used_at;
 };
 
 Fetcher *fetcher_new(Sync *sync)
 {
     Fetcher *fetcher = g_new(Fetcher, 1);
-    *fetcher = (Fetcher){.sync = sync, .downloads = g_ptr_array_new(), .budget = FIRST_BUDGET};
+    *fetcher = (Fetcher){.sync = sync,
+                         .downloads = g_ptr_array_new(),
+                         .ordinary.budget = FIRST_BUDGET,
+                         .apart.budget = FIRST_BUDGET};
     return fetcher;
 }
 
@@ -44,15 +51,6 @@ void fetcher_free(Fetcher *fetcher)
 {
     g_ptr_array_unref(fetcher->downloads);
     g_free(fetcher);
-}
-
-void fetch_note_open(Fetcher *fetcher, Node *file)
-{
-    if (file->guessed) {
-        fetcher->hits++;
-        fetcher->used_at = clock_now();
-    }
-    file->guessed = false;
 }
 
 /* Whether a download brings the byte at `offset`. Lowers `end` to where that stops being so. */
@@ -81,19 +79,45 @@ static guint64 window_for(const Fetcher *fetcher, guint64 appetite)
     return MIN(MAX(MIN(appetite, LARGEST_BUDGET) * 16, FIRST_WINDOW), largest_transfer(fetcher));
 }
 
-static guint64 next_budget(Fetcher *fetcher)
+/* Large, and seldom read along with what is around them. */
+static bool is_set_apart(const Entry *entry)
+{
+    const Entry *above = entry->parent->names;
+    return g_str_equal(entry->name, ".git") || g_str_equal(entry->name, "node_modules") ||
+           (g_str_equal(entry->name, "objects") && above && g_str_equal(above->name, ".git"));
+}
+
+/* A program that reads all of a working tree may want only a few files of its repository. */
+static Prefetch *prefetch_for(Fetcher *fetcher, const Node *file)
+{
+    const Entry *entry = file->names;
+    while (entry && !is_set_apart(entry))
+        entry = entry->parent->names;
+    return entry ? &fetcher->apart : &fetcher->ordinary;
+}
+
+void fetch_note_open(Fetcher *fetcher, Node *file)
+{
+    if (file->guessed) {
+        prefetch_for(fetcher, file)->hits++;
+        fetcher->used_at = clock_now();
+    }
+    file->guessed = false;
+}
+
+static guint64 next_budget(Fetcher *fetcher, Prefetch *prefetch)
 {
     gint64 pause = clock_now() - MAX(fetcher->used_at, fetcher->sync->fetched_at);
     if (fetcher->downloads->len)
-        return fetcher->budget;
+        return prefetch->budget;
     if (pause > BUDGET_MEMORY)
-        fetcher->budget = FIRST_BUDGET;
-    else if (fetcher->hits >= 2 && fetcher->hits * 8 >= fetcher->guesses)
-        fetcher->budget = MIN(fetcher->budget * GROWTH, LARGEST_BUDGET);
-    else if (fetcher->guesses && !fetcher->hits)
-        fetcher->budget = MAX(fetcher->budget / 4, SMALLEST_BUDGET);
-    fetcher->guesses = fetcher->hits = 0;
-    return fetcher->budget;
+        prefetch->budget = FIRST_BUDGET;
+    else if (prefetch->hits >= 2 && prefetch->hits * 8 >= prefetch->guesses)
+        prefetch->budget = MIN(prefetch->budget * GROWTH, LARGEST_BUDGET);
+    else if (prefetch->guesses && !prefetch->hits)
+        prefetch->budget = MAX(prefetch->budget / 4, SMALLEST_BUDGET);
+    prefetch->guesses = prefetch->hits = 0;
+    return prefetch->budget;
 }
 
 typedef struct {
@@ -103,14 +127,6 @@ typedef struct {
     gsize path_bytes;
     guint count;
 } Guessing;
-
-/* Large, and seldom read along with what is around them. */
-static bool is_set_apart(const Entry *entry)
-{
-    const Entry *above = entry->parent->names;
-    return g_str_equal(entry->name, ".git") || g_str_equal(entry->name, "node_modules") ||
-           (g_str_equal(entry->name, "objects") && above && g_str_equal(above->name, ".git"));
-}
 
 static NearbyStep guess_neighbour(Entry *entry, gpointer data)
 {
@@ -129,6 +145,7 @@ static NearbyStep guess_neighbour(Entry *entry, gpointer data)
     if (whole.end > guessing->bytes_left)
         return NEARBY_STOP;
     guessing->bytes_left -= whole.end;
+    prefetch_for(guessing->fetcher, node)->guesses++;
     guessing->path_bytes += download_add_neighbour(guessing->download, node);
     tree_mark_used(guessing->fetcher->sync->cache->tree, entry->parent, clock_now());
     return ++guessing->count < MOST_NEIGHBOURS && guessing->path_bytes < MOST_PATH_BYTES
@@ -136,10 +153,9 @@ static NearbyStep guess_neighbour(Entry *entry, gpointer data)
                : NEARBY_STOP;
 }
 
-static void on_downloaded(Download *download, guint guesses, gpointer data)
+static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
-    fetcher->guesses += guesses;
     g_ptr_array_remove(fetcher->downloads, download);
     sync_wake(fetcher->sync);
 }
@@ -150,7 +166,9 @@ static int start(Fetcher *fetcher, Node *file, Range range, LinkFlags flags)
     if (!download)
         return -ESTALE;
     bool is_small = range.start == 0 && file->attr.size <= FIRST_WINDOW;
-    guint64 budget = is_small ? MIN(next_budget(fetcher), 2 * largest_transfer(fetcher)) : 0;
+    guint64 budget = is_small ? MIN(next_budget(fetcher, prefetch_for(fetcher, file)),
+                                    2 * largest_transfer(fetcher))
+                              : 0;
     g_ptr_array_add(fetcher->downloads, download);
     if (budget && !file->names->hidden)
         nearby_walk(file->names->parent, file->names->name, guess_neighbour,
@@ -191,7 +209,9 @@ void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
     while (appetite >= LEAST_APPETITE && fetcher->downloads->len < WINDOWS_AHEAD &&
            g_str_equal(link_health(fetcher->sync->link).state, "up") &&
            content_find_gap(file->content, (Range){offset, horizon}, &gap)) {
-        offset = gap.start + window;
+        /* A short tail is not worth two calls of its own. */
+        offset =
+            gap.start + window + (file->attr.size - gap.start < window * 5 / 4 ? window / 4 : 0);
         if (!is_coming(fetcher, file, gap.start, &offset) &&
             start(fetcher, file, (Range){gap.start, offset}, LINK_BACKGROUND) != SYNC_WAIT)
             return;

@@ -166,7 +166,7 @@ static void add_flags(Command *command, const Task *task)
     } flags[] = {
         {change->flags & CHANGE_APPENDS, 'A'},
         {change->flags & CHANGE_DOUBTFUL, 'D'},
-        {change->flags & CHANGE_FORCED, 'F'},
+        {change->flags & (CHANGE_FORCED | CHANGE_SETS_MODE), 'F'},
         {task->sparse, 'H'},
         {change->flags & CHANGE_ASIDE, 'L'},
         {change->flags & CHANGE_SETS_MODE, 'M'},

@@ -7,9 +7,10 @@
 #include <errno.h>
 #include <string.h>
 
-/* Entries that come unasked with one miss, and with the misses of a walk. The larger still fits in
- * one reply. */
+/* Entries that come unasked with one miss, with the mount, and with the misses of a walk. The
+ * largest still fits in one reply. */
 #define FIRST_BUDGET 4000
+#define MOUNT_BUDGET 12000
 #define WALK_BUDGET 20000
 /* Entries that one call checks, beyond those that someone waits for. */
 #define MOST_CHECKED 40000
@@ -60,7 +61,7 @@ static guint within_cache(guint budget, guint64 attribute_capacity)
 GStrv scan_first_call(guint64 attribute_capacity)
 {
     g_auto(GStrv) arguments =
-        survey_first_arguments(within_cache(FIRST_BUDGET, attribute_capacity));
+        survey_first_arguments(within_cache(MOUNT_BUDGET, attribute_capacity));
     g_autoptr(GStrvBuilder) call = g_strv_builder_new();
     g_strv_builder_add(call, "scan");
     g_strv_builder_addv(call, (const char **)arguments);

@@ -139,6 +139,12 @@ class Sandbox:
         """Removes every rule, which lets hung calls go on."""
         self.configure(faults=None)
 
+    def suspend_faults(self):
+        """Like clear_faults, but returns the rules, for `configure(faults=...)`."""
+        rules = self._switches.get("faults")
+        self.clear_faults()
+        return rules
+
     def _log(self, name):
         path = self.state / name
         # A line that is still being written has no newline yet.
