@@ -42,6 +42,8 @@ subdir('fs/check')
 executable('islofs', 'fs/mount/main.c', dependencies: [mount, check], install: true)
 
 subdir('fs/exec')
+executable('islofs-exec', 'fs/exec/main.c', dependencies: exec, install: true)
+
 subdir('contrib')
 subdir('tests/unit')
 subdir('tests/fuzz')

@@ -5,6 +5,8 @@ scripts = custom_target(
     'blob.sh',
     'call.sh',
     'changes.sh',
+    'exec.sh',
+    'exec_start.sh',
     'read.sh',
     'records.sh',
     'scan.sh',

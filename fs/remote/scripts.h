@@ -5,6 +5,8 @@ extern const char remote_apply[];
 extern const char remote_blob[];
 extern const char remote_call[];
 extern const char remote_changes[];
+extern const char remote_exec[];
+extern const char remote_exec_start[];
 extern const char remote_read[];
 extern const char remote_records[];
 extern const char remote_scan[];

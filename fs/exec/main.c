@@ -1,0 +1,158 @@
+/* islofs-exec: runs a command in the sandbox behind a mount, between a barrier and a refresh. */
+#include "fs/control/client.h"
+#include "fs/exec/job.h"
+#include "fs/exec/options.h"
+#include "fs/exec/place.h"
+#include "fs/exec/streams.h"
+#include "fs/islo/clock.h"
+#include "fs/islo/text.h"
+
+#include <glib/gstdio.h>
+#include <poll.h>
+#include <signal.h>
+
+/* As env(1) and timeout(1) report a failure of their own. */
+#define OWN_FAILURE 125
+#define SIGNALLED 128
+
+static void complain(const GError *error)
+{
+    g_autofree char *line = text_printable(error->message);
+    fprintf(stderr, "islofs-exec: %s\n", line);
+}
+
+static char *text_in(const cJSON *answer, const char *name)
+{
+    return cJSON_GetStringValue(cJSON_GetObjectItem(answer, name));
+}
+
+static bool flag_in(const cJSON *answer, const char *name)
+{
+    return cJSON_IsTrue(cJSON_GetObjectItem(answer, name));
+}
+
+/* The link borrows from `begun`, the daemon's answer to exec-begin. */
+static Link *join_sandbox(const cJSON *begun, const char *scratch)
+{
+    Link *link = link_new(&(LinkConfig){
+        .cli = text_in(begun, "cli"),
+        .sandbox = text_in(begun, "sandbox"),
+        .directory = text_in(begun, "directory"),
+        .scratch = scratch,
+        .timeout = (gint64)(cJSON_GetNumberValue(cJSON_GetObjectItem(begun, "timeout")) * SECOND),
+        .create = flag_in(begun, "create"),
+        .inline_bytes = flag_in(begun, "inline"),
+    });
+    LinkIdentity identity = {text_in(begun, "id"), text_in(begun, "fingerprint"),
+                             text_in(begun, "work"), text_in(begun, "root")};
+    link_adopt(link, &identity, flag_in(begun, "verified"));
+    return link;
+}
+
+static GStrv build_request(const ExecOptions *options, const Place *place, const char *root)
+{
+    GPtrArray *words = g_ptr_array_new();
+    g_ptr_array_add(words, place_directory(place, root, options->directory));
+    for (guint i = 0; i < options->variables->len; i++)
+        g_ptr_array_add(words, g_strdup(options->variables->pdata[i]));
+    g_ptr_array_add(words, g_strdup("--"));
+    if (options->script) {
+        g_ptr_array_add(words, g_strdup("/bin/bash"));
+        g_ptr_array_add(words, g_strdup("-c"));
+        g_ptr_array_add(words, g_strdup("--"));
+        g_ptr_array_add(words, g_strdup(options->script));
+    }
+    for (char **word = options->command; *word; word++)
+        g_ptr_array_add(words, place_translate(place, root, *word));
+    g_ptr_array_add(words, NULL);
+    return (GStrv)g_ptr_array_free(words, FALSE);
+}
+
+static GStrv scan_arguments(const cJSON *begun)
+{
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+    for (const cJSON *word = cJSON_GetArrayItem(cJSON_GetObjectItem(begun, "scan"), 0); word;
+         word = word->next)
+        g_strv_builder_add(words, cJSON_GetStringValue(word));
+    return g_strv_builder_end(words);
+}
+
+static Reply *run_in_sandbox(const ExecOptions *options, const Place *place, const cJSON *begun,
+                             const char *spool, int *signal, GError **error)
+{
+    g_autofree char *scratch = g_dir_make_tmp("islofs-exec-XXXXXX", error);
+    if (!scratch)
+        return NULL;
+    g_auto(GStrv) request = build_request(options, place, text_in(begun, "root"));
+    g_auto(GStrv) scan = scan_arguments(begun);
+    Task task = {
+        .spool = spool,
+        .request = (const char *const *)request,
+        .scan = (const char *const *)scan,
+        .time_limit = options->time_limit,
+        .has_variables = options->variables->len > 0,
+        .has_input = !options->no_input && streams_have_input(),
+        .merges_streams = streams_are_merged(),
+    };
+    g_autoptr(Link) link = join_sandbox(begun, scratch);
+    Reply *last = job_run(link, place_mount(place), &task, signal, error);
+    g_rmdir(scratch);
+    return last;
+}
+
+/* The command has run, so its status stands even if the mount has ended meanwhile. */
+static void refresh_mount(Client *client, GBytes *scan)
+{
+    g_autofree char *encoded =
+        scan ? g_base64_encode(g_bytes_get_data(scan, NULL), g_bytes_get_size(scan)) : NULL;
+    const char *fields[] = {"scan", encoded, NULL};
+    cJSON_Delete(client_ask(client, "exec-end", encoded ? fields : NULL, NULL, NULL, NULL));
+}
+
+/* Returns the exit status. */
+static int run(const ExecOptions *options, GError **error)
+{
+    g_autoptr(Place) place = place_find(options->mountpoint, error);
+    g_autoptr(Client) client = place ? client_connect(place_mount(place), error) : NULL;
+    if (!client)
+        return OWN_FAILURE;
+    g_autofree char *token = command_token();
+    g_autofree char *spool = g_strconcat("exec-", token, NULL);
+    const char *fields[] = {"spool", spool, NULL};
+    g_autoptr(cJSON) begun = client_ask(client, "exec-begin", fields, NULL, NULL, error);
+    if (!begun) {
+        g_prefix_error(error, "the command was not run: ");
+        return OWN_FAILURE;
+    }
+
+    int signal = 0;
+    g_autoptr(Reply) last = run_in_sandbox(options, place, begun, spool, &signal, error);
+    /* Before the last write: that may wait on a reader for long, and the scan would grow stale. */
+    refresh_mount(client, last ? last->scan : NULL);
+    if (signal)
+        return SIGNALLED + signal;
+    ClosedStreams closed = 0;
+    return last && streams_write_now(last, &closed, error) ? last->status : OWN_FAILURE;
+}
+
+/* After a signal, a reader that has stalled must not keep us for the sake of a message. */
+static bool stderr_has_room(void)
+{
+    return poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) > 0;
+}
+
+int main(int argc, char **argv)
+{
+    streams_reserve();
+    signal(SIGPIPE, SIG_IGN);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(ExecOptions) options = exec_options_parse(argc, argv, &error);
+    if (options && options->notice) {
+        fputs(options->notice, stdout);
+        return 0;
+    }
+    int status = options ? run(options, &error) : OWN_FAILURE;
+    if (error && (status == OWN_FAILURE || stderr_has_room()))
+        complain(error);
+    return status;
+}

@@ -1,0 +1,122 @@
+#include "fs/exec/options.h"
+
+#include <getopt.h>
+#include <string.h>
+
+/* Thirty years: more is a mistake. */
+#define MOST_SECONDS 1e9
+
+static const char HELP[] =
+    "Runs a command in the sandbox behind an islofs mount, as if it were local.\n"
+    "\n"
+    "  islofs-exec [OPTION]... [--] COMMAND [ARG]...\n"
+    "  islofs-exec [OPTION]... -c STRING\n"
+    "\n"
+    "  -m MOUNTPOINT     The mount to use from outside any mount (default: $ISLOFS_MOUNT,\n"
+    "                    or your only one)\n"
+    "  -C DIR            Run there, not in the directory that matches the working directory\n"
+    "  -e NAME[=VALUE]   Set a variable; without VALUE, to its local value\n"
+    "  -t SECONDS        End the command after this long\n"
+    "  -n                Give the command no input\n"
+    "  -c STRING         Run STRING with bash\n"
+    "  -h, --help        Show this\n"
+    "  -V, --version     Show the version\n"
+    "\n"
+    "The status is the command's own, 128+N after signal N, 124 after -t, 126 or 127 if the\n"
+    "command cannot be run or found, and 125 if islofs-exec itself fails.\n"
+    "The command has no terminal: for one, run `islo use SANDBOX`.\n";
+
+G_GNUC_PRINTF(2, 3) static bool refuse(GError **error, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    g_autofree char *cause = g_strdup_vprintf(format, values);
+    va_end(values);
+    g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_FAILED, "%s; see islofs-exec --help", cause);
+    return false;
+}
+
+static bool add_variable(ExecOptions *options, const char *setting, GError **error)
+{
+    g_autofree char *name = g_strndup(setting, strcspn(setting, "="));
+    if (!*name || g_ascii_isdigit(*name) ||
+        name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_")])
+        return refuse(error, "-e: '%s' is not the name of a variable", name);
+    const char *value = strchr(setting, '=') ? setting + strlen(name) + 1 : g_getenv(name);
+    if (!value)
+        return refuse(error, "-e: %s is not set here", name);
+    g_ptr_array_add(options->variables, g_strconcat(name, "=", value, NULL));
+    return true;
+}
+
+static bool set_time_limit(ExecOptions *options, const char *text, GError **error)
+{
+    char *end = NULL;
+    options->time_limit = g_ascii_strtod(text, &end);
+    if (*end || !(options->time_limit > 0 && options->time_limit <= MOST_SECONDS))
+        return refuse(error, "-t: '%s' is not a positive number of seconds", text);
+    return true;
+}
+
+static bool take_option(ExecOptions *options, int letter, const char *word, GError **error)
+{
+    switch (letter) {
+    case 'm':
+        options->mountpoint = optarg;
+        return true;
+    case 'C':
+        options->directory = optarg;
+        return true;
+    case 'c':
+        options->script = optarg;
+        return true;
+    case 'n':
+        options->no_input = true;
+        return true;
+    case 'e':
+        return add_variable(options, optarg, error);
+    case 't':
+        return set_time_limit(options, optarg, error);
+    case 'h':
+        options->notice = HELP;
+        return true;
+    case 'V':
+        options->notice = "islofs-exec " ISLOFS_VERSION "\n";
+        return true;
+    case ':':
+        return refuse(error, "-%c needs a value", optopt);
+    default:
+        return optopt ? refuse(error, "unknown option -%c", optopt)
+                      : refuse(error, "unknown option %s", word);
+    }
+}
+
+/* GOption would go on reading options among the command's own arguments, and recode them. */
+static bool parse(ExecOptions *options, int argc, char **argv, GError **error)
+{
+    static const struct option WORDS[] = {
+        {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {0}};
+    for (int letter; (letter = getopt_long(argc, argv, "+:m:C:e:t:nc:hV", WORDS, NULL)) != -1;) {
+        if (!take_option(options, letter, argv[optind - 1], error))
+            return false;
+    }
+    options->command = argv + optind;
+    if (options->notice)
+        return true;
+    if (options->script && *options->command)
+        return refuse(error, "give -c STRING or a command, not both");
+    return options->script || *options->command || refuse(error, "no command is given");
+}
+
+ExecOptions *exec_options_parse(int argc, char **argv, GError **error)
+{
+    g_autoptr(ExecOptions) options = g_new0(ExecOptions, 1);
+    options->variables = g_ptr_array_new_with_free_func(g_free);
+    return parse(options, argc, argv, error) ? g_steal_pointer(&options) : NULL;
+}
+
+void exec_options_free(ExecOptions *options)
+{
+    g_ptr_array_unref(options->variables);
+    g_free(options);
+}

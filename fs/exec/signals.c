@@ -1,0 +1,146 @@
+#include "fs/exec/signals.h"
+
+#include "fs/islo/clock.h"
+#include "fs/remote/scripts.h"
+
+#include <glib-unix.h>
+
+/* Enough for a look at the list and a call, with a retry, on a slow link. */
+#define LONGEST_PATIENCE (10 * SECOND)
+/* A second signal sooner than this is no impatience: timeout(1) sends each one twice. */
+#define LEAST_PATIENCE SECOND
+
+static const int CAUGHT[] = {SIGINT, SIGTERM, SIGHUP};
+
+typedef struct {
+    Signals *signals;
+    int number;
+    guint source;
+} Catcher;
+
+typedef struct {
+    int number, stream;
+} Notice;
+
+struct Signals {
+    Link *link;
+    const char *spool;
+    SignalsOverdue overdue;
+    gpointer data;
+    Catcher catchers[G_N_ELEMENTS(CAUGHT)];
+    GArray *notices;
+    guint delivered, timer, closed_streams;
+    int last;
+    gint64 last_at;
+    bool sending, stopped;
+};
+
+static void send_next(Signals *signals);
+
+static void on_sent(GBytes *reply, const GError *error, gpointer data)
+{
+    Signals *signals = data;
+    signals->sending = false;
+    if (reply)
+        signals->delivered++;
+    /* The polls meet any other error too, and report it. */
+    if (reply || error->code == LINK_ERROR_FAILED)
+        send_next(signals);
+}
+
+static void send_next(Signals *signals)
+{
+    if (signals->stopped || signals->sending || signals->delivered == signals->notices->len)
+        return;
+    const Notice *notice = &g_array_index(signals->notices, Notice, signals->delivered);
+    Command *command = command_new("exec_signal", remote_exec, NULL);
+    command_add(command, signals->spool);
+    command_addf(command, "%u", signals->delivered);
+    command_addf(command, "%d", notice->number);
+    command_addf(command, "%d", notice->stream);
+    signals->sending = true;
+    link_run(signals->link, command, LINK_WAITED_ON, NULL, on_sent, signals);
+}
+
+static void enqueue(Signals *signals, int number, int stream)
+{
+    Notice notice = {number, stream};
+    g_array_append_val(signals->notices, notice);
+    send_next(signals);
+}
+
+static bool are_delivered(const Signals *signals)
+{
+    return signals->delivered == signals->notices->len;
+}
+
+static gboolean on_overdue(gpointer data)
+{
+    Signals *signals = data;
+    signals->timer = 0;
+    signals->overdue(signals->last, are_delivered(signals), signals->data);
+    return G_SOURCE_REMOVE;
+}
+
+static gboolean on_signal(gpointer data)
+{
+    const Catcher *catcher = data;
+    Signals *signals = catcher->signals;
+    bool is_insistent = signals->timer && clock_now() - signals->last_at > LEAST_PATIENCE;
+    bool were_delivered = are_delivered(signals);
+    signals->last = catcher->number;
+    if (is_insistent)
+        signals->overdue(signals->last, were_delivered, signals->data);
+    if (signals->stopped)
+        return G_SOURCE_CONTINUE;
+    if (were_delivered || !signals->timer) {
+        signals->last_at = clock_now();
+        g_clear_handle_id(&signals->timer, g_source_remove);
+        signals->timer = clock_after(MIN(link_config(signals->link)->timeout, LONGEST_PATIENCE),
+                                     on_overdue, signals);
+    }
+    enqueue(signals, catcher->number, 0);
+    return G_SOURCE_CONTINUE;
+}
+
+static bool is_under_nohup(void)
+{
+    struct sigaction action;
+    return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+Signals *signals_new(Link *link, const char *spool, SignalsOverdue overdue, gpointer data)
+{
+    Signals *signals = g_new(Signals, 1);
+    *signals = (Signals){.link = link, .spool = spool, .overdue = overdue, .data = data};
+    signals->notices = g_array_new(FALSE, FALSE, sizeof(Notice));
+    for (gsize i = 0; i < G_N_ELEMENTS(CAUGHT); i++) {
+        Catcher *catcher = &signals->catchers[i];
+        *catcher = (Catcher){signals, CAUGHT[i]};
+        if (CAUGHT[i] != SIGHUP || !is_under_nohup())
+            catcher->source = g_unix_signal_add(CAUGHT[i], on_signal, catcher);
+    }
+    return signals;
+}
+
+void signals_close_stream(Signals *signals, int stream)
+{
+    if (signals->closed_streams & (1U << stream))
+        return;
+    signals->closed_streams |= 1U << stream;
+    enqueue(signals, SIGPIPE, stream);
+}
+
+void signals_stop(Signals *signals)
+{
+    signals->stopped = true;
+    g_clear_handle_id(&signals->timer, g_source_remove);
+    for (gsize i = 0; i < G_N_ELEMENTS(CAUGHT); i++)
+        g_clear_handle_id(&signals->catchers[i].source, g_source_remove);
+}
+
+void signals_free(Signals *signals)
+{
+    g_array_unref(signals->notices);
+    g_free(signals);
+}

@@ -1,0 +1,234 @@
+"""islofs-exec: where a command runs, what it gets, and what the mount shows around it."""
+
+import os
+import subprocess
+
+import pytest
+
+from harness import ORDINARY_USER, eventually, processes, random_bytes
+
+
+def output_of(result):
+    __tracebackhide__ = True
+    assert (result.returncode, result.stderr) == (0, b"")
+    return result.stdout
+
+
+def assert_own_failure(result, *causes):
+    __tracebackhide__ = True
+    line = result.stderr.decode()
+    assert (result.returncode, result.stdout) == (125, b""), line
+    assert line.startswith("islofs-exec: ") and line.count("\n") == 1, line
+    for cause in causes:
+        assert cause in line
+
+
+def test_runs_in_the_matching_directory_or_the_one_named(mounter, sandbox):
+    sandbox.mkdir("app/a b")
+    mount = mounter()
+    app = mount.path / "app"
+    assert output_of(mount.exec("pwd", cwd=app)) == b"/workspace/app\n"
+    assert output_of(mount.exec("-C", "a b", "pwd", cwd=app)) == b"/workspace/app/a b\n"
+    assert output_of(mount.exec("-C", app, "pwd")) == b"/workspace/app\n"
+    assert output_of(mount.exec("-C", "/tmp", "pwd")) == b"/tmp\n"
+    result = mount.exec("-C", "absent", "touch", "/workspace/ran")
+    assert_own_failure(result, "/workspace/absent", "No such file")
+    assert not (sandbox.path / "ran").exists()
+
+
+def test_finds_the_mount_by_directory_then_option_then_variable_then_alone(mounter, sandbox):
+    sandbox.mkdir("one")
+    sandbox.mkdir("two")
+
+    def pwd(*argv, cwd="/", **variables):
+        return mounter.run("islofs-exec", *argv, "pwd", cwd=cwd, env={**mounter.env, **variables})
+
+    sandbox.hand_to_ordinary_user()
+    assert_own_failure(pwd(), "not in an islofs mount")
+    one = mounter(dir="/workspace/one")
+    assert output_of(pwd()) == b"/workspace/one\n"
+    two = mounter(dir="/workspace/two")
+    assert_own_failure(pwd(), "several", "-m")
+    assert output_of(pwd(ISLOFS_MOUNT=str(two.path))) == b"/workspace/two\n"
+    assert output_of(pwd("-m", one.path, ISLOFS_MOUNT=str(two.path))) == b"/workspace/one\n"
+    assert_own_failure(pwd("-m", sandbox.local), str(sandbox.local), "not in an islofs mount")
+    inside = two.run(f"{mounter.program('islofs-exec')} -m {one.path} pwd")
+    assert inside.stdout == "/workspace/two\n" and "ignoring -m" in inside.stderr
+
+
+def test_paths_under_the_mount_point_are_translated_and_output_is_not(mount, sandbox):
+    point = str(mount.path)
+    sandbox.write("note", point)
+    argv = [point, f"{point}/a", f"--file={point}/b", f"{point}x", f"see {point}"]
+    lines = output_of(mount.exec("printf", r"%s\n", *argv)).decode().splitlines()
+    assert lines == ["/workspace", "/workspace/a", "--file=/workspace/b", *argv[3:]]
+    alias = sandbox.local / "alias"
+    alias.symlink_to(point)
+    result = mount.exec("cat", alias / "note", env={**sandbox.env, "PWD": str(alias)})
+    assert output_of(result).decode() == point
+
+
+def test_command_sees_earlier_writes_and_the_mount_shows_its_work_at_once(mounter, sandbox):
+    for name in ("doomed", "changed", "sub/old"):
+        sandbox.write(name, "before")
+    mount = mounter("ttl=600")
+    assert (mount.path / "changed").read_text() == "before"
+    assert os.listdir(mount.path / "sub") == ["old"]
+    assert not (mount.path / "new").exists()
+    sandbox.configure(latency=0.2)
+    (mount.path / "saved").write_text("saved ")
+    with open(mount.path / "open", "wb", buffering=0) as still_open:
+        still_open.write(b"open")
+        script = "cat saved open > new; rm doomed; printf after! > changed; mv sub/old sub/young"
+        output_of(mount.exec("-c", script))
+    assert (mount.path / "new").read_text() == "saved open"
+    assert not (mount.path / "doomed").exists()
+    assert (mount.path / "changed").read_text() == "after!"
+    assert os.listdir(mount.path / "sub") == ["young"]
+    assert sandbox.read("new") == b"saved open"
+
+
+def test_arguments_arrive_byte_for_byte_however_long(mount):
+    awkward = [b"", b"--", b"-n", b"a b", b"$(x) `y` * ~ \\ ' \"", b"\n", bytes(range(1, 256))]
+    long = [random_bytes(100_000, seed).replace(b"\0", b".") for seed in (1, 2)]
+    for argv in (awkward, awkward + long):
+        assert output_of(mount.exec("printf", r"%s\0", *argv)).split(b"\0")[:-1] == argv
+
+
+def test_environment_is_the_login_shells_without_its_chatter(mount, sandbox):
+    sandbox.run(
+        "mkdir ~/bin; printf '#!/bin/sh\necho tool' > ~/bin/tool; chmod +x ~/bin/tool\n"
+        "echo 'echo welcome; read x; cd /; export PATH=~/bin:$PATH A=profile' > ~/.profile"
+    )
+    script = 'tool; cat; echo "$A ${LC_ALL-unset} $LANG $PWD $#"; ls /proc/self/fd'
+    result = mount.exec("-c", script, input="in\n")
+    assert output_of(result) == b"tool\nin\nprofile unset C.UTF-8 /workspace 0\n0\n1\n2\n3\n"
+    sandbox.run("echo 'exec true' > ~/.profile")
+    assert_own_failure(mount.exec("true"), "login shell")
+
+
+def test_variables_and_input_reach_the_command_but_no_command_line(mount, sandbox):
+    sandbox.run("echo 'export A=profile' > ~/.profile")
+    env = {**sandbox.env, "B": "local-secret"}
+    argv = ["-e", b"A=given-secret=\n\xff", "-e", "B", "-e", "C=", "-c"]
+    result = mount.exec(*argv, 'printf "%s|" "$A" "$B" "${C-unset}"; cat', env=env, input="piped-x")
+    assert output_of(result) == b"given-secret=\n\xff|local-secret||piped-x"
+    said = str([call["argv"] for call in sandbox.calls()])
+    assert "exec_start" in said and "store_part exec-" not in said
+    assert not [word for word in ("given-secret", "local-secret", "piped-x") if word in said]
+    assert sandbox.run("grep -rlD skip -e -secret /var/tmp | grep -v '/0.1$'", False).stdout == ""
+
+
+def test_status_is_the_commands_own_and_as_in_a_shell(mount, sandbox):
+    sandbox.write("plain", "data")
+    result = mount.exec("-c", "echo out; echo err >&2; exit 7")
+    assert (result.returncode, result.stdout, result.stderr) == (7, b"out\n", b"err\n")
+    for name, status in (("KILL", 137), ("INT", 130)):
+        result = mount.exec("-c", f"kill -{name} $$")
+        assert (result.returncode, result.stderr) == (status, b"")
+    assert mount.exec("./plain").returncode == 126
+    result = mount.exec("no-such-tool")
+    assert result.returncode == 127 and b"no-such-tool" in result.stderr
+
+
+def test_time_limit_ends_the_whole_group_in_the_sandbox(mount, sandbox):
+    assert output_of(mount.exec("-t", "600.5", "echo", "in time")) == b"in time\n"
+    result = mount.exec("-t", "1.5", "-c", "trap '' TERM; sleep 600 & echo $!; wait")
+    assert result.returncode == 124
+    eventually(lambda: not processes.is_running(int(result.stdout)))
+
+
+def test_bad_command_lines_are_refused_in_one_line(mounter, sandbox):
+    for argv, cause in [
+        ([], "no command"),
+        (["-x", "true"], "-x"),
+        (["--bogus"], "--bogus"),
+        (["-t"], "needs a value"),
+        (["-t", "soon", "true"], "soon"),
+        (["-t", "0", "true"], "positive"),
+        (["-t", "nan", "true"], "positive"),
+        (["-e", "1A=x", "true"], "1A"),
+        (["-e", "NOT_SET_HERE", "true"], "NOT_SET_HERE"),
+        (["-c", "true", "true"], "not both"),
+    ]:
+        assert_own_failure(mounter.run("islofs-exec", *argv), cause)
+    assert b"islo use" in output_of(mounter.run("islofs-exec", "--help"))
+    assert output_of(mounter.run("islofs-exec", "--version")).startswith(b"islofs-exec ")
+    assert not sandbox.calls()
+
+
+def test_nothing_runs_after_a_failed_barrier_or_on_a_dead_mount(mounter, sandbox):
+    locked = sandbox.mkdir("locked")
+    mount = mounter("ttl=600")
+    assert os.listdir(mount.path / "locked") == []
+    locked.chmod(0o555)
+    (mount.path / "locked/held").write_text("x")
+    assert_own_failure(mount.exec("touch", "ran"), "locked/held", "Permission denied")
+    locked.chmod(0o755)
+    mount.sync()
+    mount.kill(unmount=False)
+    assert_own_failure(mount.exec("-m", mount.path, "touch", "ran", cwd="/"), "dead")
+    assert not (sandbox.path / "ran").exists()
+
+
+def test_reports_the_clis_error(mounter, sandbox):
+    mount = mounter("timeout=2")
+    sandbox.configure(logged_out=True)
+    assert_own_failure(mount.exec("-m", mount.path, "touch", "ran", cwd="/"), "log")
+    assert not (sandbox.path / "ran").exists()
+
+
+def test_only_the_owner_may_use_a_mount_that_others_can_read(mounter, sandbox):
+    sandbox.write("readable", "x")
+    mount = mounter("allow_other")
+    program = sandbox.local / "islofs-exec"
+    program.write_bytes(mounter.program("islofs-exec").read_bytes())
+    program.chmod(0o755)
+    other = {"user": ORDINARY_USER, "group": ORDINARY_USER, "env": mounter.env, "cwd": mount.path}
+    assert processes.run(["cat", "readable"], **other).stdout == b"x"
+    assert_own_failure(processes.run([program, "touch", "ran"], **other), "owner")
+    assert not (sandbox.path / "ran").exists()
+
+
+def test_short_command_is_one_call_with_the_refresh(mounter, sandbox):
+    sandbox.write("sub/old")
+    mount = mounter("ttl=600")
+    assert os.listdir(mount.path / "sub") == ["old"]
+    before = len(sandbox.calls())
+    idle_pipe, never_closed = os.pipe()
+    assert output_of(mount.exec("-c", "mv sub/old sub/new; echo hi", stdin=idle_pipe)) == b"hi\n"
+    os.close(idle_pipe)
+    os.close(never_closed)
+    assert os.listdir(mount.path / "sub") == ["new"]
+    assert [call["verb"] for call in sandbox.calls()[before:] if call["verb"] != "ls"] == ["use"]
+
+
+@pytest.mark.heavy
+def test_a_few_unsent_files_add_at_most_two_rounds(mounter, sandbox):
+    mount = mounter("ttl=600")
+    assert os.listdir(mount.path) == []
+    sandbox.configure(latency=1)
+    before = len(sandbox.calls())
+    for name in "abc":
+        (mount.path / name).write_text(name)
+    assert output_of(mount.exec("cat", "a", "b", "c")) == b"abc"
+    # A round is a call that had to wait for the end of one in the round before.
+    rounds, ended = 0, 0
+    for call in sorted(sandbox.calls()[before:], key=lambda call: call["end"]):
+        if call["time"] >= ended:
+            rounds, ended = rounds + 1, call["end"]
+    assert rounds <= 3
+
+
+@pytest.mark.heavy
+def test_many_quiet_commands_leave_the_mount_room_for_its_calls(mounter, sandbox):
+    mount = mounter()
+    script = 'touch "up-$0"; until [ -e go ]; do sleep 0.5; done; echo "$0"'
+    jobs = [mount.spawn_exec("sh", "-c", script, str(i), stdout=subprocess.PIPE) for i in range(14)]
+    eventually(lambda: len(list(sandbox.path.glob("up-*"))) == len(jobs), 50)
+    (mount.path / "go").write_text("go")
+    assert [job.communicate()[0] for job in jobs] == [b"%d\n" % i for i in range(len(jobs))]
+    assert {job.returncode for job in jobs} == {0}
+    polls = [call for call in sandbox.calls("use") if "answer_poll" in call["argv"][-1]]
+    busiest = max(sum(p["time"] <= poll["time"] < p["end"] for p in polls) for poll in polls)
+    assert busiest <= 6
