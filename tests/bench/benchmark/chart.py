@@ -36,7 +36,7 @@ def _mark(x: int, y: int, colour: str, is_bound: bool = False) -> str:
 
 
 def draw(results: Results) -> str:
-    rows = [workload for workload in WORKLOADS if not workload.is_warm]
+    rows = [workload for workload in WORKLOADS if not (workload.is_warm or workload.pause)]
     bottom = _TOP + _ROW * len(rows)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + _FOOT}"'

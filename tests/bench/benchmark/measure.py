@@ -72,7 +72,7 @@ class Bench:
                 _set_up(site, workload)
                 if not workload.times_mount:
                     site.mount()
-                    time.sleep(self.settings.pause)
+                    time.sleep(max(self.settings.pause, workload.pause))
                 run = self._warm if workload.is_warm else self._cold
                 return run(site, workload, time.time() + limit)
         except BenchError as error:
@@ -110,9 +110,9 @@ class Bench:
                 return Timing(time.time() - start, is_bound=True)
             runs.append(time.time() - start)
             self._check_output(output, workload)
+            site.settle()
         timing = self.account(site, began, time.time())
         timing.seconds, timing.slowest = statistics.median(runs), max(runs)
-        site.settle()
         self._check_tree(site, workload)
         return timing
 

@@ -120,9 +120,11 @@ def _is_dirty(item: Path) -> bool:
 def run(bench: Bench, results: Results, workloads: Sequence[Workload], cap: float) -> None:
     print(f"== peers, each workload for at most {cap:.0f} s", flush=True)
     printing = threading.Lock()
+    sites: list[_Peer] = []
 
     def job(peer: type[_Peer], workload: Workload) -> None:
-        timing = bench.measure(peer(bench.inputs), workload, cap)
+        sites.append(site := peer(bench.inputs))
+        timing = bench.measure(site, workload, cap)
         with printing:
             table.record(results, workload, peer.name, timing)
 
@@ -134,8 +136,13 @@ def run(bench: Bench, results: Results, workloads: Sequence[Workload], cap: floa
     slow = [(peer, workload) for peer, workload in jobs if workload.covers_tree]
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = []
-        for peer, workload in slow:
-            running.append(pool.submit(job, peer, workload))
-            time.sleep(_STAGGER_SECONDS)
-        for future in running:
-            future.result()
+        try:
+            for peer, workload in slow:
+                running.append(pool.submit(job, peer, workload))
+                time.sleep(_STAGGER_SECONDS)
+            for future in running:
+                future.result()
+        finally:
+            # After Ctrl-C, this fails the workloads that the pool would wait for.
+            for site in sites:
+                site.close()

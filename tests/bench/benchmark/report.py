@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from . import LATENCIES, REPOSITORY, TARGET_LATENCY, chart, verdict
+from . import LATENCIES, REPOSITORY, TARGET_LATENCY, chart, scale, verdict
 from .results import Results, Timing
 from .verdict import ISLOFS, TENFOLD, duration, is_usable
 from .workloads import WORKLOADS, Workload
@@ -111,8 +111,8 @@ def _tenfold_rows(results: Results) -> Iterator[list[str]]:
 
 
 def _scale_rows(results: Results) -> Iterator[list[str]]:
-    for findings in results.findings.values():
-        for finding in findings:
+    for case in scale.CASES:
+        for finding in results.findings.get(case, []):
             yield [finding.case, finding.measured,
                    finding.target + ("" if finding.is_met else _MISS)]
 

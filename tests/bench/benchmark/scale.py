@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from . import TARGET_LATENCY, BenchError, trees
+from . import EXPIRY, TARGET_LATENCY, BenchError, trees
 from .measure import Bench
 from .results import Finding, Results, Timing
 from .sites import Islofs
@@ -19,8 +19,6 @@ _MOST_MOVED = 1_000_000
 _MOST_FOR_ONE_OPEN = 2_000_000
 _LS_ROUNDS = 2
 _SAVE_ROUNDS = 4
-# Longer than the default ttl, so that what the mount knows has expired.
-_EXPIRY = 2.5
 _FOLDER_ENTRIES = 50
 
 # Saves until the load ends, and checks after each save that the sandbox has it.
@@ -63,7 +61,7 @@ class Scale:
         return output, replace(timing, call_seconds=self.bench.call_seconds(TARGET_LATENCY))
 
     def wait(self, full_seconds: float) -> float:
-        return max(full_seconds / self.shrink, 4 * _EXPIRY)
+        return max(full_seconds / self.shrink, 4 * EXPIRY)
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -101,10 +99,11 @@ def wide(scale: Scale) -> Iterator[Finding]:
 
         began, duration = time.time(), scale.wait(20)
         _poll(site, "tree/d0/d0/file-00000", 1, duration)
-        late = site.calls(time.time() - 2 * _EXPIRY, time.time())
+        late = [call for call in site.calls(time.time() - 2 * EXPIRY, time.time())
+                if call.directories]
         scale.bench.account(site, began, time.time())
         _require(bool(late), "the editor's file was not revalidated")
-        checked, folders = max(call.directories for call in late), half // _FOLDER_ENTRIES
+        checked, folders = late[-1].directories, half // _FOLDER_ENTRIES
         yield Finding(
             f"Revalidation for one open file, {duration:.0f} s after that walk",
             f"{checked:,} of about {folders:,} directories a call",
@@ -119,7 +118,7 @@ def million(scale: Scale) -> Iterator[Finding]:
         names = sorted(os.listdir(site.back))
 
         def list_root(when: str) -> Finding:
-            time.sleep(_EXPIRY)
+            time.sleep(EXPIRY)
             output, timing = scale.timed(site, "ls")
             _require(sorted(output.split()) == names, "wrong listing of the root")
             return Finding(f"`ls` of the root of {count:,} entries, {when}",
@@ -185,7 +184,7 @@ def one_open(scale: Scale) -> Iterator[Finding]:
         began = time.time()
         site.mount()
         site.run(f"cmp d0/file-00000 {site.back}/d0/file-00000")
-        time.sleep(_EXPIRY)
+        time.sleep(EXPIRY)
         moved = scale.bench.account(site, began, time.time()).bytes_down
         yield Finding(
             f"Mount a {size(file_bytes * per_folder * folders)} tree, and read one file",
@@ -245,7 +244,7 @@ def call_rate(scale: Scale) -> Iterator[Finding]:
             site.seed(["src"])
             site.mount()
             site.run(f"cat {trees.SAMPLE}")
-            time.sleep(_EXPIRY)
+            time.sleep(EXPIRY)
             began = time.time()
             if interval:
                 _poll(site, trees.SAMPLE, interval, duration)

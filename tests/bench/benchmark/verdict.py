@@ -1,5 +1,7 @@
 """Holds timings against their targets, and puts figures into words."""
 
+import math
+
 from . import TARGET_LATENCY
 from .results import Results, Timing
 from .workloads import WARM_FACTOR, Workload
@@ -43,7 +45,7 @@ def growth(results: Results, workload: Workload) -> float | None:
 
 def target(workload: Workload) -> str:
     if not workload.is_warm:
-        return f"{workload.target:g}"
+        return f"{workload.target:g}" if math.isfinite(workload.target) else ""
     return f"{WARM_FACTOR:g} × bindfs" + (f" + {workload.target:g} call" if workload.target else "")
 
 

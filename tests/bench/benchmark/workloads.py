@@ -1,8 +1,10 @@
 """The rows of the table: what each runs, on what, and its target."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from . import EXPIRY
 from .trees import SAMPLE
 
 # A warm run may take this many times as long as on bindfs.
@@ -33,6 +35,8 @@ class Workload:
     prepare: str = ""
     essence: Callable[[str], list[str]] = _sorted_lines
     times_mount: bool = False
+    # Seconds between mounting and the script.
+    pause: float = 0
     is_warm: bool = False
     warm_up: str = ""
     # Its cost grows with the number of files.
@@ -65,6 +69,17 @@ _FIND = Workload("find", "Cold `find -ls`", "find src -ls", 2, f"{_USE} find src
 _GREP = Workload("grep", "Cold `grep -r`", "grep -r TODO src", 10, f"{_USE} grep -r TODO src")
 _GIT = Workload("git", "Cold `git status`", "git status --short", 16,
                 f"{_USE} git status --short", prepare=_COMMIT)
+_FSYNC = Workload("fsync", "Write one file and fsync",
+                  f'dd if="$INPUTS/{SAMPLE}" of=src/new.c bs=64K conv=fsync status=none', 2,
+                  f'islo cp "$INPUTS/{SAMPLE}" box:/workspace/src/new.c >&2', covers_tree=False)
+_CAT = Workload("cat", "Read one small cold file", f"cat {SAMPLE}", 2.5, f"{_USE} cat {SAMPLE}",
+                covers_tree=False)
+
+
+def _later(fresh: Workload, title: str) -> Workload:
+    """Without the help of the listing that comes with mounting. There is no target."""
+    return replace(fresh, name=f"{fresh.name}-later", title=f"Later: {title}", target=math.inf,
+                   pause=EXPIRY, by_hand="")
 
 
 def _warm(cold: Workload, name: str, title: str, waits: int = 0, script: str = "") -> Workload:
@@ -83,20 +98,20 @@ WORKLOADS = (
     Workload("rsync-again", "`rsync -a`, nothing to do", 'rsync -a "$INPUTS/src" .', 3,
              f'{_USE} {_STAMPS} | sort | cmp - <(cd "$INPUTS"; {_STAMPS} | sort)'),
     Workload("rm", "`rm -r`", "rm -r src", 5, f"{_USE} rm -r src"),
-    Workload("fsync", "Write one file and fsync",
-             f'dd if="$INPUTS/{SAMPLE}" of=src/new.c bs=64K conv=fsync status=none', 2,
-             f'islo cp "$INPUTS/{SAMPLE}" box:/workspace/src/new.c >&2', covers_tree=False),
+    _FSYNC,
     Workload("vim", "vim `:w`", f"{_VIM} {SAMPLE}", 4,
              f'cp "$INPUTS/{SAMPLE}" copy; {_VIM} copy; islo cp copy box:/workspace/{SAMPLE} >&2',
              covers_tree=False),
-    Workload("cat", "Read one small cold file", f"cat {SAMPLE}", 2.5, f"{_USE} cat {SAMPLE}",
-             covers_tree=False),
+    _CAT,
     Workload("write-big", "Write 64 MiB", 'cp "$INPUTS/big" .', 10,
              'islo cp "$INPUTS/big" box:/workspace/big >&2', seed=(), covers_tree=False,
              uses_big_file=True),
     Workload("read-big", "Read 64 MiB", 'cmp big "$INPUTS/big"', 10,
              'islo cp box:/workspace/big copy >&2; cmp copy "$INPUTS/big"', seed=("big",),
              covers_tree=False, uses_big_file=True),
+    _later(_FIND, "`find -ls`"),
+    _later(_FSYNC, "write and fsync"),
+    _later(_CAT, "read one file"),
     _warm(_FIND, "warm-find", "Warm `find -ls`"),
     _warm(_GREP, "warm-grep", "Warm `grep -r`"),
     _warm(_GIT, "warm-git", "Warm `git status`", waits=1),
