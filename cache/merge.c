@@ -115,8 +115,14 @@ static bool drop_missing(Cache *cache, Node *directory, const Listing *listing)
     return all_went;
 }
 
-static bool changes_suffice(const Directory *known, const Listing *listing)
+static bool changes_suffice(const Node *directory, const Listing *listing)
 {
+    const Directory *known = directory->directory;
+    for (guint i = 0; i < listing->count; i++) {
+        const Node *node = tree_child(directory, listing->found[i].name);
+        if (!node || !stays(node, &listing->found[i]))
+            return false;
+    }
     return known->listed && known->exact && attr_same_file(&known->listed_as, &listing->self) &&
            time_equal(known->listed_as.ctime, listing->self.ctime) &&
            listing->clock >= known->since;
@@ -127,7 +133,7 @@ void merge_listing(Cache *cache, Node *directory, const Listing *listing)
     Directory *known = directory->directory;
     if (known->unborn || known->scanned > listing->tick)
         return;
-    if (!listing->complete && !changes_suffice(known, listing)) {
+    if (!listing->complete && !changes_suffice(directory, listing)) {
         known->exact = false;
         return;
     }

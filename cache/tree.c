@@ -162,21 +162,30 @@ static void free_node(Tree *tree, Node *node)
     free_records(node);
 }
 
-/* What is left of an evicted listing: directories that the kernel or a descendant still used. */
+/* The kernel keeps its lookups until memory runs short, so they cannot hold a node here. It gets
+ * ESTALE for an evicted id, and looks the name up again. A working directory has no name to retry.
+ */
+static bool is_needed_directory(const Node *node)
+{
+    return node->directory && (g_hash_table_size(node->directory->entries) ||
+                               (node->lookups && node->directory->entered));
+}
+
+/* What is left of an evicted listing: a directory that was still needed then. */
 static bool is_leftover(const Node *node)
 {
-    return node->directory && !node->directory->listed &&
-           !g_hash_table_size(node->directory->entries) && !node->names->pins &&
-           !node->names->parent->directory->listed;
+    return node->directory && !node->directory->listed && !is_needed_directory(node) &&
+           !node->names->pins && !node->names->parent->directory->listed;
 }
 
 static void collect(Tree *tree, Node *node)
 {
-    if (node == tree->root || node->holds || node->lookups)
+    if (node == tree->root || node->holds)
         return;
-    if (!node->names) {
+    if (!node->names && !node->lookups) {
         free_node(tree, node);
-    } else if (is_leftover(node) && !node->names->parent->holds) {
+    } else if (node->names && is_leftover(node) && !node->names->parent->holds) {
+        node->lookups = 0;
         Node *parent = tree_hold(node->names->parent);
         remove_entry(tree, node->names);
         tree_release(tree, parent);
@@ -383,8 +392,6 @@ const GList *tree_by_use(const Tree *tree)
     return tree->by_use.head;
 }
 
-/* The kernel keeps its lookups until memory runs short, so they cannot hold a file here. It gets
- * ESTALE for the old id, and looks the name up again. Directories stay: one may be a cwd. */
 static void evict_listing(Tree *tree, Node *parent)
 {
     parent->directory->listed = parent->directory->exact = false;
@@ -394,9 +401,7 @@ static void evict_listing(Tree *tree, Node *parent)
     for (GList *item = entries; item; item = item->next) {
         Entry *entry = item->data;
         Node *node = entry->node;
-        if (entry->pins || (node && (node->holds || node->made_as)) ||
-            (node && node->directory &&
-             (node->lookups || g_hash_table_size(node->directory->entries))))
+        if (entry->pins || (node && (node->holds || node->made_as || is_needed_directory(node))))
             continue;
         /* With the entry goes the mark that kept older replies away from it. */
         parent->directory->scanned = MAX(parent->directory->scanned, entry->settled);
@@ -407,12 +412,17 @@ static void evict_listing(Tree *tree, Node *parent)
     tree_release(tree, parent);
 }
 
-bool tree_make_room(Tree *tree, guint64 entries)
+guint64 tree_cost(const char *name, const Attr *attr, const char *target)
 {
-    guint64 wanted = entries * TREE_ENTRY_BYTES;
+    return NODE_BYTES + ENTRY_BYTES + strlen(name) + strlen(target) +
+           (S_ISDIR(attr->mode) ? DIRECTORY_BYTES : 0);
+}
+
+bool tree_make_room(Tree *tree, guint64 bytes)
+{
     /* An eviction may free other directories, so the walk restarts from the last one kept. */
     const GList *kept = NULL;
-    while (tree->used + wanted > tree->capacity) {
+    while (tree->used + bytes > tree->capacity) {
         const GList *item = kept ? kept->prev : tree->by_use.tail;
         if (!item)
             return false;

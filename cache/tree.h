@@ -26,9 +26,10 @@ struct Entry {
 
 typedef struct {
     GHashTable *entries;
-    bool listed; /* every name is here, so any other is missing */
-    bool exact;  /* and they are those of `listed_as`, so what changed since is enough */
-    bool unborn; /* made here, and not in the sandbox yet */
+    bool listed;  /* every name is here, so any other is missing */
+    bool exact;   /* and they are those of `listed_as`, so what changed since is enough */
+    bool entered; /* a process may have made it its working directory */
+    bool unborn;  /* made here, and not in the sandbox yet */
     Attr listed_as;
     gint64 since;    /* changes before this second of the sandbox's clock are known */
     guint64 scanned; /* the tick at which the call that last vouched for it began */
@@ -60,7 +61,7 @@ struct Node {
     bool guessed;  /* prefetched, and not read since */
 };
 
-/* What an entry costs, on average, for turning the cap into a count. */
+/* About the least that an entry costs, for turning the cap into a count. */
 #define TREE_ENTRY_BYTES 320
 
 Tree *tree_new(Store *store, guint64 capacity);
@@ -128,8 +129,11 @@ void tree_mark_used(Tree *tree, Node *directory, gint64 now);
 /* Directories that may hold entries, most recently used first; the items are Nodes. */
 const GList *tree_by_use(const Tree *tree);
 
-/* Drops the least recently used listings until `entries` more fit. Returns whether they do. */
-bool tree_make_room(Tree *tree, guint64 entries);
+/* What a new file with one name would add to the tree. */
+guint64 tree_cost(const char *name, const Attr *attr, const char *target);
+
+/* Drops the least recently used listings until `bytes` more fit. Returns whether they do. */
+bool tree_make_room(Tree *tree, guint64 bytes);
 
 /* A name for a temporary file of ours in the sandbox, and whether a name is one. */
 char *tree_make_hidden_name(void);

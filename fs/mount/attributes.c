@@ -84,6 +84,9 @@ static int handle_access(Request *request)
     int result = request_need_attributes(request, request->node);
     if (!result && !attr_allows(&request->node->attr, (guint32)request->flags))
         result = -EACCES;
+    /* This is all that a filesystem hears of chdir. */
+    if (request->node->directory && request->flags == X_OK)
+        request->node->directory->entered = true;
     return result ? result : request_reply_ok(request);
 }
 

@@ -143,8 +143,11 @@ static bool take_option(Options *options, const char *option, GError **error)
     if (g_str_equal(name, "subtype") || g_str_equal(name, "fsname"))
         return g_strcmp0(value, "islofs") == 0 ||
                refuse(error, "bad option %s: islofs finds its mounts by it; leave it out", option);
+    g_autoptr(GString) escaped = g_string_new(option);
+    g_string_replace(escaped, "\\", "\\\\", 0);
+    g_string_replace(escaped, ",", "\\,", 0);
     if (!is_ignored(name))
-        g_string_append_printf(options->fuse, ",%s", option);
+        g_string_append_printf(options->fuse, ",%s", escaped->str);
     return true;
 }
 

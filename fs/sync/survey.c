@@ -209,8 +209,31 @@ typedef struct {
     Listing listing;
     const char *path; /* NULL between directories */
     GArray *found;
+    guint64 cost; /* of them all, in the tree */
     bool senseless;
 } Block;
+
+static bool is_too_large(const Survey *survey, const Block *block)
+{
+    return block->cost > tree_capacity(survey->sync->cache->tree);
+}
+
+/* Open directories cannot be evicted. Rather than fail a walk, they may double the cache. */
+static bool make_room(const Survey *survey, const Block *block, const Node *node,
+                      const Place *place)
+{
+    Tree *tree = survey->sync->cache->tree;
+    if (is_too_large(survey, block))
+        return false;
+    guint64 growth = 0;
+    for (guint i = 0; block->listing.complete && i < block->found->len; i++) {
+        const Found *found = &g_array_index(block->found, Found, i);
+        if (!tree_child(node, found->name))
+            growth += tree_cost(found->name, &found->attr, found->target);
+    }
+    return tree_make_room(tree, growth) ||
+           (place->ask != ASK_GUESS && tree_used(tree) + growth <= 2 * tree_capacity(tree));
+}
 
 static void take_block(Survey *survey, Block *block, bool whole)
 {
@@ -229,30 +252,27 @@ static void take_block(Survey *survey, Block *block, bool whole)
         sync_may_have_raced(survey->sync, node, survey->merge_tick))
         return;
 
-    guint known = g_hash_table_size(node->directory->entries);
     int error = block->senseless ? -EIO : !attr_allows(self, R_OK | X_OK) ? -EACCES : 0;
-    if (!error && block->found->len >= most_entries(survey)) {
+    tree_hold(node);
+    if (!error && (whole || is_too_large(survey, block)) &&
+        !make_room(survey, block, node, place)) {
         g_autofree char *shown = text_printable(change_shown_path(place->path));
-        g_message("%s has too many entries to list; raise attr_cache_size", shown);
+        if (place->awaited)
+            g_message("%s has too many entries to list; raise attr_cache_size", shown);
         error = -EFBIG;
     }
+    place->answered = true;
     if (error || !whole) {
         merge_attributes(node, self, survey->merge_tick);
-        place->answered = true;
         if (error)
             fail_place(survey, place, node, error);
-        return;
-    }
-    tree_hold(node);
-    bool fits = tree_make_room(cache->tree, block->found->len - MIN(known, block->found->len));
-    if (fits || place->ask != ASK_GUESS) {
+    } else {
         if (!node->directory->listed)
             tree_mark_used(cache->tree, node, block->listing.now);
         block->listing.found = (const Found *)(gconstpointer)block->found->data;
         block->listing.count = block->found->len;
         merge_listing(cache, node, &block->listing);
     }
-    place->answered = true;
     tree_release(cache->tree, node);
 }
 
@@ -260,6 +280,7 @@ static void begin_block(Block *block, const Records *records, const char *text)
 {
     g_array_set_size(block->found, 0);
     block->senseless = false;
+    block->cost = 0;
     if (record_attr(records, &text, &block->listing.self) && S_ISDIR(block->listing.self.mode))
         block->path = text;
 }
@@ -285,6 +306,7 @@ static void add_found(Block *block, const Records *records, const char *text, GS
         return;
     }
     found.name = g_string_chunk_insert_len(names, text, end - text);
+    block->cost += tree_cost(found.name, &found.attr, found.target);
     if (!tree_is_hidden_name(found.name))
         g_array_append_val(block->found, found);
 }
@@ -351,7 +373,7 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
     const char *text = NULL;
     for (char tag; (tag = records_next(&records, &text));) {
         if (tag == '1') {
-            if (block.path && found->len < most_entries(survey))
+            if (block.path && !is_too_large(survey, &block))
                 add_found(&block, &records, text, names);
             continue;
         }
