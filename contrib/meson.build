@@ -27,4 +27,4 @@ install_symlink(
   install_dir: datadir / 'bash-completion/completions',
 )
 install_data('completions/sandbox-names', install_dir: helpers, install_mode: 'rwxr-xr-x')
-install_man('../docs/man/islofs.1')
+install_man('../docs/man/islofs.1', '../docs/man/islofs-exec.1')

@@ -42,7 +42,7 @@ feed() {
         fi
         cat "in.$piece" || break
         [[ -e in.$piece.last ]] && break
-        echo $((piece + 1)) 1<>fed
+        echo $((piece + 1)) >fed
         rm -f "in.$((piece++))"
     done >pipe.0
     true >deaf

@@ -1,6 +1,7 @@
 # tests/fuzz/run builds these with libFuzzer. Any other build replays the corpus as a test.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 fuzz_targets = {
+  'exec_reply': exec,
   'frame': islo,
   'replies': sync,
   'scan': sync,

@@ -76,6 +76,7 @@ void scene_list_at(Scene *scene, const char *path, const char *names, guint64 ti
     g_autofree char *own_name =
         g_strconcat(directory->names ? directory->names->name : "", "/", NULL);
     Listing listing = {scene_attr(own_name), found, count, true, tick, SCENE_OLD_TIME};
+    tree_mark_used(scene->cache->tree, directory, 0);
     merge_listing(scene->cache, directory, &listing);
 }
 

@@ -16,7 +16,7 @@ static void test_the_least_recently_used_listing_goes_first(Scene *scene)
     tree_mark_used(tree, scene_node(scene, "e"), 1);
     tree_mark_used(tree, scene_node(scene, "d"), 2);
     tree_mark_used(tree, tree_root(tree), 3);
-    guint64 room = (tree_capacity(tree) - tree_used(tree)) / TREE_ENTRY_BYTES;
+    guint64 room = tree_capacity(tree) - tree_used(tree);
     g_assert_true(tree_make_room(tree, room));
     scene_assert_names(scene, "e", "e1 e2 e3");
 
@@ -49,12 +49,13 @@ static void test_a_pending_change_outlasts_eviction(Scene *scene)
     scene_assert_names(scene, "", "");
 }
 
-static void test_a_lookup_keeps_a_directory_but_not_a_file(Scene *scene)
+static void test_a_lookup_keeps_only_a_working_directory(Scene *scene)
 {
     Tree *tree = scene->cache->tree;
     Node *directory = scene_node(scene, "d");
     guint64 file_id = scene_node(scene, "a")->id;
     directory->lookups = scene_node(scene, "a")->lookups = 1;
+    directory->directory->entered = true;
     evict_all(scene);
     scene_assert_names(scene, "", "d");
     g_assert_null(tree_find(tree, file_id));
@@ -112,8 +113,8 @@ int main(int argc, char **argv)
     scene_add_test("/tree/eviction-gives-back-all-memory", test_eviction_gives_back_all_memory);
     scene_add_test("/tree/a-pending-change-outlasts-eviction",
                    test_a_pending_change_outlasts_eviction);
-    scene_add_test("/tree/a-lookup-keeps-a-directory-but-not-a-file",
-                   test_a_lookup_keeps_a_directory_but_not_a_file);
+    scene_add_test("/tree/a-lookup-keeps-only-a-working-directory",
+                   test_a_lookup_keeps_only_a_working_directory);
     scene_add_test("/tree/a-held-node-outlives-its-name", test_a_held_node_outlives_its_name);
     scene_add_test("/tree/a-pin-keeps-the-directories-above-it",
                    test_a_pin_keeps_the_directories_above_it);

@@ -1,0 +1,229 @@
+"""When both sides change a file, both versions survive. When one side does, no copy appears."""
+
+import errno
+import os
+import threading
+
+import pytest
+
+from faulting import LONG_TTL, files, opened, outwait, striking
+from harness import assert_same_tree, eventually, fails_with, random_bytes
+
+GIT = "git -c safe.directory='*' -c user.name=a -c user.email=a@example.com -c gc.auto=0"
+# Each script changes the file $f, which starts as "old".
+THEIRS = {
+    "rewrite": "echo theirs > $f",
+    "same-size-and-mtime": "touch -r $f /tmp/t; printf NEW 1<> $f; touch -r /tmp/t $f",
+    "replace": "echo theirs > $f.tmp; mv $f.tmp $f",
+    "append": "echo theirs >> $f",
+}
+MINE = {
+    "rewrite": ("echo mine > $f", b"mine\n"),
+    "replace": ("echo mine > $f.tmp; mv $f.tmp $f", b"mine\n"),
+    "aside": ("mv $f $f~; echo mine > $f; rm $f~", b"mine\n"),
+    "remove": ("rm $f", None),
+    "recreate": ("rm $f; echo mine > $f", b"mine\n"),
+    "chmod-first": ("chmod 600 $f; sleep 0.1; echo mine > $f", b"mine\n"),
+    "patch": ("printf MI 1<> $f", b"MI"),
+}
+
+
+def copies_of(sandbox, name):
+    return [path.read_bytes() for path in sandbox.path.glob(f"{name}*.conflict-*")]
+
+
+@pytest.mark.parametrize("theirs", THEIRS.values(), ids=THEIRS)
+def test_the_sandboxs_version_is_kept_however_it_is_overwritten(sandbox, mounter, theirs):
+    for name in MINE:
+        sandbox.write(f"{name}_", "old\n")
+    mount = mounter(LONG_TTL)
+    assert_same_tree(mount.path, sandbox.path)
+    sandbox.run("".join(f"f={name}_; {theirs}\n" for name in MINE))
+    (their_bytes,) = set(files(sandbox.path).values())
+    # A conflict refreshes the cache, and the later changes would then see what they replace.
+    with striking(sandbox, "hang", "apply"):
+        mount.run("".join(f"f={name}_; {script}\n" for name, (script, _) in MINE.items()))
+    mount.sync()
+
+    assert {name: copies_of(sandbox, f"{name}_") for name in MINE} == {
+        name: [their_bytes] for name in MINE}
+    for name, (_, start) in MINE.items():
+        path = sandbox.path / f"{name}_"
+        assert path.read_bytes().startswith(start) if start else not path.exists()
+    assert len(mount.status()["conflicts"]) == len(MINE)
+    outwait()
+    assert_same_tree(mount.path, sandbox.path)
+
+
+def test_a_conflict_is_reported_until_its_copy_is_removed(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    sandbox.write("f", "theirs")
+    (mount.path / "f").write_text("mine")
+    mount.sync()
+    (conflict,) = mount.status()["conflicts"]
+    assert files(sandbox.path) == {"f": b"mine", conflict["copy"]: b"theirs"}
+    status = mount.islofs("--status")
+    assert status.returncode and conflict["copy"] in status.stdout
+    assert conflict["copy"] in mount.log()
+    (mount.path / conflict["copy"]).unlink()
+    mount.sync()
+    assert mount.islofs("--status").returncode == 0
+    assert files(sandbox.path) == {"f": b"mine"}
+
+
+def test_a_name_that_both_sides_took_keeps_both_entries(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    sandbox.run("echo theirs > a; mkdir b same; echo theirs > b/f; echo theirs > same/t; echo t >c")
+    with striking(sandbox, "hang", "apply"):
+        mount.run("mkdir a same; echo mine > a/f; echo mine > b; echo mine > same/m; ln -s b c")
+    mount.sync()
+    copy = {row["path"]: row["copy"] for row in mount.status()["conflicts"]}
+    assert files(sandbox.path) == {
+        "a/f": b"mine\n", copy["a"]: b"theirs\n", "b": b"mine\n", f"{copy['b']}/f": b"theirs\n",
+        "same/m": b"mine\n", "same/t": b"theirs\n", copy["c"]: b"t\n",
+    }
+
+
+@pytest.mark.parametrize("theirs", ["rewrite", "replace"])
+def test_a_descriptor_carries_the_version_that_it_opened(sandbox, mounter, theirs):
+    sandbox.write("f", "old\n")
+    mount = mounter("ttl=0.2")
+    with opened(mount.path / "f", os.O_RDWR) as fd:
+        assert os.read(fd, 100) == b"old\n"
+        sandbox.run(f"f=f; {THEIRS[theirs]}")
+        eventually(lambda: (mount.path / "f").read_bytes() == b"theirs\n")
+        os.ftruncate(fd, 0)
+        os.pwrite(fd, b"mine\n", 0)
+    mount.sync()
+    assert sandbox.read("f") == b"mine\n" and copies_of(sandbox, "f") == [b"theirs\n"]
+
+
+def test_a_retried_conflict_makes_one_copy(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL)
+    sandbox.write("f", "theirs")
+    with striking(sandbox, "lose_reply", "apply", count=2):
+        (mount.path / "f").write_text("mine")
+        mount.sync()
+    assert sandbox.read("f") == b"mine" and copies_of(sandbox, "f") == [b"theirs"]
+    assert len(mount.status()["conflicts"]) == 1
+
+
+def test_appends_from_both_sides_all_stay(sandbox, mounter):
+    sandbox.write("log", "start\n")
+    mount = mounter(LONG_TTL)
+    for turn in range(2):
+        sandbox.run(f"echo theirs{turn} | tee -a log fresh")
+        mount.run(f"echo mine{turn} >> log; echo mine{turn} >> fresh")
+        mount.sync()
+    lines = b"theirs0\nmine0\ntheirs1\nmine1\n"
+    assert files(sandbox.path) == {"log": b"start\n" + lines, "fresh": lines}
+    eventually(lambda: files(mount.path) == files(sandbox.path))
+
+
+def test_what_loses_nothing_makes_no_copy(sandbox, mounter):
+    sandbox.run("for f in chmod linked same removed renamed; do echo old > $f; done")
+    mount = mounter(LONG_TTL)
+    assert_same_tree(mount.path, sandbox.path)
+    sandbox.run("chmod 600 chmod; ln linked twin; echo mine > same; rm removed; echo t > renamed")
+    mount.run("for f in chmod linked same removed; do echo mine > $f; done; mv renamed moved")
+    mount.sync()
+    assert files(sandbox.path) == {
+        **dict.fromkeys(["chmod", "linked", "twin", "same", "removed"], b"mine\n"), "moved": b"t\n"}
+    assert (sandbox.path / "chmod").stat().st_mode & 0o777 == 0o600
+
+
+def test_one_side_alone_never_makes_a_copy(sandbox, mounter):
+    sandbox.write("f", "old\n")
+    mount = mounter("ttl=0.2")
+    steps = [
+        "echo 1 > f", "chmod 600 f", "echo 2 >> f", "ln f hard", "printf 3 1<> f", "rm hard",
+        "mv f g", "touch -d 2001-02-03 g", "mv g f", "echo 4 > t; mv t f", "mv f f~; echo 5 > f",
+        "rm f~", "echo 6 > f",
+    ]
+    mount.run("; sync .; ".join(steps))
+    mount.run("; sleep 0.05; ".join(steps))
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"6\n"}
+
+
+def test_a_copy_from_inside_git_is_kept_outside_it(sandbox, mounter):
+    sandbox.write("repo/.git/refs/heads/main", "old")
+    mount = mounter(LONG_TTL)
+    assert_same_tree(mount.path, sandbox.path)
+    sandbox.write("repo/.git/refs/heads/main", "theirs")
+    (mount.path / "repo/.git/refs/heads/main").write_text("mine")
+    mount.sync()
+    assert files(sandbox.path / "repo/.git") == {"refs/heads/main": b"mine"}
+    assert copies_of(sandbox, "repo/") == [b"theirs"]
+
+
+def test_a_lock_holds_across_both_sides_and_refreshes_what_it_guards(sandbox, mounter):
+    sandbox.write("index", "old\n")
+    mount = mounter(LONG_TTL)
+    assert_same_tree(mount.path, sandbox.path)
+    exclusive = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    sandbox.write("index.lock", "theirs\n")
+    with fails_with(errno.EEXIST):
+        os.open(mount.path / "index.lock", exclusive)
+    mount.sync()
+    assert sandbox.read("index.lock") == b"theirs\n"
+
+    sandbox.run("mv index.lock index")
+    with opened(mount.path / "index.lock", exclusive) as fd:
+        assert sandbox.run("set -C; > index.lock", check=False).returncode
+        os.write(fd, (mount.path / "index").read_bytes() + b"mine\n")
+    os.rename(mount.path / "index.lock", mount.path / "index")
+    mount.sync()
+    assert files(sandbox.path) == {"index": b"theirs\nmine\n"}
+
+
+def test_a_lock_whose_reply_is_lost_is_still_ours(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    with striking(sandbox, "lose_reply", "apply", count=1):
+        mount.run("set -C; echo mine > a.lock")
+    mount.run("mv a.lock a")
+    mount.sync()
+    assert files(sandbox.path) == {"a": b"mine\n"}
+
+
+@pytest.mark.heavy
+def test_git_used_on_both_sides_at_once_loses_no_commit(sandbox, mounter):
+    commits = 2
+    sandbox.run(f"git init -q --template= -b main; {GIT} commit -q --allow-empty -m first")
+    mount = mounter()
+
+    def script(side, pause):
+        return f"""
+            for n in $(seq {commits}); do
+                echo $n > {side}$n
+                for try in $(seq 200); do
+                    {GIT} add {side}$n && {GIT} commit -q --allow-empty -m {side}$n && continue 2
+                    sleep 0.$((RANDOM % 3 + 1))
+                done
+                exit 1
+            done
+        """.replace("echo $n", f"sleep {pause}; echo $n")
+
+    remote = threading.Thread(target=sandbox.run, args=[script("theirs", 1)])
+    remote.start()
+    try:
+        mount.run(script("mine", 0.3))
+    finally:
+        remote.join()
+    mount.sync()
+    assert sandbox.run("git fsck --strict --no-dangling 2>&1").stdout == ""
+    assert sorted(sandbox.run("git log --format=%s").stdout.split()) == sorted(
+        ["first", *(f"{side}{n + 1}" for side in ("mine", "theirs") for n in range(commits))])
+    assert list(sandbox.path.rglob("*.lock")) == []
+
+
+def test_a_save_that_is_sent_in_pieces_keeps_the_sandboxs_version(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL, "cache_size=2M")
+    data = random_bytes(2 << 20)
+    with opened(mount.path / "f", os.O_WRONLY | os.O_TRUNC) as fd:
+        os.write(fd, data)
+        sandbox.write("f", "theirs")
+    mount.sync()
+    assert sandbox.read("f") == data and copies_of(sandbox, "f") == [b"theirs"]

@@ -1,0 +1,167 @@
+"""A change that the sandbox refuses is held with its bytes, and reported until it is dealt with."""
+
+import errno
+import os
+
+import pytest
+
+from faulting import LONG_TTL, SHORT_TIMEOUT, files, fsync, held, outwait, start, striking
+from harness import assert_same_tree, eventually, fails_with
+
+SEED = "mkdir -p d/empty; echo old > d/f; echo old > d/g; echo free > free"
+
+
+@pytest.fixture
+def locked(sandbox, mounter):
+    """A mount that does not know yet that d and its files have become read-only."""
+    sandbox.run(SEED)
+    mount = mounter(LONG_TTL)
+    assert_same_tree(mount.path, sandbox.path)
+    sandbox.run("chmod -R a-w d")
+    return mount
+
+
+def unlock(sandbox):
+    sandbox.run("chmod -R u+w d")
+
+
+@pytest.mark.parametrize("change", [
+    "echo new > d/new", "echo new > d/f", "echo new >> d/f", "mv free d/free", "rm d/f",
+    "mkdir d/n; echo new > d/n/f; ln -s f d/n/link", "rmdir d/empty", "ln free d/hard",
+    "echo new > d/tmp; mv d/tmp d/f",
+])
+def test_a_refused_change_is_held_until_a_retry_works(sandbox, locked, change):
+    before = files(sandbox.path)
+    locked.run(change)
+    refused = locked.sync(check=False)
+    assert refused.returncode and "Permission denied" in refused.stderr
+    assert set(held(locked).values()) == {"EACCES"}
+    assert files(sandbox.path) == before
+
+    unlock(sandbox)
+    locked.sync()
+    sandbox.run(f"cd ~; {SEED}; {change}")
+    assert_same_tree(sandbox.path, sandbox.home, mtimes=False)
+    assert not locked.status()["needs_attention"]
+
+
+def test_a_held_change_fails_its_own_barriers_and_others_flow_on(sandbox, locked):
+    locked.run("echo precious > d/new; mkdir d/n; echo dependent > d/n/f; echo other > other")
+    for path in ("d/new", "d/n/f", "."):
+        with fails_with(errno.EACCES):
+            fsync(locked.path / path)
+    fsync(locked.path / "other")
+    assert sandbox.read("other") == b"other\n"
+    assert (locked.path / "d/new").read_text() == "precious\n"
+    assert locked.unmount(check=False).returncode and locked.is_mounted()
+    status = locked.islofs("--status")
+    assert status.returncode and "d/new" in status.stdout and "Permission denied" in status.stdout
+    assert "holding" in locked.log()
+
+    unlock(sandbox)
+    fsync(locked.path / "d/n/f")
+    assert sandbox.read("d/n/f") == b"dependent\n"
+
+
+@pytest.mark.parametrize("remedy, added", [
+    ("rm d/new", {}), ("mv d/new moved", {"moved": b"precious\n"}),
+], ids=["removed", "moved"])
+def test_a_held_file_that_is_taken_away_is_held_no_more(sandbox, locked, remedy, added):
+    before = files(sandbox.path)
+    locked.run("echo precious > d/new")
+    eventually(lambda: held(locked))
+    locked.run(remedy)
+    locked.sync()
+    assert files(sandbox.path) == {**before, **added}
+
+
+def test_salvage_moves_held_changes_to_a_local_folder(sandbox, locked):
+    before = files(sandbox.path)
+    saved = sandbox.local / "saved"
+    (saved / "d").mkdir(parents=True)
+    (saved / "d/f").write_text("was here")
+    locked.run("echo mine > d/f; echo more >> d/g; mkdir d/n; echo deep > d/n/f; rmdir d/empty")
+    assert locked.sync(check=False).returncode
+    assert locked.islofs("--salvage", locked.path / "inside").returncode
+    assert held(locked)
+
+    named = locked.islofs("--salvage", saved, check=True).stdout.split()
+    found = files(saved)
+    assert b"d/empty" in found.pop("islofs-salvage.txt")
+    assert found == {
+        "d/f": b"was here", "d/f.1": b"mine\n", "d/g.appended": b"more\n", "d/n/f": b"deep\n",
+    }
+    assert str(saved / "d/n/f") in named
+    outwait()
+    assert files(locked.path) == before
+    assert sorted(os.listdir(locked.path / "d")) == ["empty", "f", "g"]
+    locked.unmount()
+    assert files(sandbox.path) == before
+
+
+def test_a_held_change_outlives_its_mount_and_still_shows(sandbox, locked):
+    locked.run("echo precious > d/new; echo mine > d/f")
+    assert locked.sync(check=False).returncode
+    locked.kill()
+    locked.remount()
+    assert held(locked) == {"d/new": "EACCES", "d/f": "EACCES"}
+    assert locked.run("cat d/new d/f d/g").stdout == "precious\nmine\nold\n"
+    unlock(sandbox)
+    locked.unmount()
+    assert files(sandbox.path / "d") == {"new": b"precious\n", "f": b"mine\n", "g": b"old\n"}
+
+
+def test_each_refusal_has_its_true_errno_in_a_german_sandbox(sandbox, mounter):
+    sandbox.configure(locale="de_DE.UTF-8")
+    sandbox.run("mkdir filled removed replaced closed")
+    mount = mounter(LONG_TTL)
+    assert_same_tree(mount.path, sandbox.path)
+    sandbox.run("echo x > filled/x; rmdir removed replaced; echo x > replaced; chmod 500 closed")
+    mount.run("rmdir filled; for d in removed replaced closed; do echo $d > $d/f; done")
+    assert mount.sync(check=False).returncode
+    assert held(mount) == {
+        "filled": "ENOTEMPTY", "removed/f": "ENOENT", "replaced/f": "ENOTDIR", "closed/f": "EACCES",
+    }
+    assert files(sandbox.path) == {"filled/x": b"x\n", "replaced": b"x\n"}
+    mount.islofs("--salvage", sandbox.local, check=True)
+    assert (sandbox.local / "removed/f").read_text() == "removed\n"
+
+
+def test_a_file_made_unreadable_under_the_cache_gives_eacces(sandbox, mounter):
+    sandbox.write("f", "secret")
+    mount = mounter(LONG_TTL)
+    (sandbox.path / "f").chmod(0)
+    with fails_with(errno.EACCES):
+        (mount.path / "f").read_bytes()
+
+
+def test_no_change_is_accepted_on_a_stale_cache(sandbox, mounter):
+    sandbox.run("echo old > f; mkdir d")
+    mount = mounter("ttl=0.2", SHORT_TIMEOUT)
+    with striking(sandbox, "fail", "scan"):
+        outwait(0.2)
+        changes = [
+            start(mount, *command.split(), mount.path / name)
+            for command, name in [("rm", "f"), ("mkdir", "n"), ("tee", "f"), ("rmdir", "d")]
+        ]
+        assert all(change.wait(40) for change in changes)
+        assert mount.status()["unsent"]["changes"] == 0
+    assert sorted(os.listdir(sandbox.path)) == ["d", "f"] and sandbox.read("f") == b"old\n"
+
+
+def test_a_held_save_keeps_what_the_sandbox_wrote_while_it_was_held(sandbox, locked):
+    locked.run("echo mine > d/f; rm d/g")
+    assert locked.sync(check=False).returncode
+    unlock(sandbox)
+    sandbox.run("echo their f > d/f; echo their g > d/g")
+    locked.sync()
+    assert sandbox.read("d/f") == b"mine\n"
+    assert sorted(files(sandbox.path / "d").values()) == [b"mine\n", b"their f\n", b"their g\n"]
+
+
+def test_an_idle_mount_makes_no_calls_for_what_it_holds(sandbox, locked):
+    locked.run("echo precious > d/new")
+    assert locked.sync(check=False).returncode
+    calls = len(sandbox.calls())
+    outwait(1.5)
+    assert held(locked) and len(sandbox.calls()) == calls
