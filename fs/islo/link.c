@@ -120,7 +120,7 @@ static void note_failure(Link *link, const char *message)
 
 static void note_gone(Link *link, char *message)
 {
-    if (!link->gone && link->identity.work && !link->adopted)
+    if (!link->gone && link->identity.fingerprint && !link->adopted)
         g_message("%s", message);
     g_free(link->gone);
     link->gone = message;
@@ -414,6 +414,11 @@ static void pump(Link *link)
             call_start(call);
         }
     }
+}
+
+void link_doubt(Link *link)
+{
+    link->need_list = true;
 }
 
 void link_hurry(Link *link)

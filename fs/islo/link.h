@@ -82,6 +82,9 @@ void link_copy_down(Link *link, const char *name, const char *local, guint64 siz
 /* Has the next command remove the files in the work directory whose names start with `name`. */
 void link_discard(Link *link, const char *name);
 
+/* Has the next call look in the list first, however lately the sandbox was heard from. */
+void link_doubt(Link *link);
+
 /* Cuts a long backoff short, because someone is waiting. */
 void link_hurry(Link *link);
 

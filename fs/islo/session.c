@@ -86,12 +86,22 @@ GBytes *session_open(Link *link, const char *script, const char *const *first, G
     return g_bytes_new_from_bytes(reply, offset, g_bytes_get_size(reply) - offset);
 }
 
+static bool remove_work(Link *link)
+{
+    LinkIdentity *identity = link_identity(link);
+    /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
+    g_autofree char *work = g_steal_pointer(&identity->work);
+    const char *arguments[] = {work, identity->fingerprint, NULL};
+    g_autoptr(GBytes) reply = work ? run(link, "goodbye", NULL, arguments, NULL) : NULL;
+    return reply != NULL;
+}
+
 bool session_resume(Link *link, const char *work, GError **error)
 {
     LinkIdentity *identity = link_identity(link);
     g_autoptr(GBytes) found = run(link, "has_work", NULL, (const char *[]){work, NULL}, error);
     if (found && g_bytes_get_size(found)) {
-        session_end(link);
+        remove_work(link);
         identity->work = g_strdup(work);
     }
     return found != NULL;
@@ -99,9 +109,7 @@ bool session_resume(Link *link, const char *work, GError **error)
 
 bool session_end(Link *link)
 {
-    /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
-    g_autofree char *work = g_steal_pointer(&link_identity(link)->work);
-    g_autoptr(GBytes) reply =
-        work ? run(link, "goodbye", NULL, (const char *[]){work, NULL}, NULL) : NULL;
-    return reply != NULL;
+    /* People delete a sandbox and then unmount it, and `use` would create it again. */
+    link_doubt(link);
+    return remove_work(link);
 }

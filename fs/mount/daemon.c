@@ -24,12 +24,15 @@
 #define DRAIN_TICK (100 * MILLISECOND)
 #define MOST_PATHS_NAMED 10
 
+static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
+
 typedef struct {
     Mount mount;
     Link *link;
     char *cache_directory, *scratch;
     char *recorded_work;
     int ready; /* where to tell the waiting parent, or -1 */
+    guint signal_watches[G_N_ELEMENTS(SIGNALS)];
     bool signalled;
 } Daemon;
 
@@ -182,9 +185,8 @@ static void detach(Daemon *daemon)
 static bool serve(Daemon *daemon, GError **error)
 {
     Mount *mount = &daemon->mount;
-    const int signals[] = {SIGTERM, SIGINT, SIGHUP};
-    for (gsize i = 0; i < G_N_ELEMENTS(signals); i++)
-        g_unix_signal_add(signals[i], on_signal, daemon);
+    for (gsize i = 0; i < G_N_ELEMENTS(SIGNALS); i++)
+        daemon->signal_watches[i] = g_unix_signal_add(SIGNALS[i], on_signal, daemon);
     if (!kernel_mount(mount, error))
         return false;
     bool listens = listen_for_control(mount, error);
@@ -209,6 +211,11 @@ static void clean_up(Daemon *daemon)
         mount->sync->wake = NULL;
         pusher_stop(mount->sync->pusher);
     }
+    /* All that is left is tidying the sandbox, which a signal may cut short. */
+    if (daemon->cache_directory && !needs_work)
+        disk_remove_tree(daemon->cache_directory);
+    for (gsize i = 0; i < G_N_ELEMENTS(SIGNALS); i++)
+        g_clear_handle_id(&daemon->signal_watches[i], g_source_remove);
     if (!needs_work && session_end(daemon->link) && mount->sync)
         journal_set(mount->cache->journal, "work", NULL);
     g_clear_handle_id(&mount->ticker, g_source_remove);

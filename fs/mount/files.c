@@ -4,6 +4,8 @@
 #include "cache/draft.h"
 #include "cache/edit.h"
 #include "fs/islo/clock.h"
+#include "fs/mount/caller.h"
+#include "fs/mount/pass.h"
 #include "fs/mount/view.h"
 #include "fs/sync/fetch.h"
 #include "fs/sync/push.h"
@@ -20,9 +22,9 @@ typedef struct {
     Node *node;
     bool writes;
     guint32 edits;       /* of the version that this descriptor last saw */
-    guint64 size;        /* of that version */
     guint64 next_offset; /* where its last read ended */
     guint64 appetite;
+    Pass pass;
 } Handle;
 
 static bool opens_for_writing(const struct fuse_file_info *file)
@@ -34,7 +36,7 @@ static bool opens_for_writing(const struct fuse_file_info *file)
 static void add_handle(Request *request, Node *node)
 {
     Handle *handle = g_new(Handle, 1);
-    *handle = (Handle){node, opens_for_writing(&request->file), node->edits, node->attr.size};
+    *handle = (Handle){node, opens_for_writing(&request->file), node->edits};
     node->open->is_read |= (request->file.flags & O_ACCMODE) != O_WRONLY;
     request->file.fh = request_add_handle(request->mount, handle, g_free);
 }
@@ -172,28 +174,21 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
     request_run(&(Request){req, handle_create, parent, .name = name, .mode = mode, .file = *file});
 }
 
-/* A pass through the file that began on one version must not end on another. Growth is taken for
- * an append, as to a log. */
-static bool would_tear(const Handle *handle, guint64 offset)
-{
-    return handle->edits != handle->node->edits && offset && offset == handle->next_offset &&
-           offset < handle->size && handle->node->attr.size <= handle->size;
-}
-
 static int handle_read(Request *request)
 {
     Fetcher *fetcher = request->mount->sync->fetcher;
     Handle *handle = request_handle(&request->file);
     Node *node = handle->node;
     guint64 offset = (guint64)request->offset;
-    if (would_tear(handle, offset))
-        return -ESTALE;
     Range range = {MIN(offset, node->attr.size), MIN(offset + request->size, node->attr.size)};
     gsize size = range.end - range.start;
     g_autofree char *buffer = g_malloc(size);
-    int result = content_read(node->content, buffer, size, range.start);
+    Range needed;
+    int result = pass_check(&handle->pass, node, (Range){offset, MAX(offset, range.end)}, &needed);
+    if (!result)
+        result = content_read(node->content, buffer, size, range.start);
     if (result == -ENODATA)
-        result = fetch_need(fetcher, node, range, handle->appetite);
+        result = fetch_need(fetcher, node, needed, handle->appetite);
     if (result)
         return result;
     fuse_reply_buf(request->req, buffer, size);
@@ -202,7 +197,8 @@ static int handle_read(Request *request)
     if (offset == handle->next_offset)
         fetch_ahead(fetcher, node, range.end, handle->appetite);
     handle->edits = node->edits;
-    handle->size = node->attr.size;
+    if (size)
+        pass_note_read(&handle->pass, node, range, buffer);
     handle->next_offset = range.end;
     return 0;
 }
@@ -283,6 +279,16 @@ static void on_fsync(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_f
     request_run(&(Request){req, handle_fsync, id});
 }
 
+/* For `command > f` a shell empties f and closes one of two descriptors, all before any write. */
+static bool is_redirection(const Request *request)
+{
+    const Mount *mount = request->mount;
+    g_autofree char *path =
+        request->node->attr.size ? NULL : tree_path(mount->cache->tree, request->node);
+    g_autofree char *local = path ? g_strconcat(mount->options->mountpoint, path + 1, NULL) : NULL;
+    return local && caller_has_open(fuse_req_ctx(request->req)->pid, local);
+}
+
 static int handle_flush(Request *request)
 {
     const Handle *handle = request_handle(&request->file);
@@ -291,7 +297,7 @@ static int handle_flush(Request *request)
         return request_reply_ok(request);
     if (node->open->failure)
         return node->open->failure;
-    if (request->mount->options->sync)
+    if (request->mount->options->sync && !is_redirection(request))
         return handle_fsync(request);
     request->on_failure = give_up_save;
     int result = draft_flush(request->mount->cache, node);

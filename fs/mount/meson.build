@@ -1,5 +1,6 @@
 mount_sources = files(
   'attributes.c',
+  'caller.c',
   'commands.c',
   'conversation.c',
   'daemon.c',
@@ -11,6 +12,7 @@ mount_sources = files(
   'mountpoint.c',
   'names.c',
   'options.c',
+  'pass.c',
   'report.c',
   'request.c',
   'server.c',

@@ -1,35 +1,11 @@
 #include "fs/mount/request.h"
 
 #include "fs/islo/clock.h"
+#include "fs/mount/caller.h"
 #include "fs/sync/push.h"
 #include "fs/sync/scan.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <string.h>
-
-#define SIGNAL_BIT(number) (G_GUINT64_CONSTANT(1) << ((number)-1))
-#define ENDING_SIGNALS                                                                             \
-    (SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT) |         \
-     SIGNAL_BIT(SIGKILL))
-
-static guint64 signal_set(const char *status, const char *label)
-{
-    const char *line = strstr(status, label);
-    return line ? g_ascii_strtoull(line + strlen(label), NULL, 16) : 0;
-}
-
-/* The kernel also interrupts for timers and for stop and continue. Programs do not expect EINTR
- * from a file for those. */
-static bool caller_is_ending(const Request *request)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/status", fuse_req_ctx(request->req)->pid);
-    g_autofree char *status = NULL;
-    if (!g_file_get_contents(path, &status, NULL, NULL))
-        return true;
-    guint64 pending = signal_set(status, "\nSigPnd:") | signal_set(status, "\nShdPnd:");
-    return pending & ~signal_set(status, "\nSigBlk:") & ENDING_SIGNALS;
-}
 
 static void on_interrupt(fuse_req_t req, void *data)
 {
@@ -100,7 +76,10 @@ void request_run_parked(Mount *mount)
         Request *request = item->data;
         next = item->next;
         int result = request->handler(request);
-        if (result == SYNC_WAIT && request->interrupted && caller_is_ending(request))
+        /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
+         * EINTR from a file for those. */
+        if (result == SYNC_WAIT && request->interrupted &&
+            caller_is_ending(fuse_req_ctx(request->req)->pid))
             result = -EINTR;
         if (result == SYNC_WAIT &&
             mount_has_stalled(mount, request->began_at, request->waits_on_push))

@@ -93,7 +93,7 @@ run_change() {
         seen[$path]=
         look "$path"
     fi
-    if ! "change_$kind"; then
+    if ! { [[ $flags != *V* || ${seen[$path]} ]] || may_proceed; } || ! "change_$kind"; then
         [[ $resumed || $flags == *D* ]] && outcome=unsure || outcome=failed
         stopped=1
     fi

@@ -44,8 +44,9 @@ has_work() {
     [[ ! -O $1/clock ]] || echo yes
 }
 
-# goodbye WORK. Without its clock file, the directory turns away any call that starts late.
+# goodbye WORK FINGERPRINT. Without its clock file, WORK turns away any call that starts late.
 goodbye() {
+    [[ -e $1 || $(fingerprint) == "$2" ]] || report_lost
     rm -rf -- "$1/clock" "$root/.${1##*/}-"* "$1"
     return 0
 }

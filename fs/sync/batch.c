@@ -34,7 +34,7 @@ struct Batch {
     GCancellable *applying;
     GBytes *early_reply; /* of the command, where that came before the end of its upload */
     bool needs_upload;   /* as opposed to asking the ledger first */
-    bool may_have_run, gone, stopped;
+    bool replayed, may_have_run, gone, stopped;
     Survey *rider;
     guint64 tick;
     guint tries, timer;
@@ -201,7 +201,8 @@ static void on_applied(GBytes *reply, const GError *error, gpointer data)
         return;
     }
     batch->may_have_run |= ledger.state != LEDGER_NEEDS_BLOB;
-    if (ledger.state == LEDGER_OBSOLETE) {
+    /* Only an earlier mount can have raised the floor above a batch that has no verdict here. */
+    if (ledger.state == LEDGER_OBSOLETE && batch->replayed) {
         give_up(batch);
         return;
     }
@@ -331,6 +332,7 @@ Batch *batch_new(Sync *sync, const GPtrArray *changes, bool replayed, const Batc
         .flags = LINK_BACKGROUND,
         .events = events,
         .data = data,
+        .replayed = replayed,
         .may_have_run = replayed,
     };
     batch->needs_upload = !replayed && manifest_needs_blob(batch->tasks);

@@ -42,6 +42,35 @@ static int compare_tasks(gconstpointer first, gconstpointer second)
     return order ? order : a->number < b->number ? -1 : 1;
 }
 
+static bool holds_path_or_above(GHashTable *paths, const char *path)
+{
+    g_autofree char *above = g_strdup(path);
+    for (char *slash; !g_hash_table_contains(paths, above); *slash = '\0') {
+        slash = strrchr(above, '/');
+        if (!slash)
+            return false;
+    }
+    return true;
+}
+
+/* For these a free name does not show that the change has yet to run. */
+static void mark_fleeting(GArray *tasks)
+{
+    g_autoptr(GHashTable) vacated = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = tasks->len; i-- > 0;) {
+        Task *task = &g_array_index(tasks, Task, i);
+        const Change *change = task->change;
+        if (!(change->flags & CHANGE_DOUBTFUL))
+            continue;
+        task->fleeting = (change_creates(change) || change->kind == CHANGE_LINK) &&
+                         holds_path_or_above(vacated, change->path);
+        if (change->kind == CHANGE_RENAME)
+            g_hash_table_add(vacated, change->source);
+        else if (change->kind == CHANGE_UNLINK || change->kind == CHANGE_RMDIR)
+            g_hash_table_add(vacated, change->path);
+    }
+}
+
 GArray *manifest_new(const GPtrArray *changes)
 {
     GArray *tasks = g_array_sized_new(FALSE, FALSE, sizeof(Task), changes->len);
@@ -51,6 +80,7 @@ GArray *manifest_new(const GPtrArray *changes)
         order_add(order, task.change, task.step);
         g_array_append_val(tasks, task);
     }
+    mark_fleeting(tasks);
     g_array_sort(tasks, compare_tasks);
 
     guint level = 0;
@@ -173,6 +203,7 @@ static void add_flags(Command *command, const Task *task)
         {change->flags & CHANGE_STALE, 'S'},
         {change->flags & CHANGE_SETS_MTIME, 'T'},
         {change->kind == CHANGE_UNLINK && tree_is_hidden_name(strrchr(change->path, '/') + 1), 'U'},
+        {task->fleeting, 'V'},
         {change->flags & CHANGE_EXCLUSIVE, 'X'},
         {change->durable, 'Y'},
     };

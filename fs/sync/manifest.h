@@ -10,6 +10,7 @@ typedef struct {
     guint step;
     guint slot;  /* the staging directory of a file that is put in place, or zero */
     bool sparse; /* built from its ranges, rather than sent whole */
+    bool fleeting; /* in doubt, and a later change in doubt may have taken away what it made */
 } Task;
 
 /* The Tasks for `changes`, in the order in which they run. */

@@ -77,7 +77,7 @@ def test_with_sync_each_change_is_there_when_its_call_returns(sandbox, mounter):
     mount = mounter(LONG_TTL, "sync")
     for change in [
         "mkdir d", "echo one > d/f", "echo two >> d/f", "chmod 600 d/f", "mv d/f g", "ln g hard",
-        "ln -s g link", "truncate -s 2 g", "rm hard", "rmdir d",
+        "ln -s g link", ": > g", "truncate -s 2 g", "rm hard", "rmdir d",
     ]:
         mount.run(f"{change} && cd {sandbox.local} && {change}")
         assert_same_tree(sandbox.path, sandbox.local, mtimes=False)

@@ -208,7 +208,7 @@ def test_the_package_and_a_clone_work_without_their_checkout(system, mounter, sa
     assert "libfuse3" in run("dpkg-deb", "--field", package, "Depends").stdout
     dpkg = ["dpkg", "--no-triggers", "--log=/dev/null"]
     run(*dpkg, "--install", package, env=sandbox.env)
-    run("mount", "-t", "fuse.islofs", "box", point, env=sandbox.env)
+    run("mount", "-t", "fuse.islofs", "-o", f"cli={sandbox.cli}", "box", point, env=sandbox.env)
     assert_usable(sandbox, point, env=sandbox.env)
     run(*dpkg, "--purge", "islofs", env=sandbox.env)
     assert not os.path.exists("/usr/bin/islofs")

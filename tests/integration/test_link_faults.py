@@ -235,3 +235,13 @@ def test_a_file_rewritten_between_two_downloads_is_never_read_as_a_mix(sandbox, 
             assert error.errno == errno.ESTALE
     outwait()
     assert (mount.path / "f").read_bytes() == new
+
+
+def test_a_file_appended_to_between_two_downloads_is_read_to_its_end(sandbox, mounter):
+    old = random_bytes(2 * MIB)
+    log = sandbox.write("log", old)
+    mount = mounter(LONG_TTL)
+    with open(mount.path / "log", "rb", buffering=0) as file:
+        head = file.read(4096)
+        append(log, b"more")
+        assert head + file.readall() in (old, old + b"more")

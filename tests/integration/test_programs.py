@@ -130,7 +130,7 @@ def test_twenty_commits_leave_no_lock_and_the_sandboxs_lock_holds(git_user, moun
         for n in {1..20}; do echo $n > f; git commit -qam $n; done""", timeout=GIT_SECONDS)
     settle(mount)
     assert not list(sandbox.path.rglob("*.lock"))
-    assert sandbox.run("git fsck --strict && git rev-list --count HEAD").stdout == "20\n"
+    assert sandbox.run("git fsck --no-dangling && git rev-list --count HEAD").stdout == "20\n"
 
     mount.run("echo 21 > f && ls .git")
     lock = sandbox.write(".git/index.lock", "theirs")

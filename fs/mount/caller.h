@@ -1,0 +1,11 @@
+/* What /proc says of the process behind a request. Nothing here touches the mount. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Whether it has a signal pending that is meant to end it. */
+bool caller_is_ending(pid_t pid);
+
+/* Whether it has a descriptor on the file at this absolute path. */
+bool caller_has_open(pid_t pid, const char *path);

@@ -1,0 +1,22 @@
+/* Keeps a reader that goes through a file from its start on one version of that file.
+ *
+ * A pass that meets a rewrite gets ESTALE until it starts again. One that meets an append goes on.
+ * A reader that seeks, or has reached the end, sees each new version, as on a local disk. */
+#pragma once
+
+#include "cache/tree.h"
+
+#define PASS_SAMPLE_BYTES 256
+
+typedef struct {
+    guint32 edits;  /* of the version that it is on */
+    guint64 size;   /* of that version */
+    guint64 reach;  /* where the reads that were asked for end, or zero outside a pass */
+    Range sampled;  /* the last bytes that it got, by which an append is told from a rewrite */
+    char sample[PASS_SAMPLE_BYTES];
+} Pass;
+
+/* Zero if `range` may be read. -ENODATA if `*needed` must be fetched first. */
+int pass_check(Pass *pass, Node *file, Range range, Range *needed);
+
+void pass_note_read(Pass *pass, const Node *file, Range range, const char *bytes);
