@@ -487,6 +487,22 @@ static void update_node(const Change *change, bool ours, gint64 now, guint64 tic
     distrust_names(node);
 }
 
+static void take_back(Backlog *backlog, const Verdict *verdict)
+{
+    Change *change = verdict->change;
+    set_batch(change, 0, NULL);
+    if (verdict->unsure)
+        change->flags |= CHANGE_DOUBTFUL;
+    if (verdict->error) {
+        set_held(backlog, change, verdict->error, verdict->cause);
+        change->wanted = change->urgent = false;
+    }
+    /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
+    Base *refused = change->victim ? change->victim : change->subject;
+    if (verdict->error && refused && !verdict->unsure)
+        refused->attr.ctime = (struct timespec){0};
+}
+
 void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint64 now,
                     guint64 tick)
 {
@@ -503,17 +519,7 @@ void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint
             g_array_append_val(backlog->owed_rows, change->number);
             continue;
         }
-        set_batch(change, 0, NULL);
-        if (verdicts[i].unsure)
-            change->flags |= CHANGE_DOUBTFUL;
-        if (verdicts[i].error) {
-            set_held(backlog, change, verdicts[i].error, verdicts[i].cause);
-            change->wanted = change->urgent = false;
-        }
-        /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
-        Base *refused = change->victim ? change->victim : change->subject;
-        if (verdicts[i].error && refused && !verdicts[i].unsure)
-            refused->attr.ctime = (struct timespec){0};
+        take_back(backlog, &verdicts[i]);
         g_ptr_array_add(unapplied, change);
     }
     if (journal_write(backlog->journal, &write) == 0)

@@ -26,7 +26,8 @@ static bool parse_step(const char *word, Reply *reply)
 static bool parse_header(const char *line, Reply *reply)
 {
     g_auto(GStrv) words = g_strsplit(line, " ", 4);
-    guint64 out = 0, err = 0;
+    guint64 out = 0;
+    guint64 err = 0;
     if (g_strv_length(words) != 4 || !parse_step(words[0], reply) ||
         !g_ascii_string_to_unsigned(words[1], 10, 0, REPLY_MOST_OUTPUT, &out, NULL) ||
         !g_ascii_string_to_unsigned(words[2], 10, 0, REPLY_MOST_OUTPUT - out, &err, NULL))

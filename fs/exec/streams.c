@@ -31,7 +31,8 @@ void streams_reserve(void)
 
 bool streams_have_input(void)
 {
-    struct stat input, null;
+    struct stat input;
+    struct stat null;
     if (isatty(STDIN_FILENO) || (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_WRONLY)
         return false;
     if (fstat(STDIN_FILENO, &input) != 0)
@@ -43,7 +44,8 @@ bool streams_have_input(void)
 
 bool streams_are_merged(void)
 {
-    struct stat out, err;
+    struct stat out;
+    struct stat err;
     return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
            out.st_dev == err.st_dev && out.st_ino == err.st_ino;
 }

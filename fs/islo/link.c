@@ -201,6 +201,23 @@ static void fetch_reply_blob(Call *call, const char *description)
     transfer_down(call->link, call->nonce, size, words[1], call->flags, on_reply_blob, call);
 }
 
+static void take_plain_reply(Call *call, FrameStatus status, GBytes *payload)
+{
+    Link *link = call->link;
+    g_autofree char *plain = g_strndup(g_bytes_get_data(payload, NULL), g_bytes_get_size(payload));
+    g_autofree char *text = text_printable(plain);
+    if (status == FRAME_BLOB) {
+        fetch_reply_blob(call, text);
+    } else if (status == FRAME_REFUSED) {
+        call_fail(call, LINK_ERROR_REFUSED, text);
+    } else {
+        if (!call->work || g_str_equal(call->work, link->identity.work))
+            note_lost(link, text);
+        call_fail(call, link->replaced ? LINK_ERROR_GONE : LINK_ERROR_LOST,
+                  link->replaced ? link->gone : "the sandbox's temporary files are gone");
+    }
+}
+
 static void on_call_ended(const ProcessResult *result, gpointer data)
 {
     Call *call = data;
@@ -235,22 +252,10 @@ static void on_call_ended(const ProcessResult *result, gpointer data)
         return;
     }
     note_success(call, result->elapsed);
-    if (status == FRAME_OK) {
+    if (status == FRAME_OK)
         call_finish(call, payload, NULL);
-        return;
-    }
-    g_autofree char *plain = g_strndup(g_bytes_get_data(payload, NULL), g_bytes_get_size(payload));
-    g_autofree char *text = text_printable(plain);
-    if (status == FRAME_BLOB) {
-        fetch_reply_blob(call, text);
-    } else if (status == FRAME_REFUSED) {
-        call_fail(call, LINK_ERROR_REFUSED, text);
-    } else {
-        if (!call->work || g_str_equal(call->work, link->identity.work))
-            note_lost(link, text);
-        call_fail(call, link->replaced ? LINK_ERROR_GONE : LINK_ERROR_LOST,
-                  link->replaced ? link->gone : "the sandbox's temporary files are gone");
-    }
+    else
+        take_plain_reply(call, status, payload);
 }
 
 /* A healthy link gives up on a call early, so that whoever waits has time for a second one. */

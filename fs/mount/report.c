@@ -142,7 +142,8 @@ static cJSON *gather(const char *path, GError **error)
     g_autoptr(GPtrArray) mounts = mounts_list();
     const MountInfo *named = path ? mounts_holding(mounts, path) : NULL;
     if (named && named->owner != getuid()) {
-        g_autoptr(Client) refused = client_connect(named, error);
+        /* For its refusal, which names the owner. */
+        G_GNUC_UNUSED g_autoptr(Client) refused = client_connect(named, error);
         return NULL;
     }
     g_autoptr(cJSON) report = named ? ask_mount(named) : cJSON_CreateObject();

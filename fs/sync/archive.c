@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <tar.h>
 
 #define BLOCK 512
 #define NAME_FIELD 100
@@ -48,7 +49,7 @@ static void add_text_member(GByteArray *tar, char type, const char *text, gsize 
 static void add_member(GByteArray *tar, const Task *task, char type, const char *name)
 {
     const Change *change = task->change;
-    const char *target = type == '2' ? change->source : "";
+    const char *target = type == SYMTYPE ? change->source : "";
     bool is_final = task->slot && !task->sparse;
     if (is_final) {
         g_autofree char *time = manifest_format_time(change->mtime);
@@ -61,7 +62,14 @@ static void add_member(GByteArray *tar, const Task *task, char type, const char 
     if (strlen(target) >= NAME_FIELD)
         add_text_member(tar, 'K', target, strlen(target) + 1);
     add_header(tar, type, name, target, is_final ? change->mode : 0600,
-               type == '0' ? task_bytes(task) : 0);
+               type == REGTYPE ? task_bytes(task) : 0);
+}
+
+static char member_type(const Change *change)
+{
+    if (change->layer)
+        return REGTYPE;
+    return change->kind == CHANGE_SYMLINK ? SYMTYPE : FIFOTYPE;
 }
 
 static int add_task(GByteArray *tar, const Task *task)
@@ -72,7 +80,7 @@ static int add_task(GByteArray *tar, const Task *task)
     g_autofree char *name = is_final
                                 ? g_strdup_printf("%u%s", task->slot, strrchr(change->path, '/'))
                                 : g_strdup_printf("%" G_GUINT64_FORMAT ".data", change->number);
-    add_member(tar, task, layer ? '0' : change->kind == CHANGE_SYMLINK ? '2' : '6', name);
+    add_member(tar, task, member_type(change), name);
     if (!layer)
         return 0;
     char *body = extend(tar, task_bytes(task));

@@ -111,7 +111,7 @@ guint64 task_bytes(const Task *task)
 {
     const Change *change = task->change;
     if (!change->layer)
-        return change->kind == CHANGE_SYMLINK ? strlen(change->source) : 0;
+        return change->kind == CHANGE_SYMLINK && change->source ? strlen(change->source) : 0;
     return change->kind == CHANGE_PUT && !task->sparse ? change->layer->size
                                                        : ranges_total(&change->layer->written);
 }

@@ -8,8 +8,8 @@
 typedef struct {
     Change *change;
     guint step;
-    guint slot;  /* the staging directory of a file that is put in place, or zero */
-    bool sparse; /* built from its ranges, rather than sent whole */
+    guint slot;    /* the staging directory of a file that is put in place, or zero */
+    bool sparse;   /* built from its ranges, rather than sent whole */
     bool fleeting; /* in doubt, and a later change in doubt may have taken away what it made */
 } Task;
 

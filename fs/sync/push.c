@@ -352,7 +352,7 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
     if (file && file->unlinked)
         return 0;
     int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
-    if (!result && bytes && !file->attr.device)
+    if (!result && file && bytes && !file->attr.device)
         result = admit_to_disk(pusher, own_bytes, bytes, tick);
     if (result == SYNC_WAIT && g_str_equal(link_health(pusher->sync->link).state, "gone"))
         return -EHOSTDOWN;

@@ -129,4 +129,4 @@ def test_random_operations_match_a_plain_directory(sandbox, mounter, trouble, se
     finally:
         run.ours("close_all")
         run.model("close_all")
-        print("\n".join(run.history[-int(os.environ.get("ISLOFS_MODEL_HISTORY", 300)) :]))
+        print("\n".join(run.history[-int(os.environ.get("ISLOFS_MODEL_HISTORY", 300)):]))
