@@ -497,10 +497,6 @@ static void take_back(Backlog *backlog, const Verdict *verdict)
         set_held(backlog, change, verdict->error, verdict->cause);
         change->wanted = change->urgent = false;
     }
-    /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
-    Base *refused = change->victim ? change->victim : change->subject;
-    if (verdict->error && refused && !verdict->unsure)
-        refused->attr.ctime = (struct timespec){0};
 }
 
 void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint64 now,

@@ -44,9 +44,10 @@ has_work() {
     [[ ! -O $1/clock ]] || echo yes
 }
 
-# goodbye WORK FINGERPRINT. Without its clock file, WORK turns away any call that starts late.
+# goodbye WORK FINGERPRINT. The rename keeps a call that is late, or still running, from adding files.
 goodbye() {
     [[ -e $1 || $(fingerprint) == "$2" ]] || report_lost
-    rm -rf -- "$1/clock" "$root/.${1##*/}-"* "$1"
+    mv -T -- "$1" "$1.spent" 2>/dev/null
+    rm -rf -- "$root/.${1##*/}-"* "$1"*
     return 0
 }

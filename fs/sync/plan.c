@@ -17,8 +17,13 @@ void plan_mark_stuck(const Cache *cache)
         change->stuck = change->batch ? 0 : (int)order_rank_loosely(stuck, change);
         if (change->error && !change->retrying && !change->batch)
             change->stuck = change->error;
-        if (change->stuck)
-            order_add(stuck, change, (guint)change->stuck);
+        if (!change->stuck)
+            continue;
+        order_add(stuck, change, (guint)change->stuck);
+        /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
+        Base *base = change->victim ? change->victim : change->subject;
+        if (base && !(change->flags & CHANGE_DOUBTFUL))
+            base->attr.ctime = (struct timespec){0};
     }
 }
 

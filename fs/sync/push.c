@@ -190,6 +190,8 @@ Pusher *pusher_new(Sync *sync)
 {
     Pusher *pusher = g_new(Pusher, 1);
     *pusher = (Pusher){.sync = sync, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
+    plan_mark_stuck(sync->cache);
+    pusher->has_stuck = true;
     g_autoptr(GHashTable) sent =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {

@@ -11,14 +11,14 @@ from harness import REPOSITORY, Mounter, Sandbox, mount_table  # noqa: E402
 
 
 def pytest_generate_tests(metafunc):
-    """Runs a test on each build in $ISLOFS_BUILD, which is a list like PATH."""
+    """Chooses among the builds in $ISLOFS_BUILD, which is a list like PATH. See pytest.ini."""
     if "build" not in metafunc.fixturenames:
         return
     wanted = os.environ.get("ISLOFS_BUILD") or str(REPOSITORY / "build/plain")
     builds = [Path(path).resolve() for path in wanted.split(os.pathsep)]
     if metafunc.definition.get_closest_marker("heavy"):
         builds = builds[:1]
-    elif metafunc.definition.get_closest_marker("sanitized"):
+    elif not metafunc.definition.get_closest_marker("each_build"):
         builds = builds[-1:]
     metafunc.parametrize("build", builds, ids=[path.name for path in builds], indirect=True)
 

@@ -47,7 +47,6 @@ def run_to_success(mount, script):
     assert result.returncode == 0
 
 
-@pytest.mark.sanitized
 @pytest.mark.timeout(TIME_LIMIT)
 def test_load_corrupts_nothing_and_leaves_nothing_behind(sandbox, mounter):
     mount = mounter(f"cache_size={CACHE_SIZE}")

@@ -11,6 +11,8 @@ import pytest
 
 from harness import assert_same_tree, fails_with, random_bytes
 
+pytestmark = pytest.mark.each_build
+
 MIB = 1 << 20
 AT_FDCWD = -100
 RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT = 1, 2, 4

@@ -28,7 +28,7 @@ def unlock(sandbox):
 @pytest.mark.parametrize("change", [
     "echo new > d/new", "echo new > d/f", "echo new >> d/f", "mv free d/free", "rm d/f",
     "mkdir d/n; echo new > d/n/f; ln -s f d/n/link", "rmdir d/empty", "ln free d/hard",
-    "echo new > d/tmp; mv d/tmp d/f",
+    "echo new > d/tmp; mv d/tmp d/f", "echo new > d/tmp; sync d/tmp; ln -f d/tmp d/f",
 ])
 def test_a_refused_change_is_held_until_a_retry_works(sandbox, locked, change):
     before = files(sandbox.path)
