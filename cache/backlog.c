@@ -3,9 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-/* Numbers for files made here lie above the sandbox's own, and within JavaScript's integers. */
-#define LOCAL_INODES (G_GUINT64_CONSTANT(1) << 52)
-
 struct Backlog {
     Tree *tree;
     Journal *journal;
@@ -200,23 +197,6 @@ BacklogTotals backlog_totals(const Backlog *backlog)
     return (BacklogTotals){backlog->changes.length, backlog->held, backlog->bytes};
 }
 
-static guint64 file_number(const Attr *attr)
-{
-    guint64 device = attr->device ? attr->device % 2039 + 1 : 0;
-    return attr->inode ^ (device << 40);
-}
-
-guint64 backlog_shown_inode(Backlog *backlog, Node *node)
-{
-    if (!node->shown_inode && node->attr.inode) {
-        guint64 alias = journal_find_alias(backlog->journal, file_number(&node->attr));
-        node->shown_inode = alias ? alias : file_number(&node->attr);
-    } else if (!node->shown_inode) {
-        node->shown_inode = LOCAL_INODES + journal_next_number(backlog->journal);
-    }
-    return node->shown_inode;
-}
-
 char *backlog_sandbox_path(const Backlog *backlog, const Node *node)
 {
     char *path = tree_path(backlog->tree, node);
@@ -397,96 +377,6 @@ int backlog_mark_sent(Backlog *backlog, GPtrArray *changes, guint64 batch, const
     return result;
 }
 
-/* Allows for a filesystem that keeps coarser times than nanoseconds. */
-static bool is_rounding_of(struct timespec found, struct timespec set)
-{
-    for (long unit = 1; unit <= 1000000000; unit *= 10) {
-        if (found.tv_sec == set.tv_sec && found.tv_nsec == set.tv_nsec / unit * unit)
-            return true;
-    }
-    return false;
-}
-
-/* Whether the file afterwards is just what the change should have made of the version we knew. */
-static bool holds_only_our_writing(const Verdict *verdict)
-{
-    const Change *change = verdict->change;
-    const Attr *before = &change->subject->attr;
-    const Attr *after = &verdict->attr;
-    if (verdict->differed || !verdict->has_attr)
-        return false;
-    if (!S_ISREG(after->mode))
-        return true;
-    bool sets_mtime = change->layer || (change->flags & CHANGE_SETS_MTIME);
-    bool mtime_fits = sets_mtime ? !attr_owned(after) ||
-                                       is_rounding_of(after->mtime, change->mtime) || !change->layer
-                                 : time_equal(after->mtime, before->mtime);
-    return mtime_fits && after->size == (change->layer ? change->layer->size : before->size);
-}
-
-/* Keeps the mapping one to one: the sandbox will use the old inode's number again. */
-static void move_alias(Backlog *backlog, Node *node, const Attr *attr, GArray *aliases)
-{
-    if (attr_same_file(&node->attr, attr))
-        return;
-    InodeAlias alias = {file_number(attr), backlog_shown_inode(backlog, node)};
-    if (node->attr.inode) {
-        InodeAlias vacated = {file_number(&node->attr),
-                              LOCAL_INODES + journal_next_number(backlog->journal)};
-        g_array_append_val(aliases, vacated);
-    }
-    g_array_append_val(aliases, alias);
-    tree_identify(backlog->tree, node, attr->inode, attr->device);
-}
-
-static void distrust_names(Node *node)
-{
-    for (const Entry *entry = node->names; entry; entry = entry->next_name)
-        tree_distrust(entry->parent);
-}
-
-static void move_bases_on(Backlog *backlog, const Verdict *verdict, bool ours, JournalWrite *write)
-{
-    const Change *change = verdict->change;
-    Base *subject = change->subject;
-    if (change->victim && change->victim != subject) {
-        change->victim->attr.ctime = (struct timespec){0};
-        g_ptr_array_add(write->bases, change->victim);
-    }
-    if (!subject)
-        return;
-    bool starts_afresh = change->kind == CHANGE_PUT || verdict->rescued;
-    subject->tainted = (subject->tainted && !starts_afresh) || (!ours && !verdict->rescued);
-    subject->exists = true;
-    if (verdict->has_attr) {
-        subject->attr = verdict->attr;
-        if (change->node)
-            move_alias(backlog, change->node, &verdict->attr, write->aliases);
-    }
-    g_ptr_array_add(write->bases, subject);
-}
-
-static void update_node(const Change *change, bool ours, gint64 now, guint64 tick)
-{
-    Node *node = change->node;
-    if (node->content && change->layer)
-        content_settle_layer(node->content, change->layer);
-    node->settled = tick;
-    if (change->kind == CHANGE_MKDIR) {
-        node->directory->unborn = false;
-        node->directory->fresh_at = now;
-        node->directory->scanned = tick;
-        node->directory->listed &= ours;
-    }
-    if (ours)
-        return;
-    if (node->content)
-        content_forget(node->content);
-    node->edits++;
-    node->generation++;
-    distrust_names(node);
-}
-
 static void take_back(Backlog *backlog, const Verdict *verdict)
 {
     Change *change = verdict->change;
@@ -510,8 +400,8 @@ void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint
     for (guint i = 0; i < count; i++) {
         Change *change = verdicts[i].change;
         if (verdicts[i].applied) {
-            ours[i] = !change->subject || holds_only_our_writing(&verdicts[i]);
-            move_bases_on(backlog, &verdicts[i], ours[i], &write);
+            ours[i] = !change->subject || verdict_is_ours(&verdicts[i]);
+            verdict_move_bases(&verdicts[i], ours[i], backlog->tree, backlog->journal, &write);
             g_array_append_val(backlog->owed_rows, change->number);
             continue;
         }
@@ -528,7 +418,7 @@ void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint
         if (change->layer)
             change->layer->preserved = false;
         if (change->node)
-            update_node(change, ours[i], now, tick);
+            verdict_update_node(&verdicts[i], ours[i], now, tick);
         dequeue(backlog, change);
     }
 }
@@ -536,8 +426,7 @@ void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint
 static void vacate(Backlog *backlog, Entry *entry)
 {
     tree_pin(entry);
-    entry->parent->directory->listed = entry->parent->directory->unborn;
-    tree_set_entry(backlog->tree, entry, NULL);
+    tree_lose_name(backlog->tree, entry);
     tree_unpin(backlog->tree, entry);
 }
 
@@ -547,7 +436,7 @@ static void disown(Backlog *backlog, const Change *change)
     Node *node = change->node;
     if (node && node->directory && change->kind == CHANGE_ATTR) {
         tree_distrust(node);
-        distrust_names(node);
+        tree_distrust_names(node);
         return;
     }
     for (Entry *entry; node && (entry = tree_visible_name(node));)

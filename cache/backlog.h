@@ -1,7 +1,7 @@
 /* The pending changes in order, kept in step with the journal and with the tree's pins. */
 #pragma once
 
-#include "cache/journal.h"
+#include "cache/verdict.h"
 
 #define BACKLOG_DAMAGED_CAUSE "its bytes in the journal are incomplete, as after a power cut"
 
@@ -13,19 +13,6 @@ typedef struct {
     GPtrArray *added, *dropped, *stored;
     GArray *deleted_rows;
 } Revision;
-
-/* What the sandbox said of one change. With neither `applied` nor `error`, it never got to it. */
-typedef struct {
-    Change *change;
-    bool applied;
-    bool differed; /* the file there was not the version that we knew */
-    bool rescued;  /* and that version has been kept as a conflict copy */
-    bool unsure;   /* it failed, but an earlier try may have applied it */
-    bool has_attr;
-    Attr attr; /* of the file afterwards */
-    int error;
-    const char *cause;
-} Verdict;
 
 typedef struct {
     guint changes, held;
@@ -51,9 +38,6 @@ void backlog_recount(Backlog *backlog, Change *change);
 Base *backlog_base(Backlog *backlog, Node *node);
 Base *base_ref(Base *base);
 void base_unref(Backlog *backlog, Base *base);
-
-/* The inode number to show, which outlasts uploads and remounts. */
-guint64 backlog_shown_inode(Backlog *backlog, Node *node);
 
 /* The path under which the sandbox has `node` for as long as no pending change is applied. */
 char *backlog_sandbox_path(const Backlog *backlog, const Node *node);

@@ -2,6 +2,7 @@
 
 #include "cache/draft.h"
 #include "cache/fold.h"
+#include "cache/hidden.h"
 
 #include <errno.h>
 #include <string.h>
@@ -89,7 +90,7 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
 static int prepare_removal(Cache *cache, Node *node)
 {
     int result = draft_finish(cache, node);
-    return result ? result : open_file_shelter(cache, node);
+    return result ? result : hidden_shelter(cache, node);
 }
 
 /* Call while the node is held, after it has lost a name. */

@@ -7,14 +7,19 @@ cache_sources = files(
   'draft.c',
   'edit.c',
   'fold.c',
+  'hidden.c',
+  'inodes.c',
   'journal.c',
   'layer.c',
   'merge.c',
+  'open_file.c',
   'ranges.c',
   'restore.c',
   'salvage.c',
   'slots.c',
+  'spill.c',
   'tree.c',
+  'verdict.c',
 )
 cache_dependencies = [gio, sqlite]
 cache = declare_dependency(

@@ -312,6 +312,12 @@ void tree_unpin(Tree *tree, Entry *entry)
     tree_release(tree, parent);
 }
 
+void tree_lose_name(Tree *tree, Entry *entry)
+{
+    entry->parent->directory->listed = entry->parent->directory->unborn;
+    tree_set_entry(tree, entry, NULL);
+}
+
 void tree_learn_name(Tree *tree, Node *directory, const char *name, Node *node)
 {
     tree_set_entry(tree, ensure_entry(tree, directory, name), node);
@@ -337,6 +343,12 @@ void tree_distrust(Node *directory)
 {
     directory->directory->exact = false;
     directory->directory->scanned = 0;
+}
+
+void tree_distrust_names(Node *node)
+{
+    for (const Entry *entry = node->names; entry; entry = entry->next_name)
+        tree_distrust(entry->parent);
 }
 
 Entry *tree_visible_name(const Node *node)

@@ -103,6 +103,9 @@ void tree_unpin(Tree *tree, Entry *entry);
 /* Points a pinned entry at `node`, or at nothing. */
 void tree_set_entry(Tree *tree, Entry *entry, Node *node);
 
+/* Empties a pinned entry, so that the next listing tells what the sandbox has there. */
+void tree_lose_name(Tree *tree, Entry *entry);
+
 /* Points `name` at `node`, as found in the sandbox. */
 void tree_learn_name(Tree *tree, Node *directory, const char *name, Node *node);
 
@@ -112,6 +115,9 @@ bool tree_drop_entry(Tree *tree, Entry *entry, guint64 tick);
 
 /* Has the next use of the directory list it anew. */
 void tree_distrust(Node *directory);
+
+/* The same for each directory that names the node. */
+void tree_distrust_names(Node *node);
 
 /* The first name that is not hidden, or NULL. */
 Entry *tree_visible_name(const Node *node);

@@ -1,6 +1,6 @@
 #include "fs/mount/conversation.h"
 
-#include "cache/draft.h"
+#include "cache/open_file.h"
 #include "cache/salvage.h"
 #include "fs/islo/clock.h"
 #include "fs/mount/status.h"
@@ -141,7 +141,7 @@ static bool is_retrying_held(const Backlog *backlog)
 static GPtrArray *choose_salvage(Sync *sync, bool is_gone)
 {
     GPtrArray *changes = g_ptr_array_new();
-    draft_finish_all(sync->cache);
+    open_file_finish_all(sync->cache);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next)
         ((Change *)item->data)->retrying = false;
     plan_mark_stuck(sync->cache);

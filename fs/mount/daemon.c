@@ -1,7 +1,7 @@
 #include "fs/mount/daemon.h"
 
 #include "cache/disk.h"
-#include "cache/draft.h"
+#include "cache/open_file.h"
 #include "cache/restore.h"
 #include "cache/slots.h"
 #include "fs/islo/clock.h"

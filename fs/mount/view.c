@@ -1,5 +1,6 @@
 #include "fs/mount/view.h"
 
+#include "cache/inodes.h"
 #include "fs/islo/clock.h"
 #include "fs/sync/scan.h"
 
@@ -47,7 +48,7 @@ struct stat view_stat(Mount *mount, Node *node)
     /* The sandbox's ctime moves when an upload ends, which git would take for a change. One link
      * tells `find` that a directory's count says nothing of its subdirectories. */
     return (struct stat){
-        .st_ino = backlog_shown_inode(mount->cache->backlog, node),
+        .st_ino = inodes_shown(mount->cache->journal, node),
         .st_mode = attr->mode,
         .st_nlink = node->directory          ? is_named
                     : is_named || node->open ? attr->links

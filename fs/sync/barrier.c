@@ -30,7 +30,9 @@ int barrier_begin(Sync *sync, Barrier *barrier)
 {
     Cache *cache = sync->cache;
     Node *file = tree_find(cache->tree, barrier->file);
-    int result = barrier->general ? draft_finish_all(cache) : file ? draft_finish(cache, file) : 0;
+    int result = barrier->general ? open_file_finish_all(cache)
+                 : file           ? draft_finish(cache, file)
+                                  : 0;
     if (result)
         return result;
     barrier->upto = journal_next_number(cache->journal);

@@ -1,6 +1,6 @@
 #include "fs/sync/fetch.h"
 
-#include "cache/draft.h"
+#include "cache/open_file.h"
 #include "fs/islo/clock.h"
 #include "fs/sync/download.h"
 #include "fs/sync/nearby.h"

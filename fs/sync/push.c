@@ -1,6 +1,6 @@
 #include "fs/sync/push.h"
 
-#include "cache/draft.h"
+#include "cache/open_file.h"
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
 #include "fs/sync/batch.h"
@@ -236,7 +236,7 @@ void push_abandon(Pusher *pusher)
 static gboolean on_draft_timer(gpointer data)
 {
     Pusher *pusher = data;
-    if (!draft_finish_overdue(pusher->sync->cache))
+    if (!open_file_finish_overdue(pusher->sync->cache))
         pusher->draft_timer = 0;
     launch_after(pusher, 0);
     return pusher->draft_timer != 0;
@@ -320,7 +320,7 @@ static int admit_to_backlog(Pusher *pusher, guint64 own_bytes)
     if (totals.bytes <= limit && totals.changes <= MOST_CHANGES)
         return 0;
     if (!drains(pusher))
-        draft_end_pieces(cache);
+        open_file_end_pieces(cache);
     if (drains(pusher))
         return SYNC_WAIT;
     /* What is held does not stop other changes, until it is twice what may be unsent. */

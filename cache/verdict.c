@@ -1,0 +1,73 @@
+#include "cache/verdict.h"
+
+#include "cache/inodes.h"
+
+/* Allows for a filesystem that keeps coarser times than nanoseconds. */
+static bool is_rounding_of(struct timespec found, struct timespec set)
+{
+    for (long unit = 1; unit <= 1000000000; unit *= 10) {
+        if (found.tv_sec == set.tv_sec && found.tv_nsec == set.tv_nsec / unit * unit)
+            return true;
+    }
+    return false;
+}
+
+bool verdict_is_ours(const Verdict *verdict)
+{
+    const Change *change = verdict->change;
+    const Attr *before = &change->subject->attr;
+    const Attr *after = &verdict->attr;
+    if (verdict->differed || !verdict->has_attr)
+        return false;
+    if (!S_ISREG(after->mode))
+        return true;
+    bool sets_mtime = change->layer || (change->flags & CHANGE_SETS_MTIME);
+    bool mtime_fits = sets_mtime ? !attr_owned(after) ||
+                                       is_rounding_of(after->mtime, change->mtime) || !change->layer
+                                 : time_equal(after->mtime, before->mtime);
+    return mtime_fits && after->size == (change->layer ? change->layer->size : before->size);
+}
+
+void verdict_move_bases(const Verdict *verdict, bool ours, Tree *tree, Journal *journal,
+                        JournalWrite *write)
+{
+    const Change *change = verdict->change;
+    Base *subject = change->subject;
+    if (change->victim && change->victim != subject) {
+        change->victim->attr.ctime = (struct timespec){0};
+        g_ptr_array_add(write->bases, change->victim);
+    }
+    if (!subject)
+        return;
+    bool starts_afresh = change->kind == CHANGE_PUT || verdict->rescued;
+    subject->tainted = (subject->tainted && !starts_afresh) || (!ours && !verdict->rescued);
+    subject->exists = true;
+    if (verdict->has_attr) {
+        subject->attr = verdict->attr;
+        if (change->node)
+            inodes_move(tree, journal, change->node, &verdict->attr, write->aliases);
+    }
+    g_ptr_array_add(write->bases, subject);
+}
+
+void verdict_update_node(const Verdict *verdict, bool ours, gint64 now, guint64 tick)
+{
+    const Change *change = verdict->change;
+    Node *node = change->node;
+    if (node->content && change->layer)
+        content_settle_layer(node->content, change->layer);
+    node->settled = tick;
+    if (change->kind == CHANGE_MKDIR) {
+        node->directory->unborn = false;
+        node->directory->fresh_at = now;
+        node->directory->scanned = tick;
+        node->directory->listed &= ours;
+    }
+    if (ours)
+        return;
+    if (node->content)
+        content_forget(node->content);
+    node->edits++;
+    node->generation++;
+    tree_distrust_names(node);
+}
