@@ -6,6 +6,7 @@ ISLOFS_MODEL_SEEDS (FIRST:END) and ISLOFS_MODEL_OPERATIONS make a longer run.
 import collections
 import os
 import random
+import stat
 import time
 
 import pytest
@@ -55,7 +56,15 @@ class Run:
         expected = self.model(*operation)
         brief = [len(part) if isinstance(part, bytes) else part for part in operation]
         self.history.append(f"{brief!r} -> {expected!r}")
-        assert side(*operation) == expected
+        result = side(*operation)
+        assert result == expected or self.is_also_true(operation, expected, result)
+
+    def is_also_true(self, operation, expected, result):
+        """The kernel refuses a name of the wrong type before it asks FUSE about permission."""
+        if expected != "EACCES" or not {"rename", "unlink", "rmdir"} & set(operation[:2]):
+            return False
+        is_directory = stat.S_ISDIR(os.lstat(self.sandbox.local / operation[-1]).st_mode)
+        return result == ("EISDIR" if is_directory else "ENOTDIR")
 
     def close_handles(self):
         self.apply(self.ours, ("close_all",))
