@@ -29,7 +29,9 @@ Base *backlog_base(Backlog *backlog, Node *node)
             .node = tree_hold(node),
             .attr = node->attr,
             .exists = node->attr.inode != 0,
+            .tainted = node->tainted,
         };
+        node->tainted = false;
     }
     return base_ref(node->base);
 }
@@ -274,6 +276,7 @@ static void inherit(Change *heir, const GPtrArray *dropped)
         heir->made_at = MIN(heir->made_at, former->made_at);
         heir->wanted |= former->wanted;
         heir->urgent |= former->urgent;
+        heir->durable |= former->durable;
     }
 }
 

@@ -20,15 +20,16 @@ typedef enum {
 typedef enum {
     CHANGE_SETS_MODE = 1 << 0,
     CHANGE_SETS_MTIME = 1 << 1,
-    CHANGE_APPENDS = 1 << 2,   /* the bytes go at the end of whatever is there */
-    CHANGE_EXCLUSIVE = 1 << 3, /* fails if the name is taken */
-    CHANGE_ASIDE = 1 << 4,     /* a link that stands for a rename whose old name is then reused */
-    CHANGE_FORCED = 1 << 5,    /* written through a descriptor, though the mode forbids it */
-    CHANGE_STALE = 1 << 6,     /* written through a descriptor older than the sandbox's version */
-    CHANGE_LITTER = 1 << 7,    /* removes a hidden name, if the mount dies before it can */
-    CHANGE_DOUBTFUL = 1 << 8,  /* may have been applied, and the ledger that would tell is gone */
-    CHANGE_DAMAGED = 1 << 9,   /* its bytes did not survive a power cut */
-    CHANGE_LOOSE = 1 << 10,    /* attributes of a directory, on which nothing inside depends */
+    CHANGE_APPENDS = 1 << 2,    /* the bytes go at the end of whatever is there */
+    CHANGE_EXCLUSIVE = 1 << 3,  /* fails if the name is taken */
+    CHANGE_ASIDE = 1 << 4,      /* a link that stands for a rename whose old name is then reused */
+    CHANGE_FORCED = 1 << 5,     /* written through a descriptor, though the mode forbids it */
+    CHANGE_STALE = 1 << 6,      /* written through a descriptor older than the sandbox's version */
+    CHANGE_LITTER = 1 << 7,     /* removes a hidden name, if the mount dies before it can */
+    CHANGE_DOUBTFUL = 1 << 8,   /* may have been applied, and the ledger that would tell is gone */
+    CHANGE_DAMAGED = 1 << 9,    /* its bytes did not survive a power cut */
+    CHANGE_LOOSE = 1 << 10,     /* attributes of a directory, on which nothing inside depends */
+    CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
 } ChangeFlags;
 
 /* A file as the sandbox last had it, shared by the pending changes that name it. */

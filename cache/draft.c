@@ -30,11 +30,28 @@ static Change *begin(Cache *cache, OpenFile *file, ChangeKind kind, ChangeFlags 
     return change;
 }
 
+/* Has a file that was renamed aside keep its name until the draft replaces it, even if the daemon
+ * dies first. */
+static void link_aside(Cache *cache, OpenFile *file)
+{
+    Change *draft = file->draft;
+    const Change *vacating = backlog_find(cache->backlog, file->vacated_by);
+    if (!vacating || vacating->kind != CHANGE_RENAME || draft->victim ||
+        (draft->flags & CHANGE_EXCLUSIVE))
+        return;
+    Revision revision = revision_begin(cache->backlog);
+    draft->victim = fold_vacancy(&revision, draft->at, file->vacated_by);
+    if (revision_commit(&revision) != 0)
+        base_unref(cache->backlog, g_steal_pointer(&draft->victim));
+}
+
 void draft_create(Cache *cache, Node *node, Entry *entry, ChangeFlags flags)
 {
     node->open->vacated_by = entry->last_change;
     tree_set_entry(cache->tree, entry, node);
     begin(cache, node->open, CHANGE_PUT, flags);
+    if (!(flags & CHANGE_APPENDS))
+        link_aside(cache, node->open);
 }
 
 /* Journals the draft as final, folded with what came before it. */
@@ -47,6 +64,8 @@ static int finish_change(Cache *cache, OpenFile *file)
     Revision revision = revision_begin(cache->backlog);
     if (change_is_rewrite(draft))
         fold_rewrite(&revision, draft);
+    else if (draft->kind == CHANGE_PATCH)
+        fold_patch(&revision, draft);
     else if (change_creates(draft) && !draft->victim && !(draft->flags & CHANGE_EXCLUSIVE))
         draft->victim = fold_vacancy(&revision, draft->at, file->vacated_by);
     if (draft->victim)
@@ -195,6 +214,8 @@ static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags,
     }
     Change *draft = file->draft;
     draft->flags = (draft->flags | (flags & CHANGE_STALE)) & (flags | ~CHANGE_APPENDS);
+    if (!(draft->flags & CHANGE_APPENDS))
+        link_aside(cache, file);
     *layer = draft->layer;
     return 0;
 }
@@ -249,19 +270,15 @@ static bool abandon_draft(Cache *cache, OpenFile *file)
 {
     Node *node = file->node;
     Change *draft = file->draft;
-    const Change *vacating = backlog_find(cache->backlog, file->vacated_by);
+    link_aside(cache, file);
+    if (!draft->victim)
+        return false;
     bool rewrites = change_is_rewrite(draft);
     Revision revision = revision_begin(cache->backlog);
-    Base *set_aside = !rewrites && vacating && vacating->kind == CHANGE_RENAME
-                          ? fold_vacancy(&revision, draft->at, file->vacated_by)
-                          : NULL;
-    bool replaces = rewrites || set_aside;
-    base_unref(cache->backlog, set_aside);
-    if (replaces)
-        revision_drop(&revision, draft);
+    revision_drop(&revision, draft);
     Layer *layer = layer_ref(draft->layer);
     Entry *entry = tree_pin(draft->at);
-    bool gone = revision_commit(&revision) == 0 && replaces;
+    bool gone = revision_commit(&revision) == 0;
     if (gone) {
         file->draft = NULL;
         content_remove_layer(node->content, layer);

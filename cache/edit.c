@@ -127,8 +127,10 @@ int edit_remove(Cache *cache, Entry *entry)
         Base *victim =
             fold_link_and_unlink(cache, &revision, entry) ? NULL : fold_removal(&revision, entry);
         if (victim) {
-            revision_add(&revision, node->directory ? CHANGE_RMDIR : CHANGE_UNLINK, NULL, entry)
-                ->victim = victim;
+            Change *removal = revision_add(
+                &revision, node->directory ? CHANGE_RMDIR : CHANGE_UNLINK, NULL, entry);
+            removal->victim = victim;
+            removal->flags = node->open && node->open->hidden ? CHANGE_SHELTERED : 0;
         }
         result = revision_commit(&revision);
     }
@@ -158,7 +160,8 @@ static int journal_rename(Cache *cache, Entry *from, Entry *to)
                               : add_move(cache, &revision, CHANGE_RENAME, from, to);
     change->victim = victim;
     /* A name such as f.lock or .f.x1Yz that becomes f is the end of a save, not its start. */
-    if (!creation && S_ISREG(node->attr.mode) && !strstr(from->name, to->name))
+    bool ends_save = strstr(from->name, to->name) && !g_str_equal(from->name, to->name);
+    if (!creation && S_ISREG(node->attr.mode) && !ends_save)
         change->not_before = g_get_monotonic_time() + ASIDE_WAIT;
     return revision_commit(&revision);
 }
@@ -216,8 +219,8 @@ static int journal_attributes(Cache *cache, Node *node, ChangeFlags which, const
     if (is_new) {
         change = revision_add(&revision, CHANGE_ATTR, node, node->names);
         change->flags = node->directory && is_open_to_owner(node->attr.mode) ? CHANGE_LOOSE : 0;
-    } else if (change->stored || !change_creates(change)) {
-        /* Of a new file, nothing is in the journal before its close. */
+    } else if (change->stored || change->kind != CHANGE_PUT) {
+        /* Of a whole file, nothing is in the journal before its close. */
         revision_store(&revision, change);
     }
     Change before = *change;

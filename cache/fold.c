@@ -64,6 +64,8 @@ Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by)
         return NULL;
     Change *link = revision_replace(revision, last, CHANGE_LINK);
     link->flags = CHANGE_ASIDE;
+    /* It waits only for as long as its successor is a draft. */
+    link->not_before = g_get_monotonic_time();
     link->path = g_strdup(last->path);
     link->source = g_strdup(last->source);
     link->mode = last->mode;
@@ -111,4 +113,26 @@ void fold_rewrite(Revision *revision, Change *put)
             return;
         }
     }
+}
+
+static bool covers(const Ranges *outer, const Ranges *inner)
+{
+    for (guint i = 0; i < inner->count; i++) {
+        guint64 end = inner->items[i].end;
+        if (!ranges_probe(outer, inner->items[i].start, &end) || end < inner->items[i].end)
+            return false;
+    }
+    return true;
+}
+
+void fold_patch(Revision *revision, Change *patch)
+{
+    const GList *before = g_queue_find(&patch->subject->changes, patch)->prev;
+    Change *earlier = before ? before->data : NULL;
+    /* One that grew the file made the bytes that this one keeps. */
+    if (earlier && earlier->kind == CHANGE_PATCH && change_is_foldable(earlier) &&
+        !earlier->flags && !patch->flags && earlier->at == patch->at &&
+        earlier->layer->keep == earlier->layer->size &&
+        covers(&patch->layer->written, &earlier->layer->written))
+        revision_drop(revision, earlier);
 }

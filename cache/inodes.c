@@ -21,16 +21,27 @@ guint64 inodes_shown(Journal *journal, Node *node)
 }
 
 /* Keeps the mapping one to one: the sandbox will use the old inode's number again. */
+static void add_vacancy(Journal *journal, const Node *node, GArray *aliases)
+{
+    InodeAlias vacated = {file_number(&node->attr), LOCAL_INODES + journal_next_number(journal)};
+    g_array_append_val(aliases, vacated);
+}
+
 void inodes_move(Tree *tree, Journal *journal, Node *node, const Attr *attr, GArray *aliases)
 {
     if (attr_same_file(&node->attr, attr))
         return;
     InodeAlias alias = {file_number(attr), inodes_shown(journal, node)};
-    if (node->attr.inode) {
-        InodeAlias vacated = {file_number(&node->attr),
-                              LOCAL_INODES + journal_next_number(journal)};
-        g_array_append_val(aliases, vacated);
-    }
+    if (node->attr.inode)
+        add_vacancy(journal, node, aliases);
     g_array_append_val(aliases, alias);
     tree_identify(tree, node, attr->inode, attr->device);
+}
+
+void inodes_give_up(Tree *tree, Journal *journal, Node *node)
+{
+    g_autoptr(GArray) aliases = g_array_new(FALSE, FALSE, sizeof(InodeAlias));
+    add_vacancy(journal, node, aliases);
+    journal_write(journal, &(JournalWrite){.aliases = aliases});
+    tree_identify(tree, node, G_MAXUINT64, node->attr.device);
 }

@@ -11,6 +11,7 @@ cache_sources = files(
   'inodes.c',
   'journal.c',
   'layer.c',
+  'locks.c',
   'merge.c',
   'open_file.c',
   'ranges.c',

@@ -79,7 +79,7 @@ void open_file_close_all(Cache *cache)
     for (GList *item = cache->open_files.head, *next; item; item = next) {
         OpenFile *file = item->data;
         next = item->next;
-        if (file->unflushed || file->spill_to)
+        if (file->unflushed || file->spill_to || (file->draft && !file->draft->stored))
             draft_fail(cache, file->node, -ENOTCONN);
         file->handles = file->writers = 1;
         open_file_release(cache, file->node, true);

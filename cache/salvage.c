@@ -113,6 +113,14 @@ static int write_bytes(Salvage *salvage, const GPtrArray *changes, guint index)
     return file ? apply_layer(change, file) : write_ranges(salvage, change, path);
 }
 
+/* The sandbox has the bytes of a spilled file already, under a name that the mount does not show.
+ */
+static bool is_spilled(const Change *change)
+{
+    return change->kind == CHANGE_RENAME && change->subject->exists &&
+           tree_is_hidden_name(strrchr(change->source, '/') + 1);
+}
+
 static void describe(Salvage *salvage, const Change *change)
 {
     g_autofree char *path = g_strescape(change_shown_path(change->path), NULL);
@@ -127,6 +135,8 @@ static void describe(Salvage *salvage, const Change *change)
         g_string_append_printf(salvage->list, " mode %o", change->mode & 07777);
     if (change->layer)
         g_string_append_printf(salvage->list, " size %" G_GUINT64_FORMAT, change->layer->size);
+    if (is_spilled(change))
+        g_string_append(salvage->list, ", whose bytes are in the sandbox");
     g_string_append_printf(salvage->list, ": %s\n", change->cause ? change->cause : "not sent");
 }
 
@@ -154,12 +164,36 @@ static int write_all(Salvage *salvage, const GPtrArray *changes)
     return result;
 }
 
-GPtrArray *salvage_changes(Cache *cache, GPtrArray *changes, const char *folder, GError **error)
+static int reveal_spilled(Cache *cache, const GPtrArray *changes, const char *mountpoint,
+                          GPtrArray *paths)
+{
+    Revision revision = revision_begin(cache->backlog);
+    for (guint i = 0; i < changes->len; i++) {
+        const Change *held = changes->pdata[i];
+        if (!is_spilled(held))
+            continue;
+        g_autofree char *directory = g_path_get_dirname(held->source);
+        Change *rename = revision_add(&revision, CHANGE_RENAME, NULL, NULL);
+        g_free(rename->path);
+        rename->path = g_strdup_printf("%s%.*s.salvaged-%" G_GUINT64_FORMAT, directory,
+                                       LONGEST_STEM, strrchr(held->path, '/'), held->number);
+        rename->source = g_strdup(held->source);
+        rename->subject = base_ref(held->subject);
+        rename->mode = held->mode;
+        g_ptr_array_add(paths, g_strconcat(mountpoint, rename->path + 1, NULL));
+    }
+    return revision_commit(&revision);
+}
+
+GPtrArray *salvage_changes(Cache *cache, GPtrArray *changes, const char *folder,
+                           const char *mountpoint, GError **error)
 {
     g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GHashTable) files = g_hash_table_new(NULL, NULL);
     g_autoptr(GString) list = g_string_new(NULL);
     int result = changes->len ? write_all(&(Salvage){folder, written, files, list}, changes) : 0;
+    if (!result && mountpoint)
+        result = reveal_spilled(cache, changes, mountpoint, written);
     if (!result)
         result = backlog_discard(cache->backlog, changes);
     if (result) {

@@ -4,5 +4,9 @@
 #include "cache/cache.h"
 
 /* Writes the bytes of `changes` under `folder`, with a list of them all, and then discards them.
- * Overwrites nothing. Returns the paths written. */
-GPtrArray *salvage_changes(Cache *cache, GPtrArray *changes, const char *folder, GError **error);
+ * Overwrites nothing. Returns the paths written.
+ *
+ * A large file may be in the sandbox already, and lack only its name. With a `mountpoint`, it gets
+ * another name there, which is among the paths. */
+GPtrArray *salvage_changes(Cache *cache, GPtrArray *changes, const char *folder,
+                           const char *mountpoint, GError **error);

@@ -27,7 +27,7 @@ int spill_start(Cache *cache, OpenFile *file)
     revision_drop(&revision, draft);
     Entry *destination = tree_pin(draft->at);
     ChangeFlags flags = draft->flags & CHANGE_STALE;
-    Base *former = node->base;
+    Base *former = base_ref(node->base);
     detach_base(cache, node);
     Base *fresh = node->base;
     Change *piece = revision_add(&revision, CHANGE_PUT, node, file->hidden);
@@ -38,6 +38,10 @@ int spill_start(Cache *cache, OpenFile *file)
         former->node = node;
         node->base = former;
     }
+    /* The earlier saves go on to the old file, in any order with the pieces. */
+    for (const GList *item = former->changes.head; item && !result; item = item->next)
+        content_remove_layer(node->content, ((const Change *)item->data)->layer);
+    base_unref(cache->backlog, former);
     base_unref(cache->backlog, fresh);
     file->spill_to = destination;
     file->spill_victim = victim;

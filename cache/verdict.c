@@ -44,7 +44,7 @@ void verdict_move_bases(const Verdict *verdict, bool ours, Tree *tree, Journal *
     subject->exists = true;
     if (verdict->has_attr) {
         subject->attr = verdict->attr;
-        if (change->node)
+        if (subject->node && change->node)
             inodes_move(tree, journal, change->node, &verdict->attr, write->aliases);
     }
     g_ptr_array_add(write->bases, subject);
@@ -54,6 +54,9 @@ void verdict_update_node(const Verdict *verdict, bool ours, gint64 now, guint64 
 {
     const Change *change = verdict->change;
     Node *node = change->node;
+    /* A spill has since made the node another file. */
+    if (node->base != change->subject)
+        return;
     if (node->content && change->layer)
         content_settle_layer(node->content, change->layer);
     node->settled = tick;
@@ -67,6 +70,7 @@ void verdict_update_node(const Verdict *verdict, bool ours, gint64 now, guint64 
         return;
     if (node->content)
         content_forget(node->content);
+    node->tainted = change->kind == CHANGE_RENAME && verdict->differed && S_ISREG(node->attr.mode);
     node->edits++;
     node->generation++;
     tree_distrust_names(node);

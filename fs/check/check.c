@@ -81,7 +81,8 @@ int check_run(const LinkConfig *config)
     print_heading(config);
     guint failures = run_trials(&(Bench){probe, link, folder, detail}, &stopped);
     if (failures)
-        printf("\n%u failed. Please put this table in a bug report.\n", failures);
+        printf("\n%u failed. If the advice does not help, put this table in a bug report.\n",
+               failures);
     else
         puts(stopped ? "\nInterrupted." : "\nislofs can work with this CLI and sandbox.");
 

@@ -154,5 +154,10 @@ int main(int argc, char **argv)
     int status = options ? run(options, &error) : OWN_FAILURE;
     if (error && (status == OWN_FAILURE || stderr_has_room()))
         complain(error);
+    /* After Ctrl-C a shell goes on with its script, unless the signal has ended its child. */
+    if (status == SIGNALLED + SIGINT && tcgetpgrp(STDERR_FILENO) == getpgrp()) {
+        signal(SIGINT, SIG_DFL);
+        raise(SIGINT);
+    }
     return status;
 }

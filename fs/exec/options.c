@@ -53,7 +53,8 @@ static bool set_time_limit(ExecOptions *options, const char *text, GError **erro
 {
     char *end = NULL;
     options->time_limit = g_ascii_strtod(text, &end);
-    if (*end || !(options->time_limit > 0 && options->time_limit <= MOST_SECONDS))
+    if ((*end && !g_str_equal(end, "s")) ||
+        !(options->time_limit > 0 && options->time_limit <= MOST_SECONDS))
         return refuse(error, "-t: '%s' is not a positive number of seconds", text);
     return true;
 }

@@ -3,14 +3,18 @@
 #include "fs/islo/text.h"
 
 #include <gio/gio.h>
+#include <stdbool.h>
 #include <string.h>
 #include <unistd.h>
+
+#define REMOVED_MARK " (deleted)"
 
 struct Place {
     GPtrArray *mounts;
     const MountInfo *mount;
-    char *below; /* the working directory, below the mount point */
-    char *alias; /* the mount point as $PWD spells it; may be NULL */
+    char *below;   /* the working directory, below the mount point */
+    char *alias;   /* a path that leads into the mount through a symlink, or NULL */
+    char *aliased; /* where it leads, below the mount point */
 };
 
 static const MountInfo *find_named(const GPtrArray *mounts, const char *path, GError **error)
@@ -47,29 +51,50 @@ static const MountInfo *find_only(const GPtrArray *mounts, GError **error)
     return found;
 }
 
+static bool take_alias(Place *place, const char *spelled, const char *below)
+{
+    g_autofree char *alias = g_canonicalize_filename(spelled, "/");
+    g_autofree char *meant = g_strconcat(place->mount->point, below, NULL);
+    g_autofree char *resolved = mounts_resolve(alias);
+    if (g_strcmp0(resolved, meant) != 0)
+        return false;
+    place->alias = g_steal_pointer(&alias);
+    place->aliased = g_strdup(below);
+    return true;
+}
+
 /* A shell that came through a symlink builds paths such as "$PWD/file" on that spelling. */
-static char *find_alias(const Place *place)
+static void find_alias(Place *place)
 {
     const char *spelled = g_getenv("PWD");
-    if (!spelled || *spelled != '/' || !g_str_has_suffix(spelled, place->below))
-        return NULL;
-    g_autofree char *alias = g_strndup(spelled, strlen(spelled) - strlen(place->below));
-    if (!*alias || g_str_equal(alias, place->mount->point))
-        return NULL;
-    g_autofree char *resolved = mounts_resolve(alias);
-    return g_strcmp0(resolved, place->mount->point) == 0 ? g_steal_pointer(&alias) : NULL;
+    if (!spelled || *spelled != '/' || mounts_path_below(spelled, place->mount->point))
+        return;
+    bool has_root = g_str_has_suffix(spelled, place->below);
+    g_autofree char *root =
+        has_root ? g_strndup(spelled, strlen(spelled) - strlen(place->below)) : NULL;
+    if (!root || !take_alias(place, root, ""))
+        take_alias(place, spelled, place->below);
+}
+
+/* Unlike getcwd, this has an answer for a directory that was removed, and may be back. */
+static char *working_directory(void)
+{
+    char *path = g_file_read_link("/proc/self/cwd", NULL);
+    g_autofree char *attached = getcwd(NULL, 0);
+    if (path && !attached && g_str_has_suffix(path, REMOVED_MARK))
+        path[strlen(path) - strlen(REMOVED_MARK)] = '\0';
+    return path;
 }
 
 Place *place_find(const char *named, GError **error)
 {
     g_autoptr(Place) place = g_new0(Place, 1);
     place->mounts = mounts_list();
-    /* Unlike getcwd, this has an answer for a directory that was removed. */
-    g_autofree char *here = g_file_read_link("/proc/self/cwd", NULL);
+    g_autofree char *here = working_directory();
     place->mount = here ? mounts_holding(place->mounts, here) : NULL;
     if (place->mount) {
         place->below = g_strdup(mounts_path_below(here, place->mount->point));
-        place->alias = find_alias(place);
+        find_alias(place);
         if (named && find_named(place->mounts, named, NULL) != place->mount) {
             g_autofree char *shown = text_printable(place->mount->point);
             g_printerr("islofs-exec: ignoring -m, since the working directory is in %s\n", shown);
@@ -82,6 +107,8 @@ Place *place_find(const char *named, GError **error)
     place->mount =
         named ? find_named(place->mounts, named, error) : find_only(place->mounts, error);
     place->below = g_strdup("");
+    if (place->mount && named)
+        take_alias(place, named, "");
     return place->mount ? g_steal_pointer(&place) : NULL;
 }
 
@@ -90,6 +117,7 @@ void place_free(Place *place)
     g_ptr_array_unref(place->mounts);
     g_free(place->below);
     g_free(place->alias);
+    g_free(place->aliased);
     g_free(place);
 }
 
@@ -107,9 +135,11 @@ char *place_translate(const Place *place, const char *root, const char *argument
 {
     const char *equals = g_str_has_prefix(argument, "--") ? strchr(argument, '=') : NULL;
     const char *path = equals ? equals + 1 : argument;
-    const char *below = mounts_path_below(path, place->mount->point);
-    if (!below && place->alias)
-        below = mounts_path_below(path, place->alias);
+    const char *direct = mounts_path_below(path, place->mount->point);
+    const char *indirect = place->alias ? mounts_path_below(path, place->alias) : NULL;
+    g_autofree char *below = direct     ? g_strdup(direct)
+                             : indirect ? g_strconcat(place->aliased, indirect, NULL)
+                                        : NULL;
     if (!below)
         return g_strdup(argument);
     g_autofree char *option = g_strndup(argument, (gsize)(path - argument));

@@ -3,6 +3,7 @@
 #include <glib.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define SIGNAL_BIT(number) (G_GUINT64_CONSTANT(1) << ((number)-1))
 #define ENDING_SIGNALS                                                                             \
@@ -25,14 +26,17 @@ bool caller_is_ending(pid_t pid)
     return pending & ~signal_set(status, "\nSigBlk:") & ENDING_SIGNALS;
 }
 
-bool caller_has_open(pid_t pid, const char *path)
+bool caller_is_writing(pid_t pid, const char *path)
 {
     g_autofree char *descriptors = g_strdup_printf("/proc/%d/fd", pid);
     g_autoptr(GDir) directory = g_dir_open(descriptors, 0, NULL);
     for (const char *name; directory && (name = g_dir_read_name(directory));) {
         g_autofree char *descriptor = g_build_filename(descriptors, name, NULL);
         g_autofree char *target = g_file_read_link(descriptor, NULL);
-        if (g_strcmp0(target, path) == 0)
+        /* The mode of the link is that of the descriptor. */
+        struct stat link;
+        if (g_strcmp0(target, path) == 0 && lstat(descriptor, &link) == 0 &&
+            (link.st_mode & S_IWUSR))
             return true;
     }
     return false;

@@ -7,5 +7,5 @@
 /* Whether it has a signal pending that is meant to end it. */
 bool caller_is_ending(pid_t pid);
 
-/* Whether it has a descriptor on the file at this absolute path. */
-bool caller_has_open(pid_t pid, const char *path);
+/* Whether it has a descriptor for writing on the file at this absolute path. */
+bool caller_is_writing(pid_t pid, const char *path);

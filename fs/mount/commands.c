@@ -83,8 +83,14 @@ bool command_unmount(const Options *options, GError **error)
 {
     g_autoptr(GPtrArray) mounts = mounts_list();
     const MountInfo *mount = mounts_holding(mounts, options->mountpoint);
-    if (!mount || !g_str_equal(mount->point, options->mountpoint)) {
+    if (!mount) {
         mountpoint_set_not_mounted(options->mountpoint, error);
+        return false;
+    }
+    if (!g_str_equal(mount->point, options->mountpoint)) {
+        g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
+                    "%s is not an islofs mount, but is inside one; unmount %s", options->mountpoint,
+                    mount->point);
         return false;
     }
     /* This process may be all that keeps the mount busy. */
@@ -146,7 +152,7 @@ static bool salvage_journal(const char *path, const char *folder, guint *count, 
     g_autoptr(GPtrArray) changes = g_ptr_array_new();
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next)
         g_ptr_array_add(changes, item->data);
-    g_autoptr(GPtrArray) files = salvage_changes(cache, changes, folder, error);
+    g_autoptr(GPtrArray) files = salvage_changes(cache, changes, folder, NULL, error);
     for (guint i = 0; files && i < files->len; i++)
         print_path(files->pdata[i], count);
     cache_free(cache);

@@ -170,7 +170,8 @@ static cJSON *answer_salvage(Conversation *conversation)
     }
     g_autoptr(GPtrArray) changes = choose_salvage(mount->sync, is_gone);
     g_autoptr(GError) error = NULL;
-    g_autoptr(GPtrArray) files = salvage_changes(mount->cache, changes, folder, &error);
+    g_autoptr(GPtrArray) files = salvage_changes(
+        mount->cache, changes, folder, is_gone ? NULL : mount->options->mountpoint, &error);
     push_now(mount->sync->pusher);
     mount_update_busy(mount);
     if (!files)

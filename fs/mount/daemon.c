@@ -235,11 +235,7 @@ static void clean_up(Daemon *daemon)
 static int run(const Options *options, int ready)
 {
     Daemon daemon = {
-        .mount = {.options = options,
-                  .handles = g_hash_table_new(NULL, NULL),
-                  .busy = -1,
-                  .uid = getuid(),
-                  .gid = getgid()},
+        .mount = {.options = options, .handles = g_hash_table_new(NULL, NULL), .busy = -1},
         .link = link_new(&(LinkConfig){options->cli, options->sandbox, options->directory, NULL,
                                        options->timeout, options->create, options->inline_bytes}),
         .ready = ready,

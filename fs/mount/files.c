@@ -21,6 +21,7 @@
 typedef struct {
     Node *node;
     bool writes;
+    pid_t opener;
     guint32 edits;       /* of the version that this descriptor last saw */
     guint64 next_offset; /* where its last read ended */
     guint64 appetite;
@@ -36,8 +37,11 @@ static bool opens_for_writing(const struct fuse_file_info *file)
 static void add_handle(Request *request, Node *node)
 {
     Handle *handle = g_new(Handle, 1);
-    *handle = (Handle){node, opens_for_writing(&request->file), node->edits};
-    node->open->is_read |= (request->file.flags & O_ACCMODE) != O_WRONLY;
+    *handle = (Handle){node, opens_for_writing(&request->file), fuse_req_ctx(request->req)->pid,
+                       node->edits};
+    bool reads = (request->file.flags & O_ACCMODE) != O_WRONLY;
+    node->open->is_read |= reads;
+    node->tainted &= !reads;
     request->file.fh = request_add_handle(request->mount, handle, g_free);
 }
 
@@ -279,14 +283,21 @@ static void on_fsync(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_f
     request_run(&(Request){req, handle_fsync, id});
 }
 
-/* For `command > f` a shell empties f and closes one of two descriptors, all before any write. */
-static bool is_redirection(const Request *request)
+/* Whether this closes only a copy of the descriptor, in the middle of a save. For `command > f` the
+ * shell closes one before any write, and each child of the command closes another. */
+static bool is_mid_save(const Request *request, const Handle *handle)
 {
     const Mount *mount = request->mount;
-    g_autofree char *path =
-        request->node->attr.size ? NULL : tree_path(mount->cache->tree, request->node);
+    const Node *node = handle->node;
+    const Change *draft = node->open->draft;
+    bool is_save = node->open->spill_to ||
+                   (draft && draft->kind == CHANGE_PUT && !(draft->flags & CHANGE_APPENDS));
+    bool is_childs = fuse_req_ctx(request->req)->pid != handle->opener && !mount->options->sync;
+    if (!is_save || node->open->writers != 1 || (node->attr.size && !is_childs))
+        return false;
+    g_autofree char *path = tree_entry_path(mount->cache->tree, tree_visible_name(node));
     g_autofree char *local = path ? g_strconcat(mount->options->mountpoint, path + 1, NULL) : NULL;
-    return local && caller_has_open(fuse_req_ctx(request->req)->pid, local);
+    return local && caller_is_writing(handle->opener, local);
 }
 
 static int handle_flush(Request *request)
@@ -297,7 +308,9 @@ static int handle_flush(Request *request)
         return request_reply_ok(request);
     if (node->open->failure)
         return node->open->failure;
-    if (request->mount->options->sync && !is_redirection(request))
+    if (is_mid_save(request, handle))
+        return request_reply_ok(request);
+    if (request->mount->options->sync)
         return handle_fsync(request);
     request->on_failure = give_up_save;
     int result = draft_flush(request->mount->cache, node);

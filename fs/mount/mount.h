@@ -16,8 +16,6 @@ typedef struct {
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
     int busy; /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
-    uid_t uid;
-    gid_t gid;
     guint ticker;
     bool ended;
 } Mount;

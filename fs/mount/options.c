@@ -5,6 +5,7 @@
 #include "fs/islo/sandboxes.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define DEFAULT_DIRECTORY "/workspace"
 /* Below these, one read or one modest directory would not fit. */
@@ -30,6 +31,7 @@ static const char MOUNT_OPTIONS[] =
     "  create                 Let the CLI create the sandbox if it is missing\n"
     "  inline                 Use no `islo cp`; file bytes then show in `islo logs`\n"
     "  unsafe_links           Show symlinks that leave the mount\n"
+    "  uid=N, gid=N           The owner to show for every file (you)\n"
     "  debug                  Log each call and its time\n"
     "  ro, allow_other, and the other options of FUSE and fstab\n";
 
@@ -95,14 +97,24 @@ static bool set_time(const char *option, const char *value, gint64 least, gint64
                   option, least ? "positive " : "", MOST_SECONDS);
 }
 
-/* Options that mount(8) has acted on already. dev and suid are never safe for a sandbox's files. */
+static bool set_id(const char *option, const char *value, guint32 *id, GError **error)
+{
+    guint64 number = 0;
+    if (!value || !g_ascii_string_to_unsigned(value, 10, 0, G_MAXUINT32 - 1, &number, NULL))
+        return refuse(error, "bad option %s: give a number, as `id` prints it", option);
+    *id = (guint32)number;
+    return true;
+}
+
+/* Options that mount(8) has acted on already, or that would gain nothing here. dev and suid are
+ * never safe for a sandbox's files. */
 static bool is_ignored(const char *name)
 {
     static const char *const IGNORED[] = {
-        "",      "defaults", "auto",     "noauto",     "user",        "users",      "nouser",
-        "owner", "group",    "nofail",   "_netdev",    "comment",     "dev",        "suid",
-        "async", "relatime", "nonempty", "norelatime", "strictatime", "nodiratime", "lazytime",
-        NULL,
+        "",         "defaults", "auto",     "noauto",     "user",        "users",      "nouser",
+        "owner",    "group",    "nofail",   "_netdev",    "comment",     "dev",        "suid",
+        "async",    "relatime", "nonempty", "norelatime", "strictatime", "nodiratime", "lazytime",
+        "max_read", NULL,
     };
     return g_strv_contains(IGNORED, name) || g_str_has_prefix(name, "x-") ||
            g_str_has_prefix(name, "X-");
@@ -135,6 +147,8 @@ static bool take_option(Options *options, const char *option, GError **error)
         return set_size(option, value, LEAST_CACHE_SIZE, &options->cache_size, error);
     if (g_str_equal(name, "attr_cache_size"))
         return set_size(option, value, LEAST_ATTR_CACHE_SIZE, &options->attr_cache_size, error);
+    if (g_str_equal(name, "uid") || g_str_equal(name, "gid"))
+        return set_id(option, value, *name == 'u' ? &options->uid : &options->gid, error);
     if (g_str_equal(name, "cli")) {
         g_free(options->cli);
         options->cli = g_strdup(value);
@@ -180,6 +194,8 @@ static bool take_source(Options *options, const char *source, GError **error)
             error,
             "invalid sandbox name \"%s\": use letters, digits and hyphens, as `islo ls` shows",
             options->sandbox);
+    if (parts[1] && (g_str_equal(parts[1], "~") || g_str_has_prefix(parts[1], "~/")))
+        return refuse(error, "~ in DIR is not expanded; give the whole path, such as /home/islo");
     return strlen(options->directory) < PATH_MAX / 4 ||
            refuse(error, "DIR is too long: at most %d bytes", PATH_MAX / 4 - 1);
 }
@@ -241,6 +257,8 @@ bool options_parse(Options *options, char **argv, GError **error)
         .timeout = 30 * SECOND,
         .cache_size = 1 << 30,
         .attr_cache_size = 64 << 20,
+        .uid = getuid(),
+        .gid = getgid(),
         .fuse = g_string_new(NULL),
     };
     gboolean asked[ACTION_VERSION + 1] = {FALSE};

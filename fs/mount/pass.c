@@ -20,9 +20,10 @@ int pass_check(Pass *pass, Node *file, Range range, Range *needed)
     if (!goes_on)
         pass->sampled = (Range){0};
     pass->reach = goes_on ? MAX(pass->reach, range.end) : range.start ? 0 : range.end;
-    if (!goes_on || pass->edits == file->edits)
+    if (!goes_on || pass->generation == file->generation)
         return 0;
-    if (file->attr.size <= pass->size)
+    /* With the same size and mtime, it may have had only a chmod. */
+    if (pass->edits != file->edits && file->attr.size <= pass->size)
         return -ESTALE;
 
     /* In one fetch, since a log is another version at each. */
@@ -36,6 +37,7 @@ int pass_check(Pass *pass, Node *file, Range range, Range *needed)
 void pass_note_read(Pass *pass, const Node *file, Range range, const char *bytes)
 {
     pass->edits = file->edits;
+    pass->generation = file->generation;
     pass->size = file->attr.size;
     if (!pass->reach || range.end <= pass->sampled.end)
         return;

@@ -9,9 +9,9 @@
 #define PASS_SAMPLE_BYTES 256
 
 typedef struct {
-    guint32 edits; /* of the version that it is on */
-    guint64 size;  /* of that version */
-    guint64 reach; /* where the reads that were asked for end, or zero outside a pass */
+    guint32 edits, generation; /* of the version that it is on */
+    guint64 size;              /* of that version */
+    guint64 reach;             /* where the reads that were asked for end, or zero outside a pass */
     Range sampled; /* the last bytes that it got, by which an append is told from a rewrite */
     char sample[PASS_SAMPLE_BYTES];
 } Pass;

@@ -96,8 +96,7 @@ static gboolean on_connecting(int listener, GIOCondition condition, gpointer dat
         return G_SOURCE_CONTINUE;
     struct ucred user;
     socklen_t size = sizeof user;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &user, &size) != 0 ||
-        user.uid != server->mount->uid) {
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &user, &size) != 0 || user.uid != getuid()) {
         close(fd);
         return G_SOURCE_CONTINUE;
     }

@@ -53,8 +53,8 @@ struct stat view_stat(Mount *mount, Node *node)
         .st_nlink = node->directory          ? is_named
                     : is_named || node->open ? attr->links
                                              : 0,
-        .st_uid = mount->uid,
-        .st_gid = mount->gid,
+        .st_uid = mount->options->uid,
+        .st_gid = mount->options->gid,
         .st_size = (off_t)size,
         .st_blksize = PREFERRED_IO,
         .st_blocks = (blkcnt_t)(size / 512 + (size % 512 != 0)),

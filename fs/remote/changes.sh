@@ -94,7 +94,10 @@ has_room() {
 # writing COMMAND...: a descriptor keeps its right to write when the mode takes that away.
 writing() {
     local status
-    if [[ -w $path ]]; then
+    # A chmod that failed after an append would have the retry append again.
+    if [[ $flags == *M* && ! -O $path && $EUID != 0 ]]; then
+        fail 'Operation not permitted'
+    elif [[ -w $path ]]; then
         "$@"
     elif [[ $flags == *F* && -O $path ]]; then
         attempt chmod u+w -- "$path" || return
@@ -302,7 +305,7 @@ change_unlink() {
         examine "$path"
         # A version that an earlier change found, and that has another name, is kept already.
         if [[ (-z ${tainted[$victim_key]} && $victim != *none*) || ${seen[$path]} == d* ]] ||
-            ((found_links == 1)); then
+            [[ $found_links == 1 || $flags == *O* ]]; then
             keep_conflict mv
             return
         fi

@@ -11,7 +11,7 @@ abandon_time=8640000
 # Seconds from TERM or HUP to KILL.
 kill_grace=2
 
-# become SPOOL ERROR_STREAM STDIN: runs in the login shell, once the profile has had its say.
+# become SPOOL ERROR_STREAM: runs in the login shell after its profile, with stdin on descriptor 73.
 # The request is DIRECTORY NAME=VALUE... -- COMMAND..., and is emptied since values may be secret.
 become() {
     local islofs_words
@@ -23,12 +23,16 @@ become() {
         echo "cannot enter ${islofs_words[0]} in the sandbox: ${islofs_words[1]##*: }" >"$1/problem"
         exit
     fi
-    exec <"$3" >|"$1/pipe.1" 2>|"$1/pipe.$2"
+    exec <&73 73<&- >|"$1/pipe.1" 2>|"$1/pipe.$2"
     set -- "${islofs_words[@]:1}"
     while [[ $1 != -- ]]; do
         export "${1?}"
         shift
     done
+    if [[ $2 != */* ]] && ! builtin type -P -- "$2" >/dev/null; then
+        echo "islofs-exec: $2: command not found; for shell syntax, use -c" >&2
+        exit 127
+    fi
     exec "$@"
 }
 
@@ -54,19 +58,22 @@ end_group() {
 
 # Job control gives each a process group of its own, and leaves INT and QUIT as they were.
 launch() {
-    local stdin=/dev/null
     set -m
+    exec 73</dev/null
     if ((has_input)); then
-        stdin=$spool/pipe.0
         feed 5>&- 6>&- 7>&- &
         feeder=$!
+        # Opening /dev/stdin would block on a named pipe whose writer has ended.
+        exec 73< <(exec cat pipe.0 5>&- 6>&- 7>&-)
+        relay=$!
     fi
     (
         if [[ $outer_lc_all ]]; then LC_ALL=$outer_lc_all; else unset LC_ALL; fi
         cd -- "$root" || cd /
-        exec bash -lc "$(declare -f become); become ${spool@Q} $error_stream ${stdin@Q}" islofs-exec
+        exec bash -lc "$(declare -f become); become ${spool@Q} $error_stream" islofs-exec
     ) 5>&- 6>&- 7>&- 8>&- &
     pid=$!
+    exec 73<&-
     if [[ $limit != 0 ]]; then
         { sleep "$limit" && true >expired && end_group TERM; } 5>&- 6>&- 7>&- &
         timer=$!
@@ -120,7 +127,7 @@ seal() {
 
 end_helpers() {
     [[ $timer && ! -e expired ]] && kill -- "-$timer"
-    [[ $feeder ]] && kill -- "-$feeder"
+    [[ $feeder ]] && kill -- "-$feeder" "$relay"
     timer='' feeder=''
 }
 
@@ -195,7 +202,7 @@ linger() {
 # supervise LIMIT LINGER HAS_INPUT ERROR_STREAM [REQUEST_WORD...]
 supervise() {
     local -A passed
-    local limit=$1 has_input=$3 error_stream=$4 pid='' feeder='' timer='' status=''
+    local limit=$1 has_input=$3 error_stream=$4 pid='' feeder='' relay='' timer='' status=''
     local chunk=0 sizes=(0 0 0) age=0 wanted=0 unasked=0 moved=0 signalled=0
     shopt -s nullglob
     exec 7>>alive 8<> <(:)

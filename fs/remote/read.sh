@@ -80,4 +80,5 @@ read_files() {
     fi 2>/dev/null
     ((${#neighbours[@]})) && rm -f -- "$blob".*
     printf 'Z %s %d\0' "$(describe_blob "${blob##*/}")" "$packed"
+    print_births "$2"
 }

@@ -24,6 +24,12 @@ find_each() {
     return 0
 }
 
+# find cannot tell a file from a new one that has taken over its inode number.
+print_births() {
+    stat --printf 'C %d %i %.9W\0' -- "$@" 2>/dev/null
+    return 0
+}
+
 # The root's device, and the space on it.
 print_volume() {
     stat --printf 'V %d\0' . && stat -f --printf 'F %S %b %f %a %c %d %l\0' .

@@ -9,7 +9,8 @@ guessed_levels=16
 list() {
     local said line end=E
     {
-        said=$(find_each "$1" -maxdepth 1 "${@:3}" -printf '%d ' "${attributes[@]}" \
+        # -links forces the stat, so that an entry which has just gone prints no half record.
+        said=$(find_each "$1" -maxdepth 1 "${@:3}" -links +0 -printf '%d ' "${attributes[@]}" \
             \( -type d -printf '%p\0' -o -printf '%f/%l\0' \) 2>&1 >&3) || end=X
         while [[ $said ]]; do
             line=${said%%$'\n'*}
@@ -41,12 +42,13 @@ widen_guesses() {
     done
 }
 
-# scan SINCE LIMIT BUDGET WHOLE_COUNT KNOWN_COUNT DIRECTORY...
+# scan SINCE LIMIT BUDGET WHOLE_COUNT KNOWN_COUNT OPEN_COUNT PATH...
 # The first directories are listed whole. Of the next, only what changed after SINCE is printed.
-# Any others, and what lies below the whole ones, are guesses, listed up to BUDGET entries.
+# Then come open files, whose births are printed. Any other directories, and what lies below the
+# whole ones, are guesses, listed up to BUDGET entries.
 scan() {
-    local since=@$1 limit=$2 budget=$3 whole=("${@:6:$4}") known=("${@:6+$4:$5}")
-    local guessed=("${@:6+$4+$5}") changed path
+    local since=@$1 limit=$2 budget=$3 whole=("${@:7:$4}") known=("${@:7+$4:$5}")
+    local open=("${@:7+$4+$5:$6}") guessed=("${@:7+$4+$5+$6}") changed path
     enter_root
     # The kernel's own stamp, taken before the first look: programs may see another clock.
     : >"$work/clock"
@@ -63,5 +65,6 @@ scan() {
         printf 'G\0'
         list guessed $((budget + ${#guessed[@]} + 1))
     fi
+    ((${#open[@]} == 0)) || print_births "${open[@]}"
     return 0
 }

@@ -5,6 +5,7 @@
 #include "fs/islo/gzip.h"
 #include "fs/islo/transfer.h"
 #include "fs/remote/scripts.h"
+#include "fs/sync/births.h"
 #include "fs/sync/download_reply.h"
 
 #include <errno.h>
@@ -80,6 +81,8 @@ static Node *file_at(const Download *download, guint index)
 static void finish(Download *download, int error)
 {
     Node *file = file_at(download, 0);
+    if (file)
+        file->fetches -= download->flags == LINK_WAITED_ON;
     if (file && error)
         sync_fail(download->sync, file, error);
     download->done(download, download->data);
@@ -194,6 +197,7 @@ static void on_staged(GBytes *bytes, const GError *error, gpointer data)
                        download->budget};
     bool is_sensible = bytes && download_reply_read(bytes, &ask, reply);
     if (is_sensible && !reply->error) {
+        births_take(download->sync->cache, bytes);
         transfer_down(download->sync->link, download->name, reply->blob_size, reply->md5,
                       download->flags, on_blob, download);
         return;
@@ -223,6 +227,7 @@ static Command *build_command(const Download *download)
 void download_start(Download *download, LinkFlags flags, DownloadDone done, gpointer data)
 {
     download->flags = flags;
+    file_at(download, 0)->fetches += flags == LINK_WAITED_ON;
     download->done = done;
     download->data = data;
     Command *command = build_command(download);

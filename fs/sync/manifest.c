@@ -200,6 +200,7 @@ static void add_flags(Command *command, const Task *task)
         {task->sparse, 'H'},
         {change->flags & CHANGE_ASIDE, 'L'},
         {change->flags & CHANGE_SETS_MODE, 'M'},
+        {change->flags & CHANGE_SHELTERED, 'O'},
         {change->flags & CHANGE_STALE, 'S'},
         {change->flags & CHANGE_SETS_MTIME, 'T'},
         {change->kind == CHANGE_UNLINK && tree_is_hidden_name(strrchr(change->path, '/') + 1), 'U'},

@@ -2,6 +2,7 @@ sync_sources = files(
   'archive.c',
   'barrier.c',
   'batch.c',
+  'births.c',
   'conflicts.c',
   'download.c',
   'download_reply.c',

@@ -9,8 +9,9 @@
 #define MOST_FORKS 1500
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
 
-void plan_mark_stuck(const Cache *cache)
+BacklogTotals plan_mark_stuck(const Cache *cache)
 {
+    BacklogTotals totals = {0};
     g_autoptr(Order) stuck = order_new();
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
@@ -20,11 +21,14 @@ void plan_mark_stuck(const Cache *cache)
         if (!change->stuck)
             continue;
         order_add(stuck, change, (guint)change->stuck);
+        totals.changes++;
+        totals.bytes += change->bytes;
         /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
         Base *base = change->victim ? change->victim : change->subject;
         if (base && !(change->flags & CHANGE_DOUBTFUL))
             base->attr.ctime = (struct timespec){0};
     }
+    return totals;
 }
 
 void plan_spread_urgency(Cache *cache)
@@ -59,6 +63,13 @@ static bool awaits_successor(const Cache *cache, const Change *change, PlanFilte
            (change->kind == CHANGE_RENAME && now < change->not_before + filter.editor_delay);
 }
 
+/* A change that settles voids the downloads of its file, so a busy log would never be read. */
+static bool yields_to_reader(const Cache *cache, const Change *change)
+{
+    return change->node && change->node->fetches &&
+           backlog_totals(cache->backlog).bytes < cache->unsent_limit / 2;
+}
+
 static bool passes(const Change *change, PlanFilter filter)
 {
     return !(filter.only_urgent && !change->urgent) &&
@@ -89,7 +100,8 @@ Plan plan_choose(const Cache *cache, PlanFilter filter)
         Change *change = item->data;
         if (change->stuck)
             continue;
-        bool waits = !change->batch && awaits_successor(cache, change, filter, now);
+        bool waits = !change->batch && (awaits_successor(cache, change, filter, now) ||
+                                        yields_to_reader(cache, change));
         if (waits) {
             gint64 due = MAX(change->not_before, now + RECHECK_INTERVAL);
             plan.due = plan.due ? MIN(plan.due, due) : due;

@@ -20,8 +20,8 @@ typedef struct {
 Plan plan_choose(const Cache *cache, PlanFilter filter);
 
 /* Sets `stuck` on every change that is held, or depends on one that is. Their versions are
- * from then on compared without the ctime. */
-void plan_mark_stuck(const Cache *cache);
+ * from then on compared without the ctime. Returns their count and bytes. */
+BacklogTotals plan_mark_stuck(const Cache *cache);
 
 /* Makes urgent whatever an urgent change depends on. */
 void plan_spread_urgency(Cache *cache);

@@ -1,6 +1,7 @@
 #include "fs/sync/push.h"
 
-#include "cache/open_file.h"
+#include "cache/draft.h"
+#include "cache/locks.h"
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
 #include "fs/sync/batch.h"
@@ -30,7 +31,8 @@ struct Pusher {
     GPtrArray *batches, *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, fsync_at;
-    bool has_stuck, frees_space, stopped;
+    BacklogTotals stuck; /* as of the last launch */
+    bool frees_space, stopped;
 };
 
 static void launch(Pusher *pusher);
@@ -87,6 +89,7 @@ static void on_ended(Batch *batch, gpointer data)
 {
     Pusher *pusher = data;
     g_ptr_array_remove(pusher->batches, batch);
+    locks_drop_refused(pusher->sync->cache);
     if (pusher->frees_space)
         mark_retries(pusher, ENOSPC);
     pusher->frees_space = false;
@@ -168,9 +171,8 @@ static void launch(Pusher *pusher)
     g_clear_handle_id(&pusher->timer, g_source_remove);
     pusher->first_change_at = 0;
     bool has_held = backlog_totals(cache->backlog).held > 0;
-    if (has_held || pusher->has_stuck)
-        plan_mark_stuck(cache);
-    pusher->has_stuck = has_held;
+    if (has_held || pusher->stuck.changes)
+        pusher->stuck = plan_mark_stuck(cache);
     if (pusher->stopped || !backlog_first(cache->backlog))
         return;
 
@@ -190,8 +192,8 @@ Pusher *pusher_new(Sync *sync)
 {
     Pusher *pusher = g_new(Pusher, 1);
     *pusher = (Pusher){.sync = sync, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
-    plan_mark_stuck(sync->cache);
-    pusher->has_stuck = true;
+    locks_release_unclaimed(sync->cache);
+    pusher->stuck = plan_mark_stuck(sync->cache);
     g_autoptr(GHashTable) sent =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
@@ -317,16 +319,29 @@ static int admit_to_backlog(Pusher *pusher, guint64 own_bytes)
     BacklogTotals totals = backlog_totals(cache->backlog);
     guint64 limit =
         cache->unsent_limit * (own_bytes < MIN(SMALL_FILE, cache->unsent_limit / 4) ? 2 : 1);
-    if (totals.bytes <= limit && totals.changes <= MOST_CHANGES)
+    /* What is held does not stop other changes, until it is twice what may be unsent. */
+    bool is_bearable = totals.bytes <= 2 * limit && totals.changes <= 2 * MOST_CHANGES;
+    if (is_bearable && totals.bytes <= limit + pusher->stuck.bytes &&
+        totals.changes <= MOST_CHANGES + pusher->stuck.changes)
         return 0;
     if (!drains(pusher))
         open_file_end_pieces(cache);
     if (drains(pusher))
         return SYNC_WAIT;
-    /* What is held does not stop other changes, until it is twice what may be unsent. */
-    return totals.bytes <= 2 * limit && totals.changes <= 2 * MOST_CHANGES
-               ? 0
-               : first_held_error(cache->backlog);
+    return is_bearable ? 0 : first_held_error(cache->backlog);
+}
+
+/* The mount shows what the sandbox has appended to a file only once none of our appends is pending.
+ */
+static int admit_to_shared_log(Pusher *pusher, Node *file)
+{
+    const Change *last = file->base ? g_queue_peek_tail(&file->base->changes) : NULL;
+    if (!last || !file->base->tainted || !(last->flags & CHANGE_APPENDS) || last->stuck ||
+        !g_str_equal(link_health(pusher->sync->link).state, "up"))
+        return 0;
+    int result = draft_finish(pusher->sync->cache, file);
+    launch_after(pusher, 0);
+    return result ? result : SYNC_WAIT;
 }
 
 static int admit_to_disk(Pusher *pusher, guint64 own_bytes, guint64 bytes, guint64 tick)
@@ -354,6 +369,8 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
     if (file && file->unlinked)
         return 0;
     int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
+    if (!result && file)
+        result = admit_to_shared_log(pusher, file);
     if (!result && file && bytes && !file->attr.device)
         result = admit_to_disk(pusher, own_bytes, bytes, tick);
     if (result == SYNC_WAIT && g_str_equal(link_health(pusher->sync->link).state, "gone"))

@@ -88,6 +88,11 @@ static bool read_access(const char **text, guint32 *access)
     return true;
 }
 
+static guint32 short_device(const Records *records, guint64 device)
+{
+    return device == records->root_device ? 0 : (guint32)(device % G_MAXINT32) + 1;
+}
+
 bool record_attr(const Records *records, const char **text, Attr *attr)
 {
     *attr = (Attr){0};
@@ -103,10 +108,20 @@ bool record_attr(const Records *records, const char **text, Attr *attr)
         return false;
     attr->mode = type | (guint32)mode;
     attr->links = (guint32)CLAMP(links, 1, G_MAXINT32);
-    attr->device = device == records->root_device ? 0 : (guint32)(device % G_MAXINT32) + 1;
+    attr->device = short_device(records, device);
     /* Zero stands for a file that is not in the sandbox yet. */
     attr->inode = attr->inode ? attr->inode : G_MAXUINT32;
     return true;
+}
+
+bool record_birth(const Records *records, const char *text, Attr *file, struct timespec *birth)
+{
+    *file = (Attr){.mode = S_IFREG};
+    guint64 device = 0;
+    if (!record_number(&text, &device) || !record_number(&text, &file->inode))
+        return false;
+    file->device = short_device(records, device);
+    return read_time(&text, birth);
 }
 
 bool record_space(const char *text, struct statvfs *space)

@@ -20,6 +20,9 @@ char records_next(Records *records, const char **rest);
 bool record_number(const char **text, guint64 *number);
 bool record_attr(const Records *records, const char **text, Attr *attr);
 
+/* The body of a C record. `file` gets only what identifies a regular file. */
+bool record_birth(const Records *records, const char *text, Attr *file, struct timespec *birth);
+
 /* The body of an F record. */
 bool record_space(const char *text, struct statvfs *space);
 

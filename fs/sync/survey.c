@@ -3,6 +3,7 @@
 #include "cache/merge.h"
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
+#include "fs/sync/births.h"
 #include "fs/sync/records.h"
 
 #include <errno.h>
@@ -130,7 +131,8 @@ static guint64 most_entries(const Survey *survey)
     return tree_capacity(survey->sync->cache->tree) / TREE_ENTRY_BYTES;
 }
 
-static GStrv render(gint64 since, guint64 limit, guint budget, GPtrArray *const *paths)
+static GStrv render(gint64 since, guint64 limit, guint budget, GPtrArray *const *paths,
+                    GPtrArray *open)
 {
     GPtrArray *words = g_ptr_array_new();
     g_ptr_array_add(words, g_strdup_printf("%" G_GINT64_FORMAT, MAX(since, 0)));
@@ -138,8 +140,11 @@ static GStrv render(gint64 since, guint64 limit, guint budget, GPtrArray *const 
     g_ptr_array_add(words, g_strdup_printf("%u", budget));
     g_ptr_array_add(words, g_strdup_printf("%u", paths[ASK_WHOLE]->len));
     g_ptr_array_add(words, g_strdup_printf("%u", paths[ASK_CHANGES]->len));
-    for (int ask = 0; ask < ASK_COUNT; ask++)
-        g_ptr_array_extend_and_steal(words, paths[ask]);
+    g_ptr_array_add(words, g_strdup_printf("%u", open->len));
+    g_ptr_array_extend_and_steal(words, paths[ASK_WHOLE]);
+    g_ptr_array_extend_and_steal(words, paths[ASK_CHANGES]);
+    g_ptr_array_extend_and_steal(words, open);
+    g_ptr_array_extend_and_steal(words, paths[ASK_GUESS]);
     g_ptr_array_add(words, NULL);
     return (GStrv)g_ptr_array_free(words, FALSE);
 }
@@ -151,14 +156,15 @@ GStrv survey_arguments(const Survey *survey)
         const Place *place = survey->places->pdata[i];
         g_ptr_array_add(paths[place->ask], g_strdup(place->path));
     }
-    return render(survey->since, most_entries(survey) + 2, survey->budget, paths);
+    return render(survey->since, most_entries(survey) + 2, survey->budget, paths,
+                  births_list_paths(survey->sync->cache));
 }
 
 GStrv survey_first_arguments(guint budget)
 {
     GPtrArray *paths[] = {g_ptr_array_new(), g_ptr_array_new(), g_ptr_array_new()};
     g_ptr_array_add(paths[ASK_WHOLE], g_strdup("."));
-    return render(0, G_MAXINT32, budget, paths);
+    return render(0, G_MAXINT32, budget, paths, g_ptr_array_new());
 }
 
 bool survey_halve(Survey *survey)
@@ -365,6 +371,7 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
         survey_fail(survey, -EIO);
         return;
     }
+    births_take(survey->sync->cache, reply);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
     Block block = {.listing = {.tick = tick, .now = clock_now()}, .found = found};
@@ -387,7 +394,7 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
             take_clock(survey, text, &block.listing.clock);
         } else if (tag == 'F') {
             sync_take_space(survey->sync, text, tick);
-        } else {
+        } else if (tag != 'C') {
             section = tag == 'D' ? ASK_CHANGES : tag == 'W' ? ASK_WHOLE : ASK_GUESS;
             block.listing.complete = section != ASK_CHANGES;
         }

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from faulting import LONG_TTL, files, opened, outwait, striking
+from faulting import LONG_TTL, await_strike, files, opened, outwait, start, striking
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
 GIT = "git -c safe.directory='*' -c user.name=a -c user.email=a@example.com -c gc.auto=0"
@@ -47,9 +47,9 @@ def test_the_sandboxs_version_is_kept_however_it_is_overwritten(sandbox, mounter
 
     assert {name: copies_of(sandbox, f"{name}_") for name in MINE} == {
         name: [their_bytes] for name in MINE}
-    for name, (_, start) in MINE.items():
+    for name, (_, head) in MINE.items():
         path = sandbox.path / f"{name}_"
-        assert path.read_bytes().startswith(start) if start else not path.exists()
+        assert path.read_bytes().startswith(head) if head else not path.exists()
     assert len(mount.status()["conflicts"]) == len(MINE)
     outwait()
     assert_same_tree(mount.path, sandbox.path)
@@ -227,3 +227,42 @@ def test_a_save_that_is_sent_in_pieces_keeps_the_sandboxs_version(sandbox, mount
         sandbox.write("f", "theirs")
     mount.sync()
     assert sandbox.read("f") == data and copies_of(sandbox, "f") == [b"theirs"]
+
+
+def test_removing_a_large_open_file_keeps_what_the_sandbox_added(sandbox, mounter):
+    data = random_bytes(1 << 20)
+    sandbox.write("f", data)
+    mount = mounter(LONG_TTL, "cache_size=2M")
+    with opened(mount.path / "f"):
+        sandbox.run("echo theirs >> f")
+        (mount.path / "f").unlink()
+        mount.sync()
+    mount.unmount()
+    assert list(files(sandbox.path).values()) == [data + b"theirs\n"]
+
+
+def test_a_backup_that_took_the_sandboxs_version_along_is_not_removed_unread(sandbox, mounter):
+    sandbox.write("f", "old\n")
+    mount = mounter(LONG_TTL)
+    sandbox.write("f", "theirs\n")
+    mount.run("mv f f~; sync .; echo mine > f; rm f~")
+    mount.sync()
+    assert sandbox.read("f") == b"mine\n" and copies_of(sandbox, "f") == [b"theirs\n"]
+
+
+@pytest.mark.parametrize("victim", ["caller", "daemon"])
+@pytest.mark.parametrize("theirs", [{}, {".git/index.lock": b"theirs"}], ids=["free", "taken"])
+def test_a_wait_for_a_lock_that_is_cut_short_leaves_nothing(sandbox, mounter, victim, theirs):
+    sandbox.mkdir(".git")
+    mount = mounter(LONG_TTL)
+    for name, data in theirs.items():
+        sandbox.write(name, data)
+    with striking(sandbox, "hang", "apply"):
+        caller = start(mount, "dd", "conv=excl", f"of={mount.path}/.git/index.lock")
+        await_strike(sandbox, "hang")
+        caller.kill() if victim == "caller" else mount.kill()
+        caller.wait(30)
+    if victim == "daemon":
+        mount.remount()
+    mount.sync()
+    assert files(sandbox.path) == theirs

@@ -1,6 +1,8 @@
 """islofs-exec: where a command runs, what it gets, and what the mount shows around it."""
 
 import os
+import pty
+import signal
 import subprocess
 
 import pytest
@@ -232,3 +234,35 @@ def test_many_quiet_commands_leave_the_mount_room_for_its_calls(mounter, sandbox
     polls = [call for call in sandbox.calls("use") if "answer_poll" in call["argv"][-1]]
     busiest = max(sum(p["time"] <= poll["time"] < p["end"] for p in polls) for poll in polls)
     assert busiest <= 6
+
+
+def test_a_working_directory_that_the_sandbox_made_anew_still_serves(sandbox, mounter):
+    sandbox.mkdir("dist")
+    mount = mounter("ttl=0")
+    run = mounter.program("islofs-exec")
+    script = f"cd dist; {run} rmdir ../dist; ls ../dist; (cd /; {run} mkdir dist); {run} pwd"
+    assert mount.run(script).stdout == "/workspace/dist\n"
+
+
+def test_paths_are_translated_as_a_symlink_spells_them(sandbox, mounter):
+    sandbox.mkdir("app")
+    mount = mounter()
+    run, links = mounter.program("islofs-exec"), sandbox.local
+    script = f"""ln -s $PWD {links}/root; ln -s $PWD/app {links}/project
+        cd {links}/project; {run} echo $PWD/f
+        cd /; {run} -m {links}/root/ echo {links}/root/f"""
+    assert mount.run(script).stdout == "/workspace/app/f\n/workspace/f\n"
+
+
+def test_ctrl_c_in_a_terminal_also_stops_the_calling_script(sandbox, mounter):
+    mount = mounter()
+    script = f"{mounter.program('islofs-exec')} -c 'touch began; sleep 60'; touch went-on"
+    ours, theirs = pty.openpty()
+    shell = subprocess.Popen(["setsid", "-c", "env", "--default-signal", "bash", "-c", script],
+                             cwd=mount.path, env=mounter.env, stdin=theirs, stderr=theirs)
+    eventually((sandbox.path / "began").exists)
+    os.write(ours, b"\x03")
+    assert shell.wait(30) == -signal.SIGINT
+    assert os.listdir(mount.path) == ["began"]
+    os.close(ours)
+    os.close(theirs)

@@ -147,3 +147,7 @@ def test_slow_reader_holds_the_command_back_and_memory_stays_flat(mount, sandbox
     assert (job.wait(), digest.digest()) == (0, hashlib.md5(bytes(size)).digest())
     assert most_spooled < 32 * MIB
     assert peak * 1024 < 48 * MIB
+
+
+def test_input_that_has_ended_can_still_be_opened_by_name(mount):
+    assert mount.exec("-c", "cat; cat /dev/stdin; echo end", input=b"in\n").stdout == b"in\nend\n"

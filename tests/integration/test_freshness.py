@@ -9,7 +9,9 @@ import time
 
 import pytest
 
-from harness import assert_same_tree, eventually, random_bytes, snapshot
+from faulting import opened, start, striking
+from forgery import editing
+from harness import assert_same_tree, eventually, fails_with, random_bytes, snapshot
 
 TTL = 0.5
 MIB = 1 << 20
@@ -170,3 +172,57 @@ def test_an_idle_mount_makes_no_calls_even_with_a_file_open(warm, sandbox):
         time.sleep(8 * TTL)
         assert (len(sandbox.calls()), sandbox.status()) == (calls, "paused")
     assert (warm.path / "new").read_text() == "sent"
+
+
+def test_a_log_that_both_sides_append_to_can_be_read_meanwhile(sandbox, mounter):
+    old = random_bytes(2 * MIB)
+    log = sandbox.write("log", old)
+    mount = mounter(f"ttl={TTL}")
+    writer = start(mount, "bash", "-c", 'while echo mine >> "$0"; do sleep 0.01; done',
+                   mount.path / "log")
+    try:
+        eventually(lambda: log.stat().st_size > len(old))
+        assert (mount.path / "log").read_bytes().startswith(old + b"mine\n")
+        sandbox.run("echo theirs >> log")
+        eventually(lambda: b"theirs\n" in mount.run("tail -c 50000 log", check=False,
+                                                    text=False).stdout)
+        assert writer.poll() is None
+    finally:
+        writer.kill()
+        writer.wait()
+
+
+def test_files_that_come_and_go_do_not_disturb_their_neighbours(sandbox, mounter):
+    sandbox.run("touch keep{1..200}")
+    mount = mounter("ttl=0")
+    churn = start(mount, "bash", "-c", 'cd "$0"; while touch t{1..40}; do rm t*; done', sandbox.path)
+    try:
+        for _ in range(15):
+            assert sum(name.startswith("keep") for name in os.listdir(mount.path)) == 200
+    finally:
+        churn.kill()
+        churn.wait()
+
+
+def test_a_directory_that_can_be_read_but_not_searched_gives_eacces(sandbox, mounter):
+    sandbox.run("mkdir closed open; touch closed/f open/f; chmod 644 closed")
+    mount = mounter()
+    with fails_with(errno.EACCES):
+        (mount.path / "closed/f").read_bytes()
+    assert os.listdir(mount.path / "open") == ["f"]
+
+
+def test_a_new_file_with_the_inode_number_of_an_open_one_is_another_file(sandbox, mounter):
+    log = sandbox.write("log", "old\n")
+    mount = mounter("ttl=0")
+    with opened(mount.path / "log") as fd:
+        before = os.fstat(fd)
+        assert os.pread(fd, 100, 0) == b"old\n"
+        # Whether a number is reused is up to the disk, so the reply says that it was.
+        inode = log.stat().st_ino
+        sandbox.run("echo 'new and longer' > new; mv new log")
+        lie = editing(sandbox, rb" %d " % log.stat().st_ino, b" %d " % inode)
+        with striking(sandbox, "filter", "scan", program=lie):
+            assert (mount.path / "log").stat().st_ino != before.st_ino
+            assert os.pread(fd, 100, 0) == b"old\n"
+    assert (mount.path / "log").read_text() == "new and longer\n"

@@ -221,14 +221,15 @@ def test_a_tree_crosses_a_link_that_fails_in_every_way_at_random(sandbox, mounte
     assert_same_tree(mount.remount().path / "tree", original)
 
 
-@pytest.mark.parametrize("growth", [-1000, 0, 1000], ids=["shrunk", "same-size", "grown"])
-def test_a_file_rewritten_between_two_downloads_is_never_read_as_a_mix(sandbox, mounter, growth):
+@pytest.mark.parametrize("growth, delay", [(-1000, 1), (0, 1), (0, 0), (1000, 1)],
+                         ids=["shrunk", "same-size", "same-size-and-mtime", "grown"])
+def test_a_rewrite_between_two_downloads_is_never_read_as_a_mix(sandbox, mounter, growth, delay):
     old, new = random_bytes(2 * MIB, "old"), random_bytes(2 * MIB + growth, "new")
-    sandbox.write("f", old)
+    os.utime(sandbox.write("f", old), (1000, 1000))
     mount = mounter(LONG_TTL)
     with open(mount.path / "f", "rb", buffering=0) as file:
         head = file.read(4096)
-        sandbox.write("f", new)
+        os.utime(sandbox.write("f", new), (1000, 1000 + delay))
         try:
             assert head + file.readall() == old, "a mix of two versions"
         except OSError as error:

@@ -313,3 +313,10 @@ def test_the_mount_works_whatever_the_cli_turns_out_to_do(mounter, sandbox, unkn
     assert arrived and sorted(os.listdir(sandbox.path)) == ["e", "ours"]
     sandbox.write("e/theirs", "changed")
     eventually(lambda: (mount.path / "e/theirs").read_bytes() == b"changed", timeout=40)
+
+
+def test_the_options_of_an_sshfs_line_in_fstab_work(sandbox, mounter):
+    sandbox.write("f", "text")
+    mount = mounter("uid=1234", "gid=5678", "max_read=65536", "_netdev")
+    assert mount.run("stat -c %u:%g f; cat f").stdout == "1234:5678\ntext"
+    mount.sync()

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# The arguments of `scan` in fs/remote/scan.sh that come before its directories.
-_SCAN_NUMBERS = 5
+# The arguments of `scan` in fs/remote/scan.sh that come before its paths.
+_SCAN_NUMBERS = 6
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,11 @@ def remote_words(argv: list[str]) -> list[str]:
 def scanned_directories(argv: list[str]) -> list[str]:
     """The directories that a scan names, as quoted for the shell. None for any other call."""
     words = remote_words(argv)
-    return words[1 + _SCAN_NUMBERS:] if words[:1] == ["scan"] else []
+    if words[:1] != ["scan"]:
+        return []
+    whole, known, files = map(int, words[_SCAN_NUMBERS - 2:_SCAN_NUMBERS + 1])
+    paths = words[1 + _SCAN_NUMBERS:]
+    return paths[:whole + known] + paths[whole + known + files:]
 
 
 def read(home: Path, since: float, until: float) -> list[Call]:

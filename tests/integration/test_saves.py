@@ -1,0 +1,113 @@
+"""A save reaches the sandbox whole or not at all, however its program goes about it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import pytest
+
+from faulting import LONG_TTL, await_strike, files, held, litter, opened, outwait, striking
+from harness import eventually, random_bytes
+
+MIB = 1 << 20
+# A file of more than 256 KiB is then sent in pieces.
+SMALL_CACHE = "cache_size=2M"
+
+
+@contextlib.contextmanager
+def paused_in(mount, script):
+    """Runs `script` up to its `pause`, and lets it go on after the block."""
+    reached = mount.sandbox.local / "reached"
+    prelude = f"cd {mount.path}; pause() {{ touch {reached}; read -r; }}; "
+    shell = subprocess.Popen(["bash", "-c", prelude + script], stdin=subprocess.PIPE)
+    try:
+        eventually(reached.exists)
+        yield
+    finally:
+        shell.communicate(timeout=60)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
+@pytest.mark.parametrize("save", [
+    "{ pause; echo new; } > f",
+    "{ /bin/echo half; pause; echo rest; } > f",
+    "{ echo half; chmod 600 f; pause; echo rest; } > f",
+    "mv f f~; { pause; echo new; } > f",
+    "mv f old/f; { echo half; pause; echo rest; } > f",
+], ids=["emptied", "closed-by-a-child", "chmod", "aside", "aside-by-the-same-name"])
+def test_a_daemon_that_ends_in_mid_save_leaves_the_old_file(sandbox, mounter, save, ending):
+    sandbox.run("echo old > f; mkdir old")
+    mount = mounter(LONG_TTL)
+    with paused_in(mount, save):
+        mount.send_signal(ending)
+        mount.wait()
+    mount.detach()
+    mount.remount().unmount()
+    assert sandbox.read("f") == b"old\n"
+
+
+def test_closing_a_copy_of_its_descriptor_journals_a_programs_writes(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    fd = os.open(mount.path / "f", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.write(fd, b"precious")
+    os.close(os.dup(fd))
+    mount.kill()
+    with contextlib.suppress(OSError):
+        os.close(fd)
+    mount.remount()
+    assert sandbox.read("f") == b"precious"
+
+
+def test_children_that_write_a_large_file_in_turn_do_not_tear_it(sandbox, mounter):
+    sandbox.write("f", "old")
+    (sandbox.local / "part").write_bytes(random_bytes(MIB))
+    mount = mounter(LONG_TTL, SMALL_CACHE)
+    part = f"cat {sandbox.local}/part"
+    with paused_in(mount, f"{{ /bin/echo; {part}; {part}; {part}; pause; {part}; }} > f"):
+        assert sandbox.read("f") == b"old"
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"\n" + 4 * random_bytes(MIB)}
+
+
+def test_a_large_save_that_overtakes_an_earlier_one_is_read_back_whole(sandbox, mounter):
+    sandbox.mkdir("d")
+    mount = mounter(LONG_TTL, "cache_size=16M")
+    data = random_bytes(3 * MIB)
+    with striking(sandbox, "hang", "apply", count=1):
+        (mount.path / "d/f").write_bytes(b"earlier")
+        await_strike(sandbox, "hang")
+        (mount.path / "d/f").write_bytes(data)
+        eventually(lambda: [path.stat().st_size for path in sandbox.path.glob(".islofs-*")] == [
+            len(data)])
+    mount.sync()
+    assert files(sandbox.path) == {"d/f": data}
+    with open(mount.path / "d/f", "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert file.read() == data
+
+
+def test_salvage_names_a_large_file_that_lacks_only_its_place(sandbox, mounter):
+    sandbox.mkdir("d")
+    mount = mounter(LONG_TTL, SMALL_CACHE)
+    sandbox.run("rmdir d")
+    (mount.path / "d/f").write_bytes(random_bytes(3 * MIB))
+    assert mount.sync(check=False).returncode and held(mount) == {"d/f": "ENOENT"}
+    named = mount.islofs("--salvage", sandbox.local, check=True).stdout.split()[-1]
+    outwait()
+    with open(named, "rb") as file:
+        assert file.read() == random_bytes(3 * MIB)
+    mount.unmount()
+    assert litter(sandbox) == []
+
+
+def test_writes_to_the_same_bytes_are_sent_once(sandbox, mounter):
+    sandbox.write("f", "0000 stays")
+    mount = mounter(LONG_TTL)
+    with striking(sandbox, "hang", "apply"):
+        for number in range(50):
+            with opened(mount.path / "f", os.O_WRONLY) as fd:
+                os.write(fd, b"%04d" % number)
+        eventually(lambda: mount.status()["unsent"]["changes"] <= 2)
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"0049 stays"}
