@@ -25,6 +25,11 @@ static inline bool time_equal(struct timespec a, struct timespec b)
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
+static inline bool time_is_later(struct timespec a, struct timespec b)
+{
+    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
 static inline bool attr_same_file(const Attr *a, const Attr *b)
 {
     return a->inode == b->inode && a->device == b->device &&

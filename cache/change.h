@@ -30,6 +30,7 @@ typedef enum {
     CHANGE_DAMAGED = 1 << 9,    /* its bytes did not survive a power cut */
     CHANGE_LOOSE = 1 << 10,     /* attributes of a directory, on which nothing inside depends */
     CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
+    CHANGE_COPIES = 1 << 12,    /* an aside whose successor was given up */
 } ChangeFlags;
 
 /* A file as the sandbox last had it, shared by the pending changes that name it. */

@@ -1,5 +1,7 @@
 #include "cache/fold.h"
 
+#include "cache/open_file.h"
+
 static bool has_pinned_entries(const Node *directory)
 {
     GHashTableIter entries;
@@ -69,12 +71,36 @@ Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by)
     link->path = g_strdup(last->path);
     link->source = g_strdup(last->source);
     link->mode = last->mode;
+    link->error = last->error;
+    link->cause = g_strdup(last->cause);
     link->node = tree_hold(last->node);
     link->at = tree_pin(last->at);
     link->from = tree_pin(last->from);
     link->subject = base_ref(last->subject);
     link->victim = base_ref(last->victim);
     return base_ref(last->subject);
+}
+
+static bool has_successor(const Change *aside)
+{
+    const Node *occupant = aside->from ? aside->from->node : NULL;
+    if (occupant && occupant->open && occupant->open->spill_victim == aside->subject)
+        return true;
+    for (const GList *item = aside->link.next; item; item = item->next) {
+        const Change *later = item->data;
+        if (later->victim == aside->subject && g_strcmp0(later->path, aside->source) == 0)
+            return true;
+    }
+    return false;
+}
+
+void fold_orphaned_asides(const GPtrArray *changes)
+{
+    for (guint i = 0; i < changes->len; i++) {
+        Change *change = changes->pdata[i];
+        if ((change->flags & CHANGE_ASIDE) && !has_successor(change))
+            change->flags |= CHANGE_COPIES;
+    }
 }
 
 Change *fold_sole_creation(const Node *node)

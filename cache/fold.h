@@ -13,6 +13,9 @@ Base *fold_removal(Revision *revision, Entry *entry);
  * reference to what the file must then replace, or NULL. */
 Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by);
 
+/* Makes a copy of each aside among `changes` whose successor has been given up. */
+void fold_orphaned_asides(const GPtrArray *changes);
+
 /* The unsent change that is all the sandbox needs in order to have `node` anywhere, or NULL. */
 Change *fold_sole_creation(const Node *node);
 

@@ -21,6 +21,8 @@ void open_file_acquire(Cache *cache, Node *node, bool writes)
         *node->open = (OpenFile){.node = tree_hold(node), .link.data = node->open};
         g_queue_push_tail_link(&cache->open_files, &node->open->link);
         cache_content(cache, node);
+        if (!node->names)
+            content_keep(node->content);
     }
     OpenFile *file = node->open;
     file->handles++;
@@ -102,6 +104,15 @@ void open_file_end_pieces(Cache *cache)
         OpenFile *file = item->data;
         if (file->draft && file->draft->bytes)
             draft_end_piece(cache, file);
+    }
+}
+
+void open_file_excuse(Cache *cache, pid_t process)
+{
+    for (GList *item = cache->open_files.head; item; item = item->next) {
+        OpenFile *file = item->data;
+        if (file->writer == process && (file->spill_to || (file->draft && file->draft->victim)))
+            file->written_at = file->began_at = g_get_monotonic_time();
     }
 }
 

@@ -6,6 +6,7 @@
 struct OpenFile {
     Node *node;
     guint handles, writers;
+    pid_t writer; /* the last to open it for writing */
     bool is_read; /* by any of the handles that it has had */
     GList link;
     Change *draft;
@@ -40,6 +41,9 @@ int open_file_finish_all(Cache *cache);
 
 /* Ends a piece of every draft, for when together they hold too much. */
 void open_file_end_pieces(Cache *cache);
+
+/* The mount is keeping `process` waiting, so its drafts are not overdue for that time. */
+void open_file_excuse(Cache *cache, pid_t process);
 
 /* Finishes drafts that have waited long enough. Returns whether any is left. */
 bool open_file_finish_overdue(Cache *cache);

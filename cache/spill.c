@@ -52,6 +52,7 @@ int spill_start(Cache *cache, OpenFile *file)
         return result;
     }
     file->draft = NULL;
+    file->vacated_by = 0;
     tree_set_entry(cache->tree, file->hidden, node);
     return 0;
 }

@@ -53,13 +53,14 @@ struct Node {
     char *target;  /* of a symlink, as the sandbox has it */
     char *made_as; /* of a symlink made through this mount: its target as given */
     guint32 holds;
-    guint32 fetches;    /* downloads in flight that a reader waits for */
+    guint32 fetches;    /* downloads in flight that its changes must wait for */
     guint32 edits;      /* counts writes that were not ours */
     guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
     guint32 opened_generation;
     bool own_lock; /* a lock file taken through this mount */
     bool unlinked; /* removed through this mount, as opposed to found missing */
     bool tainted;  /* was renamed with writes that the mount had not shown, and is unread since */
+    bool starved;  /* a change of ours voided its last download */
     bool guessed;  /* prefetched, and not read since */
 };
 

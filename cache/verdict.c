@@ -71,7 +71,8 @@ void verdict_update_node(const Verdict *verdict, bool ours, gint64 now, guint64 
     if (node->content)
         content_forget(node->content);
     node->tainted = change->kind == CHANGE_RENAME && verdict->differed && S_ISREG(node->attr.mode);
-    node->edits++;
+    /* With the sandbox's version kept, the writer is not stale for its next write. */
+    node->edits += !verdict->rescued;
     node->generation++;
     tree_distrust_names(node);
 }

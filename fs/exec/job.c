@@ -193,7 +193,7 @@ static void on_polled(GBytes *bytes, const GError *error, gpointer data)
     } else if (job->reply->md5) {
         g_autofree char *name = g_strdup_printf("%s/%s", job->task->spool, job->blob);
         transfer_down(job->link, name, job->reply->out_size + job->reply->err_size, job->reply->md5,
-                      LINK_PATIENT, on_downloaded, job);
+                      LINK_PATIENT, NULL, on_downloaded, job);
     } else {
         write_output(job);
     }

@@ -198,7 +198,8 @@ static void fetch_reply_blob(Call *call, const char *description)
         call_fail(call, LINK_ERROR_REFUSED, "the reply is too large: File too large");
         return;
     }
-    transfer_down(call->link, call->nonce, size, words[1], call->flags, on_reply_blob, call);
+    transfer_down(call->link, call->nonce, size, words[1], call->flags | LINK_LOGGABLE, NULL,
+                  on_reply_blob, call);
 }
 
 static void take_plain_reply(Call *call, FrameStatus status, GBytes *payload)

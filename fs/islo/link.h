@@ -47,6 +47,7 @@ typedef enum {
     LINK_WAITED_ON = 0,
     LINK_BACKGROUND = 1 << 0, /* leaves room for calls that someone waits on */
     LINK_PATIENT = 1 << 1,    /* waits in the sandbox: gets the whole timeout, and is not timed */
+    LINK_LOGGABLE = 1 << 2, /* holds no file bytes, so it may come in replies if `cp` has a limit */
 } LinkFlags;
 
 typedef struct Link Link;

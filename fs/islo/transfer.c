@@ -22,6 +22,7 @@ typedef struct {
     guint64 size, part_size, next;
     guint unfinished;
     LinkFlags flags;
+    bool is_inline;
     GError *error;
     gint64 *progress;
     LinkDone done;
@@ -74,7 +75,7 @@ static bool send_part(Part *part)
     const guint8 *bytes = (const guint8 *)g_bytes_get_data(transfer->source, NULL) + part->offset;
     g_autofree char *name = g_strdup_printf("%s.%06" G_GUINT64_FORMAT, transfer->name,
                                             part->offset / transfer->part_size);
-    if (link_config(transfer->link)->inline_bytes) {
+    if (transfer->is_inline) {
         g_autofree char *encoded = g_base64_encode(bytes, part->size);
         Command *command = command_new("store_part", remote_blob, NULL);
         command_add(command, name);
@@ -100,7 +101,7 @@ static bool send_part(Part *part)
 static bool request_part(Part *part)
 {
     Transfer *transfer = part->transfer;
-    if (link_config(transfer->link)->inline_bytes) {
+    if (transfer->is_inline) {
         Command *command = command_new("print_part", remote_blob, NULL);
         command_add(command, transfer->name);
         command_addf(command, "%" G_GUINT64_FORMAT, part->offset);
@@ -220,6 +221,7 @@ void transfer_up(Link *link, GBytes *bytes, const char *name, LinkFlags flags, g
         .source = g_bytes_ref(bytes),
         .size = g_bytes_get_size(bytes),
         .part_size = link_config(link)->inline_bytes ? INLINE_UP_BYTES : link_part_size(link),
+        .is_inline = link_config(link)->inline_bytes,
         .flags = flags,
         .progress = progress,
         .done = done,
@@ -228,15 +230,19 @@ void transfer_up(Link *link, GBytes *bytes, const char *name, LinkFlags flags, g
 }
 
 void transfer_down(Link *link, const char *name, guint64 size, const char *md5, LinkFlags flags,
-                   LinkDone done, gpointer data)
+                   gint64 *progress, LinkDone done, gpointer data)
 {
+    bool is_inline =
+        link_config(link)->inline_bytes || ((flags & LINK_LOGGABLE) && size > link_part_size(link));
     begin(&(Transfer){
         .link = link,
         .name = g_strdup(name),
         .md5 = g_strdup(md5),
         .received = g_malloc(size),
         .size = size,
-        .part_size = link_config(link)->inline_bytes ? INLINE_DOWN_BYTES : size,
+        .part_size = is_inline ? INLINE_DOWN_BYTES : size,
+        .is_inline = is_inline,
+        .progress = progress,
         .flags = flags,
         .done = done,
         .data = data,

@@ -10,4 +10,4 @@ void transfer_up(Link *link, GBytes *bytes, const char *name, LinkFlags flags, g
 
 /* Fetches the file `name`, checks it against `size` and `md5`, and has it removed afterwards. */
 void transfer_down(Link *link, const char *name, guint64 size, const char *md5, LinkFlags flags,
-                   LinkDone done, gpointer data);
+                   gint64 *progress, LinkDone done, gpointer data);

@@ -10,6 +10,10 @@
 static int handle_getattr(Request *request)
 {
     int result = request_need_attributes(request, request->node);
+    request->checked |= result == SYNC_WAIT;
+    /* It was replaced after the lookup that began this stat. A retry could lose the same race. */
+    if (result == -ESTALE && request->checked && !request->node->directory)
+        result = 0;
     return result ? result : view_reply_attributes(request);
 }
 

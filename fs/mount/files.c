@@ -21,6 +21,7 @@
 typedef struct {
     Node *node;
     bool writes;
+    bool is_changing; /* so that each download would void those ahead of it */
     pid_t opener;
     guint32 edits;       /* of the version that this descriptor last saw */
     guint64 next_offset; /* where its last read ended */
@@ -37,11 +38,13 @@ static bool opens_for_writing(const struct fuse_file_info *file)
 static void add_handle(Request *request, Node *node)
 {
     Handle *handle = g_new(Handle, 1);
-    *handle = (Handle){node, opens_for_writing(&request->file), fuse_req_ctx(request->req)->pid,
-                       node->edits};
+    *handle = (Handle){node, opens_for_writing(&request->file),
+                       .opener = fuse_req_ctx(request->req)->pid, .edits = node->edits};
     bool reads = (request->file.flags & O_ACCMODE) != O_WRONLY;
     node->open->is_read |= reads;
     node->tainted &= !reads;
+    if (handle->writes)
+        node->open->writer = handle->opener;
     request->file.fh = request_add_handle(request->mount, handle, g_free);
 }
 
@@ -77,13 +80,18 @@ static int check_open(Request *request)
     bool reads = (flags & O_ACCMODE) != O_WRONLY;
     guint32 rights = (reads ? R_OK : 0) | (opens_for_writing(&request->file) ? W_OK : 0) |
                      (flags & OPEN_TO_EXECUTE ? X_OK : 0);
-    int result = request->checked ? 0 : request_need_attributes(request, node);
+    /* The kernel tries again after ESTALE, but only once, and has just looked the name up. */
+    bool is_last_try = request->flags && !opens_for_writing(&request->file);
+    int result = request->checked || is_last_try ? 0 : request_need_attributes(request, node);
     if (result)
         return result;
-    if (!node->unlinked && !tree_is_attached(request->mount->cache->tree, node))
+    bool is_replaced = !node->unlinked && !tree_is_attached(request->mount->cache->tree, node);
+    if (is_replaced && !(is_last_try && request->checked))
         return -ESTALE;
     if (!attr_allows(&node->attr, rights))
         return -EACCES;
+    if (is_replaced)
+        return fetch_need(request->mount->sync->fetcher, node, (Range){0, node->attr.size}, 0);
     if (flags & O_TRUNC)
         return request_admit(request, NULL, 0);
     return reads ? need_head(request, node) : 0;
@@ -113,9 +121,26 @@ static int handle_open(Request *request)
     return result;
 }
 
+static pid_t *stale_opener(fuse_req_t req)
+{
+    Mount *mount = fuse_req_userdata(req);
+    return &mount
+                ->stale_openers[(guint)fuse_req_ctx(req)->pid % G_N_ELEMENTS(mount->stale_openers)];
+}
+
+static void note_failed_open(Request *request, int error)
+{
+    if (error == -ESTALE && !request->flags)
+        *stale_opener(request->req) = fuse_req_ctx(request->req)->pid;
+}
+
 static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_open, id, .file = *file});
+    bool is_retry = *stale_opener(req) && *stale_opener(req) == fuse_req_ctx(req)->pid;
+    if (is_retry)
+        *stale_opener(req) = 0;
+    request_run(&(Request){req, handle_open, id, .flags = is_retry, .file = *file,
+                           .on_failure = note_failed_open});
 }
 
 /* The caller never got the file, so it must not stay, least of all as a lock. */
@@ -198,7 +223,8 @@ static int handle_read(Request *request)
     fuse_reply_buf(request->req, buffer, size);
 
     handle->appetite += size;
-    if (offset == handle->next_offset)
+    handle->is_changing |= handle->edits != node->edits;
+    if (offset == handle->next_offset && !handle->is_changing)
         fetch_ahead(fetcher, node, range.end, handle->appetite);
     handle->edits = node->edits;
     if (size)

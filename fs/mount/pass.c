@@ -22,8 +22,10 @@ int pass_check(Pass *pass, Node *file, Range range, Range *needed)
     pass->reach = goes_on ? MAX(pass->reach, range.end) : range.start ? 0 : range.end;
     if (!goes_on || pass->generation == file->generation)
         return 0;
-    /* With the same size and mtime, it may have had only a chmod. */
-    if (pass->edits != file->edits && file->attr.size <= pass->size)
+    /* With the same size and mtime, it may have had only a chmod. And a log's versions may land out
+     * of order. */
+    if (pass->edits != file->edits && file->attr.size <= pass->size &&
+        !time_is_later(pass->ctime, file->attr.ctime))
         return -ESTALE;
 
     /* In one fetch, since a log is another version at each. */
@@ -38,6 +40,7 @@ void pass_note_read(Pass *pass, const Node *file, Range range, const char *bytes
 {
     pass->edits = file->edits;
     pass->generation = file->generation;
+    pass->ctime = file->attr.ctime;
     pass->size = file->attr.size;
     if (!pass->reach || range.end <= pass->sampled.end)
         return;

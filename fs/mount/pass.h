@@ -10,8 +10,9 @@
 
 typedef struct {
     guint32 edits, generation; /* of the version that it is on */
-    guint64 size;              /* of that version */
-    guint64 reach;             /* where the reads that were asked for end, or zero outside a pass */
+    struct timespec ctime;
+    guint64 size;
+    guint64 reach; /* where the reads that were asked for end, or zero outside a pass */
     Range sampled; /* the last bytes that it got, by which an append is told from a rewrite */
     char sample[PASS_SAMPLE_BYTES];
 } Pass;

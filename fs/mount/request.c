@@ -1,5 +1,6 @@
 #include "fs/mount/request.h"
 
+#include "cache/open_file.h"
 #include "fs/islo/clock.h"
 #include "fs/mount/caller.h"
 #include "fs/sync/push.h"
@@ -75,6 +76,7 @@ void request_run_parked(Mount *mount)
     for (GList *item = mount->parked.head, *next; item; item = next) {
         Request *request = item->data;
         next = item->next;
+        open_file_excuse(mount->cache, fuse_req_ctx(request->req)->pid);
         int result = request->handler(request);
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
          * EINTR from a file for those. */

@@ -98,7 +98,7 @@ run_change() {
         stopped=1
     fi
     [[ $outcome == differed ]] && tainted[$key]=1
-    [[ $outcome == ok && $kind == put && -z $deferred ]] && tainted[$key]=
+    [[ $outcome == ok && $kind == put ]] && tainted[$key]=
     [[ $deferred ]] || results+=("R $number $key $outcome ${said:0:8192}")
     [[ $kind == unlink || $kind == rmdir ]] || touched+=("$path")
     [[ $flags == *Y* ]] && durable+=("${path%/*}") && [[ -f $path ]] && durable+=("$path")

@@ -269,12 +269,20 @@ check_source() {
     is_version "$source" "$key" "$version" || { may_proceed && outcome=differed; }
 }
 
+# A backup must not stay a hard link to the file, or the next save would overwrite both. So it waits
+# for its successor's bytes, and without a successor it is a copy.
 change_link() {
+    [[ -z $ranges || -z ${unstaged[$ranges]} ]] || fail "${unstaged[$ranges]}" || return
+    if [[ $flags == *L* && -z ${seen[$source]} ]]; then
+        outcome=differed
+        return
+    fi
     check_source || return
     [[ $twins ]] && return
     [[ -z ${seen[$path]} ]] || make_way "$source" ln || return
-    attempt ln ${seen[$path]:+-f} -T -- "$source" "$path" ||
-        { [[ $flags == *L* ]] && attempt cp -pT --remove-destination -- "$source" "$path"; }
+    [[ $flags != *C* ]] && attempt ln ${seen[$path]:+-f} -T -- "$source" "$path" && return
+    [[ $flags == *L* ]] || return
+    attempt cp -pT --remove-destination -- "$source" "$path" || { rm -f -- "$path" && return 1; }
 }
 
 change_rename() {

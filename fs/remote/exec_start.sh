@@ -160,7 +160,8 @@ spool_output() {
         [[ ! $pid && ! $status && -e request ]] && launch
         moved=0
         if [[ $pid && ! $status ]]; then
-            if ! kill -0 "$pid"; then
+            # A command that has become another user takes no signal.
+            if ! kill -0 "$pid" && [[ ! -e /proc/$pid ]]; then
                 reap
             elif ((sizes[1] + sizes[2] < chunk_bytes)); then
                 drain 1

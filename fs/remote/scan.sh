@@ -18,6 +18,7 @@ list() {
             case ${line##*: } in
             'Permission denied' | 'No such file or directory' | 'Not a directory') ;;
             'File name too long' | 'Too many levels of symbolic links') ;;
+            'Transport endpoint is not connected' | 'Stale file handle') ;;
             *) end=X ;;
             esac
         done

@@ -31,11 +31,6 @@ GPtrArray *births_list_paths(const Cache *cache)
     return paths;
 }
 
-static bool is_later(struct timespec a, struct timespec b)
-{
-    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 void births_take(Cache *cache, GBytes *reply)
 {
     Records records = records_begin(reply);
@@ -46,7 +41,7 @@ void births_take(Cache *cache, GBytes *reply)
         if (tag != 'C' || !record_birth(&records, text, &file, &birth))
             continue;
         Node *node = tree_find_file(cache->tree, &file);
-        if (is_watched(node) && is_later(birth, node->attr.ctime))
+        if (is_watched(node) && time_is_later(birth, node->attr.ctime))
             inodes_give_up(cache->tree, cache->journal, node);
     }
 }

@@ -17,6 +17,7 @@
 struct Download {
     Sync *sync;
     guint64 tick;
+    gint64 staged_at;
     char *name;
     Range range;
     guint64 budget;
@@ -25,6 +26,7 @@ struct Download {
     GHashTable *neighbours; /* their ids */
     DownloadReply reply;
     LinkFlags flags;
+    bool has_priority; /* over the changes to its file */
     DownloadDone done;
     gpointer data;
 };
@@ -82,7 +84,7 @@ static void finish(Download *download, int error)
 {
     Node *file = file_at(download, 0);
     if (file)
-        file->fetches -= download->flags == LINK_WAITED_ON;
+        file->fetches -= download->has_priority;
     if (file && error)
         sync_fail(download->sync, file, error);
     download->done(download, download->data);
@@ -101,7 +103,11 @@ static int report_mismatch(const Download *download, Node *file, int error)
         return 0;
     for (const Node *node = file; node->names; node = node->names->parent)
         tree_distrust(node->names->parent);
-    return error;
+    /* Another of its names may still reach it. */
+    bool has_another = error == -ESTALE && file->names && file->names->next_name;
+    return has_another && tree_drop_entry(download->sync->cache->tree, file->names, download->tick)
+               ? 0
+               : error;
 }
 
 /* Beneath unsent layers only bytes that they leave alone are read, and for those it does not matter
@@ -116,13 +122,28 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
     return true;
 }
 
-static bool accept_version(const Download *download, Node *file, const Attr *attr)
+/* A later version has landed meanwhile. A growing log would never be read if that always won, so
+ * the reader gets the older one, and others get it only for as long as it counts as fresh. */
+static void go_back(const Download *download, Node *file)
+{
+    for (const Entry *name = file->names; name; name = name->next_name) {
+        Directory *directory = name->parent->directory;
+        directory->exact = false;
+        directory->fresh_at = MIN(directory->fresh_at, download->staged_at);
+    }
+    if (download->sync->valid_after > download->tick)
+        tree_distrust_names(file);
+}
+
+static bool accept_version(const Download *download, Node *file, const Attr *attr, bool is_awaited)
 {
     if (file->base)
         return accept_beneath_changes(download, file, attr);
-    /* A listing may know a later version. A growing log would never be read if that always won. */
-    if (file->seen > download->tick && file->names)
-        file->names->parent->directory->exact = false;
+    bool is_older = time_is_later(file->attr.ctime, attr->ctime);
+    if (is_older && !is_awaited)
+        return false;
+    if (is_older)
+        go_back(download, file);
     return merge_attributes(file, attr, download->tick);
 }
 
@@ -138,21 +159,53 @@ static void take_neighbour(const Download *download, const DownloadPiece *piece,
 {
     Node *file = file_at(download, piece->index);
     if (file && attr_same_file(&file->attr, &piece->attr) && file->seen <= download->tick &&
-        accept_version(download, file, &piece->attr))
+        accept_version(download, file, &piece->attr, false))
         file->guessed = fill(download, file, piece, bytes) == 0;
+}
+
+/* For an open that is waiting, and may never win the race for a file that keeps being replaced. */
+static void fill_replaced(const Download *download, Node *file, const DownloadPiece *piece,
+                          const guint8 *bytes)
+{
+    Attr attr = piece->attr;
+    attr.inode = file->attr.inode;
+    attr.device = file->attr.device;
+    if (file->names || file->open || file->unlinked || piece->range.start ||
+        piece->range.end < attr.size || !merge_attributes(file, &attr, download->tick))
+        return;
+    tree_identify(download->sync->cache->tree, file, G_MAXUINT64, attr.device);
+    fill(download, file, piece, bytes);
+}
+
+/* Returns the node of the file that has taken the name, or NULL. */
+static Node *take_replacement(const Download *download, Node *file, const DownloadPiece *piece,
+                              const guint8 *bytes)
+{
+    Cache *cache = download->sync->cache;
+    tree_hold(file);
+    Node *successor =
+        file->names ? merge_replacement(cache, file->names, &piece->attr, download->tick) : NULL;
+    fill_replaced(download, file, piece, bytes);
+    /* The kernel opens again on ESTALE, and then finds the new file's bytes here. */
+    if (!successor || !file->names)
+        sync_fail(download->sync, file, -ESTALE);
+    tree_release(cache->tree, file);
+    return successor;
 }
 
 static int take_awaited(const Download *download, const DownloadPiece *piece, const guint8 *bytes)
 {
     Node *file = file_at(download, 0);
     if (file && !attr_same_file(&file->attr, &piece->attr)) {
-        if (!file->names || !tree_path_is_settled(file, download->tick))
+        if (!tree_path_is_settled(file, download->tick))
             return report_mismatch(download, file, -ESTALE);
-        /* The kernel opens again on ESTALE, and then finds the new file's bytes here. */
-        sync_fail(download->sync, file, -ESTALE);
-        file = merge_replacement(download->sync->cache, file->names, &piece->attr, download->tick);
+        file = take_replacement(download, file, piece, bytes);
     }
-    if (!file || !accept_version(download, file, &piece->attr))
+    if (!file)
+        return 0;
+    file->starved =
+        !accept_version(download, file, &piece->attr, download->flags == LINK_WAITED_ON);
+    if (file->starved)
         return 0;
     int error = fill(download, file, piece, bytes);
     Range gap;
@@ -197,9 +250,10 @@ static void on_staged(GBytes *bytes, const GError *error, gpointer data)
                        download->budget};
     bool is_sensible = bytes && download_reply_read(bytes, &ask, reply);
     if (is_sensible && !reply->error) {
+        download->staged_at = clock_now();
         births_take(download->sync->cache, bytes);
         transfer_down(download->sync->link, download->name, reply->blob_size, reply->md5,
-                      download->flags, on_blob, download);
+                      download->flags, &download->sync->fetched_at, on_blob, download);
         return;
     }
     link_discard(download->sync->link, download->name);
@@ -227,7 +281,9 @@ static Command *build_command(const Download *download)
 void download_start(Download *download, LinkFlags flags, DownloadDone done, gpointer data)
 {
     download->flags = flags;
-    file_at(download, 0)->fetches += flags == LINK_WAITED_ON;
+    Node *file = file_at(download, 0);
+    download->has_priority = file->starved && flags == LINK_WAITED_ON;
+    file->fetches += download->has_priority;
     download->done = done;
     download->data = data;
     Command *command = build_command(download);

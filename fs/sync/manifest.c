@@ -53,13 +53,18 @@ static bool holds_path_or_above(GHashTable *paths, const char *path)
     return true;
 }
 
-/* For these a free name does not show that the change has yet to run. */
-static void mark_fleeting(GArray *tasks)
+/* Notes what each task needs to know of later ones. */
+static void look_ahead(GArray *tasks)
 {
+    g_autoptr(GHashTable) replacers = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) vacated = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = tasks->len; i-- > 0;) {
         Task *task = &g_array_index(tasks, Task, i);
         const Change *change = task->change;
+        if (change->flags & CHANGE_ASIDE)
+            task->successor = g_hash_table_lookup(replacers, change->subject);
+        if (change->kind == CHANGE_PUT)
+            g_hash_table_insert(replacers, change->victim, task->change);
         if (!(change->flags & CHANGE_DOUBTFUL))
             continue;
         task->fleeting = (change_creates(change) || change->kind == CHANGE_LINK) &&
@@ -80,7 +85,7 @@ GArray *manifest_new(const GPtrArray *changes)
         order_add(order, task.change, task.step);
         g_array_append_val(tasks, task);
     }
-    mark_fleeting(tasks);
+    look_ahead(tasks);
     g_array_sort(tasks, compare_tasks);
 
     guint level = 0;
@@ -195,6 +200,7 @@ static void add_flags(Command *command, const Task *task)
         char letter;
     } flags[] = {
         {change->flags & CHANGE_APPENDS, 'A'},
+        {change->flags & CHANGE_COPIES, 'C'},
         {change->flags & CHANGE_DOUBTFUL, 'D'},
         {change->flags & (CHANGE_FORCED | CHANGE_SETS_MODE), 'F'},
         {task->sparse, 'H'},
@@ -237,6 +243,8 @@ static void add_content_fields(Command *command, const Task *task)
         g_string_append_printf(ranges, "%" G_GUINT64_FORMAT "+%" G_GUINT64_FORMAT " ", range->start,
                                range->end - range->start);
     }
+    if (task->successor)
+        g_string_append_printf(ranges, "%" G_GUINT64_FORMAT, task->successor->number);
     command_add(command, ranges->str);
 }
 

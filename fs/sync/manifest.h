@@ -7,6 +7,7 @@
 
 typedef struct {
     Change *change;
+    const Change *successor; /* of an aside: the put in this batch that takes the old name */
     guint step;
     guint slot;    /* the staging directory of a file that is put in place, or zero */
     bool sparse;   /* built from its ranges, rather than sent whole */

@@ -51,6 +51,11 @@ void plan_spread_urgency(Cache *cache)
     }
 }
 
+static bool is_spilling_to(const Entry *entry)
+{
+    return entry && entry->node && entry->node->open && entry->node->open->spill_to == entry;
+}
+
 /* A file renamed aside waits while its successor is written, or while its editor is held up. */
 static bool awaits_successor(const Cache *cache, const Change *change, PlanFilter filter,
                              gint64 now)
@@ -60,6 +65,7 @@ static bool awaits_successor(const Cache *cache, const Change *change, PlanFilte
     const Change *successor =
         change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
     return now < change->not_before || (successor && successor->draft) ||
+           is_spilling_to(change->from) ||
            (change->kind == CHANGE_RENAME && now < change->not_before + filter.editor_delay);
 }
 

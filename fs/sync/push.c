@@ -1,7 +1,8 @@
 #include "fs/sync/push.h"
 
 #include "cache/draft.h"
-#include "cache/locks.h"
+#include "cache/fold.h"
+#include "cache/moot.h"
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
 #include "fs/sync/batch.h"
@@ -89,7 +90,6 @@ static void on_ended(Batch *batch, gpointer data)
 {
     Pusher *pusher = data;
     g_ptr_array_remove(pusher->batches, batch);
-    locks_drop_refused(pusher->sync->cache);
     if (pusher->frees_space)
         mark_retries(pusher, ENOSPC);
     pusher->frees_space = false;
@@ -143,6 +143,7 @@ static bool launch_one(Pusher *pusher, PlanFilter filter)
         launch_after(pusher, MIN(plan.due - g_get_monotonic_time(), LEAST_GATHERING));
     if (!changes->len)
         return false;
+    fold_orphaned_asides(changes);
     batch_fit(changes);
     int failure =
         backlog_mark_sent(sync->cache->backlog, changes, journal_next_number(sync->cache->journal),
@@ -170,6 +171,8 @@ static void launch(Pusher *pusher)
     Cache *cache = pusher->sync->cache;
     g_clear_handle_id(&pusher->timer, g_source_remove);
     pusher->first_change_at = 0;
+    if (backlog_totals(cache->backlog).held)
+        moot_drop_held(cache);
     bool has_held = backlog_totals(cache->backlog).held > 0;
     if (has_held || pusher->stuck.changes)
         pusher->stuck = plan_mark_stuck(cache);
@@ -192,7 +195,7 @@ Pusher *pusher_new(Sync *sync)
 {
     Pusher *pusher = g_new(Pusher, 1);
     *pusher = (Pusher){.sync = sync, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
-    locks_release_unclaimed(sync->cache);
+    moot_release_locks(sync->cache);
     pusher->stuck = plan_mark_stuck(sync->cache);
     g_autoptr(GHashTable) sent =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);

@@ -279,8 +279,18 @@ static bool is_newer(const Node *directory, guint64 tick)
            (directory->directory->listed && directory->directory->scanned > tick);
 }
 
+/* As the listing above it tells, which saves a call for each. */
+static bool is_closed(const Scanner *scanner, const Node *directory)
+{
+    return !directory->directory->listed && !directory->base && directory->names &&
+           !attr_allows(&directory->attr, R_OK | X_OK) &&
+           scan_time_left(scanner, directory->names->parent) > 0;
+}
+
 int scan_need(Scanner *scanner, Node *directory, guint64 tick)
 {
+    if (is_closed(scanner, directory))
+        return -EACCES;
     tree_mark_used(scanner->sync->cache->tree, directory, clock_now());
     if (scan_time_left(scanner, directory) <= 0 && !is_newer(directory, tick))
         return await_scan(scanner, directory, 0);

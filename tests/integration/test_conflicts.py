@@ -266,3 +266,14 @@ def test_a_wait_for_a_lock_that_is_cut_short_leaves_nothing(sandbox, mounter, vi
         mount.remount()
     mount.sync()
     assert files(sandbox.path) == theirs
+
+
+def test_one_write_in_the_sandbox_makes_one_copy_however_long_we_write_on(sandbox, mounter):
+    sandbox.write("f", "old old old")
+    mount = mounter(LONG_TTL)
+    with opened(mount.path / "f", os.O_WRONLY) as fd:
+        sandbox.run("echo theirs >> f")
+        for _ in range(3):
+            os.write(fd, b"new")
+            os.fsync(fd)
+    assert copies_of(sandbox, "f") == [b"old old oldtheirs\n"]

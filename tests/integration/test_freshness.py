@@ -3,13 +3,15 @@
 The tests sleep past the ttl and then look once: what is promised is the first answer after it.
 """
 
+import contextlib
 import errno
 import os
+import subprocess
 import time
 
 import pytest
 
-from faulting import opened, start, striking
+from faulting import LONG_TTL, await_strike, opened, start, striking
 from forgery import editing
 from harness import assert_same_tree, eventually, fails_with, random_bytes, snapshot
 
@@ -192,23 +194,33 @@ def test_a_log_that_both_sides_append_to_can_be_read_meanwhile(sandbox, mounter)
         writer.wait()
 
 
+@contextlib.contextmanager
+def repeating(mount, script):
+    """Runs `script` over and over in the sandbox's directory."""
+    loop = start(mount, "bash", "-c", f'cd "$0"; while :; do {script}; sleep 0.02; done',
+                 mount.sandbox.path)
+    try:
+        yield
+    finally:
+        loop.kill()
+        loop.wait()
+
+
 def test_files_that_come_and_go_do_not_disturb_their_neighbours(sandbox, mounter):
     sandbox.run("touch keep{1..200}")
     mount = mounter("ttl=0")
-    churn = start(mount, "bash", "-c", 'cd "$0"; while touch t{1..40}; do rm t*; done', sandbox.path)
-    try:
+    with repeating(mount, "touch t{1..40}; rm t*; touch t{1..40}; rm t*"):
         for _ in range(15):
             assert sum(name.startswith("keep") for name in os.listdir(mount.path)) == 200
-    finally:
-        churn.kill()
-        churn.wait()
 
 
 def test_a_directory_that_can_be_read_but_not_searched_gives_eacces(sandbox, mounter):
     sandbox.run("mkdir closed open; touch closed/f open/f; chmod 644 closed")
-    mount = mounter()
+    mount = mounter(LONG_TTL)
+    calls = len(sandbox.calls())
     with fails_with(errno.EACCES):
         (mount.path / "closed/f").read_bytes()
+    assert len(sandbox.calls()) == calls
     assert os.listdir(mount.path / "open") == ["f"]
 
 
@@ -226,3 +238,47 @@ def test_a_new_file_with_the_inode_number_of_an_open_one_is_another_file(sandbox
             assert (mount.path / "log").stat().st_ino != before.st_ino
             assert os.pread(fd, 100, 0) == b"old\n"
     assert (mount.path / "log").read_text() == "new and longer\n"
+
+
+@pytest.mark.parametrize("ttl", [0, TTL])
+def test_a_file_that_keeps_being_replaced_can_be_opened(sandbox, mounter, ttl):
+    sandbox.write("status", "0 0\n")
+    mount = mounter(f"ttl={ttl}")
+    sandbox.configure(latency=0.1)
+    # The links keep inode numbers from being reused.
+    with repeating(mount, "echo $((++n)) $n > new; ln new ../tmp/$n; mv new status"):
+        for _ in range(4):
+            assert (mount.path / "status").stat().st_size
+            first, second = (mount.path / "status").read_text().split()
+            assert first == second
+
+
+@pytest.mark.heavy
+def test_a_large_log_can_be_read_while_it_grows(sandbox, mounter):
+    old = random_bytes(16 * MIB)
+    sandbox.write("log", old)
+    mount = mounter(f"ttl={TTL}", "cache_size=16M")
+    with repeating(mount, "echo line >> log"):
+        got = (mount.path / "log").read_bytes()
+    assert got.startswith(old) and sandbox.read("log").startswith(got)
+
+
+def test_a_late_download_does_not_undo_what_a_command_did(sandbox, mounter):
+    sandbox.write("f", "old\n")
+    mount = mounter(LONG_TTL)
+    with striking(sandbox, "hang", "download", count=1):
+        reader = start(mount, "cat", mount.path / "f", stdout=subprocess.DEVNULL)
+        await_strike(sandbox, "hang")
+        assert mount.exec("-c", "echo newer > f").returncode == 0
+    reader.wait(30)
+    assert (mount.path / "f").read_text() == "newer\n"
+
+
+@pytest.mark.parametrize("removed, kept", ["ab", "ba"])
+def test_an_open_file_outlives_another_of_its_names(sandbox, mounter, removed, kept):
+    data = random_bytes(2 * MIB)
+    os.link(sandbox.write("a", data), sandbox.path / "b")
+    mount = mounter(LONG_TTL)
+    with opened(mount.path / kept) as fd:
+        sandbox.run(f"rm {removed}")
+        assert os.pread(fd, 10, len(data) - 10) == data[-10:]

@@ -246,3 +246,14 @@ def test_a_file_appended_to_between_two_downloads_is_read_to_its_end(sandbox, mo
         head = file.read(4096)
         append(log, b"more")
         assert head + file.readall() in (old, old + b"more")
+
+
+@pytest.mark.heavy
+def test_a_listing_larger_than_the_copy_limit_comes_in_replies(sandbox, mounter):
+    names = {random_bytes(120, number).hex() for number in range(7000)}
+    for name in names:
+        sandbox.write(f"d/{name}")
+    mount = mounter(LONG_TTL)
+    sandbox.configure(cp_limit=MIB // 2)
+    assert set(os.listdir(mount.path / "d")) == names
+    assert any(call["status"] for call in sandbox.calls("download"))

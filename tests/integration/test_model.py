@@ -61,10 +61,15 @@ class Run:
 
     def is_also_true(self, operation, expected, result):
         """The kernel refuses a name of the wrong type before it asks FUSE about permission."""
-        if expected != "EACCES" or not {"rename", "unlink", "rmdir"} & set(operation[:2]):
+
+        def is_directory(path):
+            return stat.S_ISDIR(os.lstat(self.sandbox.local / path).st_mode)
+
+        if expected != "EACCES" or not {"link", "rename", "unlink", "rmdir"} & set(operation[:2]):
             return False
-        is_directory = stat.S_ISDIR(os.lstat(self.sandbox.local / operation[-1]).st_mode)
-        return result == ("EISDIR" if is_directory else "ENOTDIR")
+        if operation[0] == "link":
+            return result == "EPERM" and is_directory(operation[1])
+        return result == ("EISDIR" if is_directory(operation[-1]) else "ENOTDIR")
 
     def close_handles(self):
         self.apply(self.ours, ("close_all",))

@@ -5,7 +5,9 @@ import os
 
 import pytest
 
-from faulting import LONG_TTL, SHORT_TIMEOUT, files, fsync, held, outwait, start, striking
+from faulting import (
+    LONG_TTL, SHORT_TIMEOUT, await_strike, files, fill, fsync, held, outwait, start, striking,
+)
 from harness import assert_same_tree, eventually, fails_with
 
 SEED = "mkdir -p d/empty; echo old > d/f; echo old > d/g; echo free > free"
@@ -165,3 +167,26 @@ def test_an_idle_mount_makes_no_calls_for_what_it_holds(sandbox, locked):
     calls = len(sandbox.calls())
     outwait(1.5)
     assert held(locked) and len(sandbox.calls()) == calls
+
+
+@pytest.mark.parametrize("change, name", [
+    ("echo new > d/new", "new"), ("echo new > d/f", "f"), ("echo new >> d/f", "f"),
+])
+@pytest.mark.parametrize("when", ["in-flight", "after-a-remount"])
+def test_removing_a_file_releases_a_change_that_cannot_fold(sandbox, mounter, change, name, when):
+    sandbox.run(SEED)
+    sandbox.configure(disk_size=1 << 20)
+    mount = mounter(LONG_TTL)
+    fill(sandbox.path / "filler")
+    if when == "in-flight":
+        with striking(sandbox, "hang", "apply"):
+            mount.run(change)
+            await_strike(sandbox, "hang")
+            (mount.path / "d" / name).unlink()
+    else:
+        mount.run(change)
+        assert mount.sync(check=False).returncode
+        mount.kill()
+        (mount.remount().path / "d" / name).unlink()
+    mount.sync()
+    assert sorted(files(sandbox.path / "d")) == sorted({"f", "g"} - {name})

@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 
-from faulting import LONG_TTL, await_strike, files, held, litter, opened, outwait, striking
+from faulting import (
+    LONG_TTL, await_strike, files, fill, held, litter, opened, outwait, start, striking,
+)
 from harness import eventually, random_bytes
 
 MIB = 1 << 20
@@ -45,6 +47,8 @@ def test_a_daemon_that_ends_in_mid_save_leaves_the_old_file(sandbox, mounter, sa
     mount.detach()
     mount.remount().unmount()
     assert sandbox.read("f") == b"old\n"
+    # Or the next save would overwrite the backup too.
+    assert (sandbox.path / "f").stat().st_nlink == 1
 
 
 def test_closing_a_copy_of_its_descriptor_journals_a_programs_writes(sandbox, mounter):
@@ -75,7 +79,7 @@ def test_a_large_save_that_overtakes_an_earlier_one_is_read_back_whole(sandbox, 
     mount = mounter(LONG_TTL, "cache_size=16M")
     data = random_bytes(3 * MIB)
     with striking(sandbox, "hang", "apply", count=1):
-        (mount.path / "d/f").write_bytes(b"earlier")
+        (mount.path / "d/f").write_bytes(random_bytes(900_000, "earlier"))
         await_strike(sandbox, "hang")
         (mount.path / "d/f").write_bytes(data)
         eventually(lambda: [path.stat().st_size for path in sandbox.path.glob(".islofs-*")] == [
@@ -111,3 +115,39 @@ def test_writes_to_the_same_bytes_are_sent_once(sandbox, mounter):
         eventually(lambda: mount.status()["unsent"]["changes"] <= 2)
     mount.sync()
     assert files(sandbox.path) == {"f": b"0049 stays"}
+
+
+@pytest.mark.parametrize("is_foreseen", [True, False], ids=["foreseen", "held"])
+def test_a_save_that_finds_no_room_leaves_no_hard_link_as_its_backup(sandbox, mounter, is_foreseen):
+    sandbox.write("f", "old")
+    sandbox.configure(disk_size=MIB)
+    mount = mounter(LONG_TTL)
+    if not is_foreseen:
+        fill(sandbox.path / "filler")
+    mount.run(f"mv f f~; head -c {'2M' if is_foreseen else '200K'} /dev/urandom > f", check=False)
+    assert bool(mount.sync(check=False).returncode) != is_foreseen
+    mount.islofs("--salvage", sandbox.local, check=True)
+    assert sandbox.read("f") == b"old" and (sandbox.path / "f").stat().st_nlink == 1
+
+
+def test_a_save_with_a_backup_brings_back_a_file_that_the_sandbox_removed(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL)
+    sandbox.run("rm f")
+    mount.run("mv f f~; echo mine > f; sync f; rm -f f~")
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"mine\n"}
+
+
+def test_a_copy_that_waits_for_the_mounts_own_read_is_not_sent_in_part(sandbox, mounter):
+    sandbox.write("f", "old")
+    sandbox.write("big", random_bytes(2 * MIB))
+    mount = mounter(LONG_TTL)
+    with striking(sandbox, "hang", "download", skip=1):
+        copy = start(mount, "cp", mount.path / "big", mount.path / "f")
+        await_strike(sandbox, "hang")
+        outwait(3.5)
+        assert sandbox.read("f") == b"old"
+    assert copy.wait(60) == 0
+    mount.sync()
+    assert sandbox.read("f") == random_bytes(2 * MIB)
