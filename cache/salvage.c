@@ -117,7 +117,7 @@ static int write_bytes(Salvage *salvage, const GPtrArray *changes, guint index)
  */
 static bool is_spilled(const Change *change)
 {
-    return change->kind == CHANGE_RENAME && change->subject->exists &&
+    return change->kind == CHANGE_RENAME && change->source && change->subject->exists &&
            tree_is_hidden_name(strrchr(change->source, '/') + 1);
 }
 
