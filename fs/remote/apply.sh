@@ -72,15 +72,16 @@ defer() {
 # Whatever the shared command left undone is tried alone, for its own error.
 run_deferred() {
     ((${#shared_items[@]})) || return 0
-    local i entry
+    local i entry status
     "${shared_command[@]}" -- "${shared_items[@]}" 2>/dev/null
+    status=$?
     for i in "${!shared_items[@]}"; do
         entry=${shared_changes[i]}
-        if [[ ${shared_command[0]} == mkdir ]]; then
-            [[ -d ${shared_items[i]} ]]
-        else
-            [[ ! -e ${shared_items[i]} && ! -L ${shared_items[i]} ]]
-        fi && results+=("R ${entry#* }") || undone+=("${entry%% *}")
+        case ${shared_command[0]} in
+        chmod) ((status == 0)) ;;
+        mkdir) [[ -d ${shared_items[i]} ]] ;;
+        *) [[ ! -e ${shared_items[i]} && ! -L ${shared_items[i]} ]] ;;
+        esac && results+=("R ${entry#* }") || undone+=("${entry%% *}")
     done
     shared_items=() shared_changes=()
 }

@@ -2,8 +2,9 @@
 # Applies one change. Each function fails with the cause in $said, and may set $outcome.
 # docs/protocol.md lists the fields and flags.
 
+# A redirection on the command itself would cost bash a second fork.
 attempt() {
-    said=$("$@" 2>&1)
+    said=$(exec 2>&1; "$@")
 }
 
 fail() {
@@ -237,15 +238,19 @@ change_attr() {
     [[ ${seen[$path]:0:1} == "${version:0:1}" ]] || return 0
     note "P $number 0"
     examine "$path"
-    if [[ $flags == *M* ]] && ((8#$found_mode != mode)); then
-        attempt chmod "$mode" -- "$path" || return
+    if [[ $flags == *T* ]]; then
+        # Of another's file, the mount allows only a touch to the present.
+        if [[ -O $path || -L $path || $EUID == 0 ]]; then
+            attempt touch -c -h -d "@$mtime" -- "$path"
+        else
+            attempt touch -c -- "$path"
+        fi || return
     fi
-    [[ $flags == *T* ]] || return 0
-    # Of another's file, the mount allows only a touch to the present.
-    if [[ -O $path || -L $path || $EUID == 0 ]]; then
-        attempt touch -c -h -d "@$mtime" -- "$path"
+    [[ $flags == *M* ]] && ((8#$found_mode != mode)) || return 0
+    if [[ $version == d* ]]; then
+        defer "$path" chmod "$mode"
     else
-        attempt touch -c -- "$path"
+        attempt chmod "$mode" -- "$path"
     fi
 }
 

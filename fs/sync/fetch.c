@@ -11,6 +11,9 @@
 /* The first window of a file, and the first budget for neighbours: together at most 2 MB. */
 #define FIRST_WINDOW (768 << 10)
 #define FIRST_BUDGET (1 << 20)
+/* A file this large is more often sampled, as by `tail` or `file`, than read whole. */
+#define HUGE_FILE (256 << 20)
+#define SAMPLE_WINDOW (128 << 10)
 #define SMALLEST_BUDGET (256 << 10)
 #define LARGEST_BUDGET (32 << 20)
 #define GROWTH 12
@@ -185,7 +188,8 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
     int failure = sync_failure(fetcher->sync, file);
     if (failure)
         return failure;
-    guint64 end = gap.start + window_for(fetcher, appetite);
+    bool is_sample = !appetite && file->attr.size >= HUGE_FILE;
+    guint64 end = gap.start + (is_sample ? SAMPLE_WINDOW : window_for(fetcher, appetite));
     if (is_coming(fetcher, file, gap.start, &end) || fetcher->downloads->len >= MOST_DOWNLOADS)
         return SYNC_WAIT;
     /* All of the read, since making room for one part could evict another. */

@@ -187,7 +187,7 @@ def test_a_huge_file_moves_only_what_is_touched(sandbox, mounter):
     traffic = Traffic(sandbox)
     assert mount.run("tail -c 1000 huge", text=False).stdout == end[-1000:]
     assert len(traffic.names) <= 4
-    assert traffic.down < MB
+    assert traffic.down < 200 * KB
 
     for script in ("echo more >>huge", "truncate -s 30G huge"):
         traffic = Traffic(sandbox)

@@ -80,7 +80,7 @@ class Site:
         self.front.mkdir()
 
     def _detach(self) -> None:
-        subprocess.run(["fusermount3", "-uzq", self.front], timeout=PATIENCE)
+        subprocess.run(["fusermount3", "-uzq", self.front], timeout=PATIENCE, capture_output=True)
 
 
 class Sandbox(Site):
