@@ -25,5 +25,5 @@ Change *fold_move_creation(Revision *revision, Change *creation, Entry *entry);
 /* `put` has all of its file's bytes. Drops the unsent writes before it. */
 void fold_rewrite(Revision *revision, Change *put);
 
-/* Drops the unsent patch before `patch`, if that has written all its bytes again. */
+/* Drops the unsent patch before `patch`, if `patch` rewrites all its bytes. */
 void fold_patch(Revision *revision, Change *patch);

@@ -1,12 +1,9 @@
 #include "cache/journal.h"
 
-#include "cache/disk.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <gio/gio.h>
 #include <sqlite3.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 
@@ -26,8 +23,7 @@ static const char SCHEMA[] =
     "CREATE TABLE IF NOT EXISTS bases (key INTEGER PRIMARY KEY, tainted, inode, size,"
     " mtime, mtime_ns, ctime, ctime_ns, device, mode, links, access);"
     "CREATE TABLE IF NOT EXISTS aliases (file INTEGER PRIMARY KEY, shown);"
-    "PRAGMA user_version = " G_STRINGIFY(FORMAT_VERSION) ";"
-                                                         "COMMIT;";
+    "PRAGMA user_version = " G_STRINGIFY(FORMAT_VERSION) ";COMMIT;";
 
 typedef enum {
     STORE_CHANGE,
@@ -274,7 +270,7 @@ static int store_change(Journal *journal, const Change *change)
     return status == SQLITE_OK ? store_base(journal, change->victim) : status;
 }
 
-/* Numbers are never used twice, even after a crash: a batch's names its ledger in the sandbox. */
+/* Numbers are never used twice, even after a crash: a batch's number names its ledger. */
 static int promise_numbers(Journal *journal, guint64 *promised)
 {
     if (journal->last_number <= *promised)

@@ -37,7 +37,7 @@ guint64 journal_count(Journal *journal);
 /* The first `limit` paths that have changes. */
 GStrv journal_list_paths(Journal *journal, guint limit);
 
-/* The changes in order, with bases that count them as references. Checks their bytes, and removes
+/* The changes in order, each holding a reference to its bases. Checks their bytes, and removes
  * files that none needs. NULL if a row makes no sense. */
 GPtrArray *journal_load(Journal *journal, GError **error);
 

@@ -19,7 +19,7 @@ _islofs_options() {
     local option
     _islofs_offer < <(
         for option in cli= ttl= timeout= cache_size= attr_cache_size= sync create inline \
-            unsafe_links debug ro allow_other; do
+            unsafe_links uid= gid= debug ro allow_other; do
             printf '%s\n' "${cur%"${cur##*,}"}$option"
         done
     )
@@ -33,7 +33,7 @@ _islofs() {
     _init_completion -n := || return
     for ((i = 1; i < cword; i++)); do
         case ${words[i]} in
-        -o) ((i++)) ;;
+        -o | --options) ((i++)) ;;
         --salvage) ((i++)) && wanted=mount ;;
         --sync | --unmount | -u | --status) wanted=mount ;;
         -*) ;;
@@ -41,10 +41,11 @@ _islofs() {
         esac
     done
     case $prev/$wanted/$cur in
-    -o/*) _islofs_options ;;
+    -o/* | --options/*) _islofs_options ;;
     --salvage/*) _filedir -d ;;
     */"$wanted"/-*)
-        _islofs_offer < <(printf '%s\n' -f -o --{sync,unmount,status,json,salvage,check,help,version})
+        _islofs_offer < <(printf '%s\n' -f -o -u \
+            --{foreground,options,sync,unmount,status,json,salvage,check,help,version})
         ;;
     */mount/"$cur") _islofs_mounts ;;
     */sandbox/"$cur") _islofs_offer < <('@helpers@/sandbox-names') ;;

@@ -22,6 +22,8 @@ _islofs_options() {
         'create[let the CLI create a missing sandbox]' \
         'inline[use no islo cp]' \
         'unsafe_links[show symlinks that leave the mount]' \
+        'uid[the owner to show]:number' \
+        'gid[the group to show]:number' \
         'debug[log each call]' \
         'ro[read only]' \
         'allow_other[let other users in]'
@@ -35,6 +37,7 @@ if [[ $service == islofs-exec ]]; then
         '-t[time limit]:seconds' \
         '-n[pass no stdin]' \
         '(*)-c[run a shell command]:command' \
+        '(- *)--help' '(- *)--version' \
         '*::command:_normal'
     return
 fi
@@ -42,11 +45,12 @@ fi
 local actions='--sync --unmount --status --salvage --check'
 local -a operands=(':sandbox:_islofs_sandboxes' ':mount point:_directories')
 (( $words[(I)(--sync|--unmount|-u|--status|--salvage)] )) && operands=(':mount point:_islofs_mounts')
+(( $words[(I)--check] )) && operands=(':sandbox:_islofs_sandboxes')
 _arguments -S \
-    '-f[stay in the foreground]' \
-    '*-o[mount options]:option:_islofs_options' \
+    {-f,--foreground}'[stay in the foreground]' \
+    '*'{-o,--options}'[mount options]:option:_islofs_options' \
     "($actions)--sync[wait until the sandbox has every change]" \
-    "($actions)--unmount[send every change, then unmount]" \
+    "($actions)"{-u,--unmount}'[send every change, then unmount]' \
     "($actions)--status[show mounts and unsent journals]" \
     "($actions)--salvage[move held changes to a local folder]:folder:_directories" \
     "($actions)--check[test the CLI and the sandbox]" \

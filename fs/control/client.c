@@ -2,7 +2,6 @@
 
 #include <gio/gunixsocketaddress.h>
 #include <stdbool.h>
-#include <string.h>
 #include <unistd.h>
 
 /* A daemon learns its address from the mount table, so it listens a moment after it shows there. */

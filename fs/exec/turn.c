@@ -4,7 +4,7 @@
 
 /* Twelve processes are known to have shared one login, and the mount takes up to six. */
 #define TURNS 6
-/* The others come round quickly, so that a new command need not wait behind quiet ones. */
+/* Only this many may wait long, so that a new command need not queue behind quiet ones. */
 #define LONG_TURNS 3
 
 GSocket *turn_take(const MountInfo *mount, bool *is_long)

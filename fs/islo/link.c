@@ -9,8 +9,6 @@
 #include "fs/islo/transfer.h"
 #include "fs/remote/scripts.h"
 
-#include <string.h>
-
 /* Twelve processes are known to have shared one login; islofs-exec needs some of those. */
 #define MOST_CALLS 6
 #define MOST_BACKGROUND_CALLS 4

@@ -118,7 +118,6 @@ static gboolean on_watchdog(gpointer data)
 {
     Process *process = data;
     if (clock_now() - process->started > process->time_limit) {
-        process->result.timed_out = true;
         process_stop(process, "the call timed out");
     } else if (process->directory &&
                directory_bytes(process->directory) > process->directory_limit) {

@@ -10,7 +10,6 @@ typedef struct {
     GString *out, *err;
     int status;          /* the exit status, or -1 if the process did not exit by itself */
     const char *stopped; /* why it was killed or never started, else NULL */
-    bool timed_out;
     gint64 elapsed;
 } ProcessResult;
 

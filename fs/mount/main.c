@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A status that needs attention exits with 1, so one that could not be had exits with this too. */
+/* Also for a status that could not be had, since 1 means that it needs attention. */
 #define EXIT_USAGE 2
 
 static int act(const Options *options, GError **error)

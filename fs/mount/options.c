@@ -17,8 +17,9 @@ static const char USAGE[] =
     "Mounts a directory of an islo sandbox (by default " DEFAULT_DIRECTORY ").\n"
     "\n"
     "  islofs [-f] [-o OPTIONS] SANDBOX[:DIR] MOUNTPOINT\n"
-    "  islofs --sync | --unmount | --status [--json] | --salvage LOCALDIR  MOUNTPOINT\n"
-    "  islofs [-o OPTIONS] --check SANDBOX";
+    "  islofs --sync | --unmount | --salvage LOCALDIR  MOUNTPOINT\n"
+    "  islofs --status [--json] [MOUNTPOINT]\n"
+    "  islofs [-o OPTIONS] --check SANDBOX[:DIR]";
 
 static const char MOUNT_OPTIONS[] =
     "Mount options:\n"
@@ -33,7 +34,7 @@ static const char MOUNT_OPTIONS[] =
     "  unsafe_links           Show symlinks that leave the mount\n"
     "  uid=N, gid=N           The owner to show for every file (you)\n"
     "  debug                  Log each call and its time\n"
-    "  ro, allow_other, and the other options of FUSE and fstab\n";
+    "  ro, allow_other, and most other options of FUSE and fstab\n";
 
 G_GNUC_PRINTF(2, 3) static bool refuse(GError **error, const char *format, ...)
 {

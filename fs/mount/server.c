@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib-unix.h>
-#include <string.h>
 #include <sys/socket.h>
 
 /* The longest request carries a scan. */

@@ -39,14 +39,14 @@ char *view_target(const Mount *mount, const Node *link)
     return symlink_shown(&rules, link->target, depth_of(link));
 }
 
-struct stat view_stat(Mount *mount, Node *node)
+static struct stat view_stat(Mount *mount, Node *node)
 {
     const Attr *attr = &node->attr;
     g_autofree char *target = node->target ? view_target(mount, node) : NULL;
     guint64 size = target ? strlen(target) : attr->size;
     bool is_named = node == tree_root(mount->cache->tree) || tree_visible_name(node);
-    /* The sandbox's ctime moves when an upload ends, which git would take for a change. One link
-     * tells `find` that a directory's count says nothing of its subdirectories. */
+    /* The sandbox's ctime moves when an upload ends, which git would take for a change. A link
+     * count of 1 tells `find` not to guess at a directory's subdirectories. */
     return (struct stat){
         .st_ino = inodes_shown(mount->cache->journal, node),
         .st_mode = attr->mode,

@@ -9,8 +9,6 @@ SymlinkRules view_symlink_rules(const Mount *mount);
 /* NULL for a target that must not be shown. */
 char *view_target(const Mount *mount, const Node *link);
 
-struct stat view_stat(Mount *mount, Node *node);
-
 /* The caller adds to the node's lookups once the kernel has taken it. */
 struct fuse_entry_param view_entry(Mount *mount, Node *node);
 

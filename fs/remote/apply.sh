@@ -5,6 +5,12 @@
 # start and its results, and is itself the reply. A step with a failure is the last to run.
 
 field_count=16
+# Holds a message that names two paths.
+longest_cause=8192
+# Room for the ledger of a large batch.
+ballast_bytes=262144
+# How long a repeated call waits for an earlier one that is still at work.
+lock_seconds=60
 
 load_change() {
     local i=$1
@@ -100,7 +106,7 @@ run_change() {
     fi
     [[ $outcome == differed ]] && tainted[$key]=1
     [[ $outcome == ok && $kind == put ]] && tainted[$key]=
-    [[ $deferred ]] || results+=("R $number $key $outcome ${said:0:8192}")
+    [[ $deferred ]] || results+=("R $number $key $outcome ${said:0:longest_cause}")
     [[ $kind == unlink || $kind == rmdir ]] || touched+=("$path")
     [[ $flags == *Y* ]] && durable+=("${path%/*}") && [[ -f $path ]] && durable+=("$path")
 }
@@ -160,7 +166,7 @@ run_batch() {
     run_steps
     remove_stage
     note Z
-    [[ -e $work/ballast ]] || head -c 262144 /dev/zero >"$work/ballast" 2>/dev/null
+    [[ -e $work/ballast ]] || head -c "$ballast_bytes" /dev/zero >"$work/ballast" 2>/dev/null
     return 0
 }
 
@@ -173,7 +179,7 @@ apply() {
     umask 022
     raise_floor "$2"
     [[ $3 ]] && await_blob "$3" "$4" "$5" "$7" && has_blob=1
-    exec 8>>"$ledger" && flock -w 60 8 || exit "$broken"
+    exec 8>>"$ledger" && flock -w "$lock_seconds" 8 || exit "$broken"
     if is_below_floor; then
         printf 'O\0'
         return

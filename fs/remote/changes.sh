@@ -2,6 +2,9 @@
 # Applies one change. Each function fails with the cause in $said, and may set $outcome.
 # docs/protocol.md lists the fields and flags.
 
+# Leaves room in a name for the suffix of a conflict copy.
+longest_stem=220
+
 # A redirection on the command itself would cost bash a second fork.
 attempt() {
     said=$(exec 2>&1; "$@")
@@ -61,9 +64,9 @@ keep_conflict() {
         name=${name//\//_}
     fi
     printf -v stamp '%(%Y%m%d-%H%M%S)T' -1
-    copy=$directory/${name:0:220}.conflict-$stamp
+    copy=$directory/${name:0:longest_stem}.conflict-$stamp
     while present "$copy"; do
-        copy=$directory/${name:0:220}.conflict-$stamp-$((++count))
+        copy=$directory/${name:0:longest_stem}.conflict-$stamp-$((++count))
     done
     if [[ $1 == cp ]]; then
         attempt cp -pT -- "$path" "$copy" || { rm -f -- "$copy" && return 1; }

@@ -2,7 +2,10 @@
 # Copies part of one file, and whole small neighbours, into a blob.
 
 # Up to this size a file can be fetched in place when there is no room for a copy.
+# fs/sync/download_reply.c has the same limit.
 largest_in_place=$((16 << 20))
+# A neighbour may have been swapped for a FIFO.
+neighbour_seconds=10
 
 version_of() {
     find "$1" -maxdepth 0 "${attributes[@]}" 2>&1
@@ -60,7 +63,7 @@ read_neighbours() {
     done
     ((${#files[@]} && total <= budget)) || return
     sleep 0.005
-    timeout 10 cat -- "${files[@]}" 2>/dev/null | head -c $((total + 1)) >"$blob.more"
+    timeout "$neighbour_seconds" cat -- "${files[@]}" 2>/dev/null | head -c $((total + 1)) >"$blob.more"
     [[ $(stat -c %s -- "$blob.more") == "$total" ]] &&
         [[ $(describe_neighbours "$@" | md5sum) == "$(md5sum <"$blob.list")" ]]
 }

@@ -12,13 +12,16 @@ else
     attributes+=(-printf 's: ')
 fi
 
+# This many of the longest paths fit in the usual 2 MiB of arguments.
+paths_per_find=400
+
 # find_each ARRAY EXPRESSION...: runs find on the named array's paths, within the argument limit.
 find_each() {
     local -n starts=$1
     local i
     shift
-    for ((i = 0; i < ${#starts[@]}; i += 400)); do
-        find "${starts[@]:i:400}" -ignore_readdir_race "$@"
+    for ((i = 0; i < ${#starts[@]}; i += paths_per_find)); do
+        find "${starts[@]:i:paths_per_find}" -ignore_readdir_race "$@"
         (($? <= 1)) || return
     done
     return 0

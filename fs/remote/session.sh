@@ -4,6 +4,9 @@
 tools=(cat chmod cp dd find flock head ln md5sum mkdir mkfifo mv rm rmdir setsid sleep stat sync tar
     timeout touch truncate)
 
+# Compressed. As base64 it still fits in a frame.
+largest_first_reply=650000
+
 make_work() {
     [[ -O $1 ]] || mkdir -m 700 -- "$1" || return
     : >"$1/clock"
@@ -27,7 +30,7 @@ hello() {
         make_work "$work" 2>/dev/null || continue
         printf '%s\0' "$parent" "$(fingerprint)" "$PWD"
         # No blob can be fetched before the work directory is known, so the rest must stay small.
-        (($#)) && "$@" | gzip -1 | head -c 650000 | gzip -d 2>/dev/null
+        (($#)) && "$@" | gzip -1 | head -c "$largest_first_reply" | gzip -d 2>/dev/null
         return 0
     done
     refuse "cannot write in /var/tmp or /tmp in the sandbox; free some space there"

@@ -3,7 +3,6 @@
 #include "cache/disk.h"
 #include "fs/islo/gzip.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <tar.h>
 

@@ -6,7 +6,6 @@
 #include "fs/sync/nearby.h"
 
 #include <errno.h>
-#include <string.h>
 
 /* The first window of a file, and the first budget for neighbours: together at most 2 MB. */
 #define FIRST_WINDOW (768 << 10)

@@ -18,7 +18,7 @@
 #define RECENT_DIRECTORIES 16
 /* A miss this soon after the last answer comes from a program, not from a person. */
 #define WALK_PAUSE (300 * MILLISECOND)
-/* A directory larger than this, in bytes, would take a whole budget. */
+/* A directory larger than this, in bytes, would take a whole budget. So too in scan.sh. */
 #define LARGEST_GUESS (512 << 10)
 #define MOST_SCANS 3
 /* What a rider leaves for the arguments of the call that carries it. */

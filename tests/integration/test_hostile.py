@@ -233,12 +233,10 @@ def test_a_senseless_verdict_loses_no_change_and_is_not_asked_for_in_a_spin(
     strike(sandbox, "filter", "apply", program=editing(sandbox, pattern, lie))
     (mount.path / "f").write_text("precious")
     assert "timed out" in mount.sync(check=False).stderr
-
-    def has_paused():
-        calls = sandbox.calls()
-        return any(b["time"] - a.get("end", b["time"]) > 0.7 for a, b in zip(calls[2:], calls[3:]))
-
-    eventually(has_paused)
+    eventually(lambda: sandbox.faults_struck().count("filter") >= 8)
+    calls = len(sandbox.calls())
+    outwait(1)
+    assert len(sandbox.calls()) - calls <= 2
     assert_lives_on(mount)
     assert files(sandbox.path) == {"f": b"precious", "alive": b"yes"}
 

@@ -172,12 +172,14 @@ def test_a_log_kept_open_through_an_outage_arrives_unasked(sandbox, mounter):
 
 def test_retries_back_off_under_rate_limiting(sandbox, mounter):
     mount = mounter(LONG_TTL)
-    sandbox.fault("rate_limit", count=7)
-    (mount.path / "f").write_text("new")
+    with striking(sandbox, "rate_limit", "ls"):
+        sandbox.fault("rate_limit", count=1)
+        (mount.path / "f").write_text("new")
+        await_strike(sandbox, "rate_limit", 6)
+        calls = len(sandbox.calls())
+        outwait(1)
+        assert len(sandbox.calls()) - calls <= 2
     eventually(lambda: sandbox.read("f") == b"new", 40)
-    refused = [call for call in sandbox.calls() if call["fault"]]
-    # Load can only lengthen a pause.
-    assert refused[-1]["time"] - refused[-2]["end"] > 0.4
 
 
 def test_work_goes_on_when_only_one_call_may_run_at_a_time(sandbox, mounter):

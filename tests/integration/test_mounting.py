@@ -320,3 +320,11 @@ def test_the_options_of_an_sshfs_line_in_fstab_work(sandbox, mounter):
     mount = mounter("uid=1234", "gid=5678", "max_read=65536", "_netdev")
     assert mount.run("stat -c %u:%g f; cat f").stdout == "1234:5678\ntext"
     mount.sync()
+
+
+@pytest.mark.parametrize("option", ["allow_root", "default_permissions", "auto_unmount", "noexec"])
+def test_the_usual_fuse_options_work(sandbox, mounter, option):
+    mount = mounter(option, background=True)
+    mount.run("mkdir d; cd d; echo text > f")
+    mount.unmount()
+    assert sandbox.read("d/f") == b"text\n"

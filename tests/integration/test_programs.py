@@ -186,7 +186,7 @@ def test_ripgrep_searches_2000_files_in_few_calls_while_a_save_goes_through(moun
     calls = sandbox.calls()
     assert len(calls) < 100
     ended = [call for call in calls if "end" in call]
-    assert max(sum(c["time"] <= call["time"] < c["end"] for c in ended) for call in ended) <= 8
+    assert max(sum(c["time"] <= call["time"] < c["end"] for c in ended) for call in ended) <= 6
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])

@@ -139,11 +139,13 @@ def test_the_log_has_each_call_and_the_bytes_that_it_moved(sandbox, blob):
     assert (command["argv"][-1], command["bytes_down"]) == ("printf 12345", 5)
 
 
-def test_latency_falls_on_both_sides_of_the_command(sandbox):
-    sandbox.configure(latency=0.4)
-    ran = float(use(sandbox, "date +%s.%N").stdout)
-    (call,) = sandbox.calls()
-    assert call["time"] + 0.2 <= ran <= call["end"] - 0.2
+def test_latency_holds_a_command_back(sandbox):
+    sandbox.configure(latency=1000)
+    with subprocess.Popen([sandbox.cli, "use", "box", "--", "touch", "ran"]) as call:
+        eventually(sandbox.calls)
+        time.sleep(0.5)
+        call.kill()
+    assert os.listdir(sandbox.path) == []
 
 
 def test_streamed_output_arrives_while_the_command_runs(sandbox):
