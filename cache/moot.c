@@ -25,13 +25,41 @@ void moot_release_locks(Cache *cache)
     revision_commit(&revision);
 }
 
+static bool has_other_names(const Base *file)
+{
+    return file->exists && !S_ISDIR(file->attr.mode) && file->attr.links > 1;
+}
+
+static bool removes_directory(const Change *removal)
+{
+    return removal->kind == CHANGE_RMDIR || S_ISDIR(removal->mode);
+}
+
+static bool is_below(const char *path, const char *directory)
+{
+    return path && change_path_is_within(path, directory) && !g_str_equal(path, directory);
+}
+
+/* Whether a pending change needs the directory that `removal` removes. */
+static bool is_used_before(const Change *removal)
+{
+    for (const GList *item = removal->link.prev; item; item = item->prev) {
+        const Change *change = item->data;
+        if (is_below(change->path, removal->path) || is_below(change->source, removal->path))
+            return true;
+    }
+    return false;
+}
+
 /* Whether the pending changes to `file` matter only to the name that `removal` takes from it. */
 static bool ends_with(const Base *file, const Change *removal)
 {
     /* After a new mount, a file that is not shown with its changes is known under a second base. */
-    bool is_same = file == removal->victim || (!file->node && file->exists &&
-                                               attr_same_file(&file->attr, &removal->victim->attr));
-    if (!is_same || (file->exists && S_ISREG(file->attr.mode) && file->attr.links > 1))
+    const Base *victim = removal->victim;
+    bool is_same = file == victim || (!file->node && file->exists && !victim->changes.length &&
+                                      attr_same_file(&file->attr, &victim->attr));
+    if (!is_same || has_other_names(file) || has_other_names(victim) ||
+        (removes_directory(removal) && is_used_before(removal)))
         return false;
     for (const GList *item = file->changes.head; item; item = item->next) {
         const Change *change = item->data;

@@ -250,6 +250,8 @@ static ChangeFlags take_staleness(Handle *handle)
 static void give_up_save(Request *request, int error)
 {
     draft_fail(request->mount->cache, request->node, error);
+    /* The kernel has put the refused bytes in its own page. */
+    request->node->generation++;
     push_soon(request->mount->sync->pusher);
 }
 

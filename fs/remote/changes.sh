@@ -285,6 +285,7 @@ change_link() {
         outcome=differed
         return
     fi
+    [[ $flags != *L* || -w ${source%/*} ]] || fail 'Permission denied' || return
     check_source || return
     [[ $twins ]] && return
     [[ -z ${seen[$path]} ]] || make_way "$source" ln || return

@@ -190,3 +190,44 @@ def test_removing_a_file_releases_a_change_that_cannot_fold(sandbox, mounter, ch
         (mount.remount().path / "d" / name).unlink()
     mount.sync()
     assert sorted(files(sandbox.path / "d")) == sorted({"f", "g"} - {name})
+
+
+def test_a_held_append_stays_for_a_name_that_the_file_has_gained(sandbox, mounter):
+    sandbox.write("f", "old\n")
+    sandbox.configure(disk_size=1 << 20)
+    mount = mounter(LONG_TTL)
+    fill(sandbox.path / "filler")
+    mount.run("head -c 20000 /dev/zero >> f")
+    assert mount.sync(check=False).returncode
+    mount.kill()
+    mount.remount().run("ln f g; rm f")
+    assert mount.sync(check=False).returncode
+    (sandbox.path / "filler").unlink()
+    mount.sync()
+    assert files(sandbox.path) == {"g": b"old\n" + bytes(20000)}
+
+
+def test_a_held_directory_that_is_removed_still_serves_what_passed_through(sandbox, locked):
+    locked.run("mkdir d/n; mv free d/n/x; mv d/n/x back; rmdir d/n")
+    assert locked.sync(check=False).returncode
+    unlock(sandbox)
+    locked.sync()
+    assert sandbox.read("back") == b"free\n" and not (sandbox.path / "d/n").exists()
+
+
+def test_a_salvaged_save_leaves_no_hard_link_as_its_backup(sandbox, locked):
+    locked.run("mv d/f backup; echo new > d/f")
+    assert locked.sync(check=False).returncode
+    locked.islofs("--salvage", sandbox.local, check=True)
+    assert (sandbox.local / "d/f").read_text() == "new\n"
+    assert (sandbox.path / "d/f").stat().st_nlink == 1
+
+
+def test_a_write_that_fails_is_not_read_back(sandbox, mounter):
+    sandbox.write("f", "old bytes")
+    sandbox.configure(disk_size=1 << 20)
+    fill(sandbox.path / "filler")
+    mount = mounter(LONG_TTL)
+    assert (mount.path / "f").read_text() == "old bytes"
+    assert "No space left" in mount.run("printf NEW 1<> f", check=False).stderr
+    assert (mount.path / "f").read_text() == "old bytes"
