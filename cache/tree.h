@@ -61,6 +61,7 @@ struct Node {
     bool unlinked; /* removed through this mount, as opposed to found missing */
     bool tainted;  /* was renamed with writes that the mount had not shown, and is unread since */
     bool starved;  /* a change of ours voided its last download */
+    bool fsynced;  /* an fsync has waited for it, and another is likely to */
     bool guessed;  /* prefetched, and not read since */
 };
 

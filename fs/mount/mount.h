@@ -17,6 +17,7 @@ typedef struct {
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
     int busy; /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
     pid_t stale_openers[64]; /* by pid: the callers whose open the kernel is about to repeat */
+    pid_t renamer;           /* the last caller of rename */
     guint ticker;
     bool ended;
 } Mount;

@@ -278,6 +278,7 @@ static int handle_rename(Request *request)
     result = check_rename(request, from, to);
     if (!result)
         result = request_admit(request, NULL, 0);
+    request->mount->renamer = fuse_req_ctx(request->req)->pid;
     if (!result)
         result = edit_rename(request->mount->cache, from, request->other, request->other_name);
     return result ? result : request_confirm(request, request_reply_ok);

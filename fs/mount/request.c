@@ -28,6 +28,15 @@ static void conclude(Request *request, int result)
     mount_update_busy(request->mount);
 }
 
+/* A save does not count as paused, or over, while its program waits for us. */
+static void excuse_caller(const Request *request)
+{
+    pid_t caller = fuse_req_ctx(request->req)->pid;
+    open_file_excuse(request->mount->cache, caller);
+    if (caller == request->mount->renamer)
+        push_note_editor_wait(request->mount->sync->pusher);
+}
+
 static void park(const Request *request)
 {
     Request *parked = g_memdup2(request, sizeof *request);
@@ -36,6 +45,7 @@ static void park(const Request *request)
     parked->bytes = request->bytes ? g_memdup2(request->bytes, request->size) : NULL;
     g_queue_push_tail(&request->mount->parked, parked);
     fuse_req_interrupt_func(parked->req, on_interrupt, parked);
+    excuse_caller(parked);
     mount_watch(request->mount);
 }
 
@@ -76,7 +86,7 @@ void request_run_parked(Mount *mount)
     for (GList *item = mount->parked.head, *next; item; item = next) {
         Request *request = item->data;
         next = item->next;
-        open_file_excuse(mount->cache, fuse_req_ctx(request->req)->pid);
+        excuse_caller(request);
         int result = request->handler(request);
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
          * EINTR from a file for those. */
@@ -143,7 +153,7 @@ static int check_barrier(Request *request)
 {
     Sync *sync = request->mount->sync;
     const Change *refused = NULL;
-    push_note_fsync(sync->pusher);
+    push_note_editor_wait(sync->pusher);
     int result = barrier_check(sync, &request->barrier, &refused);
     if (refused && request->takes_back)
         barrier_take_back(sync, &request->barrier);
@@ -158,7 +168,7 @@ int request_await_barrier(Request *request, Handler then)
     request->then = then;
     request->handler = check_barrier;
     request->waits_on_push = true;
-    push_note_fsync(request->mount->sync->pusher);
+    push_note_editor_wait(request->mount->sync->pusher);
     int result = barrier_begin(request->mount->sync, &request->barrier);
     return result ? result : check_barrier(request);
 }

@@ -75,6 +75,11 @@ Range download_range_of(const Download *download, const Node *file)
     return (Range){0, g_hash_table_contains(download->neighbours, &file->id) ? G_MAXUINT64 : 0};
 }
 
+bool download_is_awaited(const Download *download)
+{
+    return download->flags == LINK_WAITED_ON;
+}
+
 static Node *file_at(const Download *download, guint index)
 {
     return tree_find(download->sync->cache->tree, g_array_index(download->ids, guint64, index));
@@ -203,8 +208,7 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
     }
     if (!file)
         return 0;
-    file->starved =
-        !accept_version(download, file, &piece->attr, download->flags == LINK_WAITED_ON);
+    file->starved = !accept_version(download, file, &piece->attr, download_is_awaited(download));
     if (file->starved)
         return 0;
     int error = fill(download, file, piece, bytes);

@@ -19,3 +19,6 @@ Range download_range_of(const Download *download, const Node *file);
 
 /* The bytes go into the cache, and a failure to those who wait on the first file. */
 void download_start(Download *download, LinkFlags flags, DownloadDone done, gpointer data);
+
+/* As opposed to fetched ahead of a reader. */
+bool download_is_awaited(const Download *download);

@@ -24,6 +24,8 @@
 #define LEAST_APPETITE (384 << 10)
 #define WINDOWS_AHEAD 3
 #define MOST_DOWNLOADS 4
+/* With one scan, a parallel search then leaves a save its two calls. */
+#define MOST_AWAITED 3
 /* After a pause this long, what was learnt of the last program no longer applies. */
 #define BUDGET_MEMORY (3 * SECOND)
 
@@ -179,6 +181,14 @@ static int start(Fetcher *fetcher, Node *file, Range range, LinkFlags flags)
     return SYNC_WAIT;
 }
 
+static guint count_awaited(const Fetcher *fetcher)
+{
+    guint count = 0;
+    for (guint i = 0; i < fetcher->downloads->len; i++)
+        count += download_is_awaited(fetcher->downloads->pdata[i]);
+    return count;
+}
+
 int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
 {
     Range gap;
@@ -189,7 +199,8 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
         return failure;
     bool is_sample = !appetite && file->attr.size >= HUGE_FILE;
     guint64 end = gap.start + (is_sample ? SAMPLE_WINDOW : window_for(fetcher, appetite));
-    if (is_coming(fetcher, file, gap.start, &end) || fetcher->downloads->len >= MOST_DOWNLOADS)
+    if (is_coming(fetcher, file, gap.start, &end) || count_awaited(fetcher) >= MOST_AWAITED ||
+        fetcher->downloads->len >= MOST_DOWNLOADS)
         return SYNC_WAIT;
     /* All of the read, since making room for one part could evict another. */
     return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, LINK_WAITED_ON);

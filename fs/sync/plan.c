@@ -7,6 +7,8 @@
 #define MOST_CHANGES 2000
 #define MOST_BYTES (48 << 20)
 #define MOST_FORKS 1500
+/* A batch of more changes than this takes noticeably longer than a call. */
+#define BULK_CHANGES 100
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
 
 BacklogTotals plan_mark_stuck(const Cache *cache)
@@ -42,6 +44,8 @@ void plan_spread_urgency(Cache *cache)
         change->urgent = change->wanted = true;
         change->retrying = change->error && !(change->flags & CHANGE_DAMAGED);
         order_add(urgent, change, 1);
+        if (change->node)
+            change->node->fsynced = true;
         if (change->draft)
             g_ptr_array_add(drafts, tree_hold(change->node));
     }
@@ -76,9 +80,19 @@ static bool yields_to_reader(const Cache *cache, const Change *change)
            backlog_totals(cache->backlog).bytes < cache->unsent_limit / 2;
 }
 
-static bool passes(const Change *change, PlanFilter filter)
+/* In a long batch, an editor's swap file or the removal of its backup would hold up its next save.
+ */
+static bool should_avoid_bulk(const Cache *cache, const Change *change)
 {
-    return !(filter.only_urgent && !change->urgent) &&
+    const Node *node = change->node ? change->node : change->victim ? change->victim->node : NULL;
+    BacklogTotals totals = backlog_totals(cache->backlog);
+    return node && node->fsynced && change->bytes <= PLAN_BULK_BYTES &&
+           (totals.changes > BULK_CHANGES || totals.bytes > 4 * PLAN_BULK_BYTES);
+}
+
+static bool passes(const Cache *cache, const Change *change, PlanFilter filter)
+{
+    return !(filter.only_urgent && !change->urgent && !should_avoid_bulk(cache, change)) &&
            !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
            (!change->error || filter.retries);
 }
@@ -112,7 +126,7 @@ Plan plan_choose(const Cache *cache, PlanFilter filter)
             gint64 due = MAX(change->not_before, now + RECHECK_INTERVAL);
             plan.due = plan.due ? MIN(plan.due, due) : due;
         }
-        if (change->batch || change->draft || waits || !passes(change, filter) ||
+        if (change->batch || change->draft || waits || !passes(cache, change, filter) ||
             order_rank(staying, change)) {
             order_add(staying, change, 1);
             continue;

@@ -20,7 +20,7 @@
 #define DRAFT_INTERVAL (250 * MILLISECOND)
 #define JOURNAL_RETRY SECOND
 #define HELD_RETRY (10 * SECOND)
-/* How long after its fsync an editor may take to go on with the save. */
+/* How long after a wait an editor may take to go on with the save. */
 #define EDITOR_PAUSE (250 * MILLISECOND)
 /* Bounds the memory of the backlog, and the time to plan a batch. */
 #define MOST_CHANGES 20000
@@ -31,7 +31,7 @@ struct Pusher {
     Sync *sync;
     GPtrArray *batches, *conflicts;
     guint timer, draft_timer;
-    gint64 first_change_at, last_change_at, launched_at, retried_at, fsync_at;
+    gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
     BacklogTotals stuck; /* as of the last launch */
     bool frees_space, stopped;
 };
@@ -135,7 +135,7 @@ static void launch_after(Pusher *pusher, gint64 delay)
 static bool launch_one(Pusher *pusher, PlanFilter filter)
 {
     Sync *sync = pusher->sync;
-    if (clock_now() - pusher->fsync_at < EDITOR_PAUSE)
+    if (clock_now() - pusher->editor_waited_at < EDITOR_PAUSE)
         filter.editor_delay = link_config(sync->link)->timeout + SECOND;
     Plan plan = plan_choose(sync->cache, filter);
     g_autoptr(GPtrArray) changes = plan.changes;
@@ -288,9 +288,9 @@ void push_note_use(Pusher *pusher)
     }
 }
 
-void push_note_fsync(Pusher *pusher)
+void push_note_editor_wait(Pusher *pusher)
 {
-    pusher->fsync_at = clock_now();
+    pusher->editor_waited_at = clock_now();
 }
 
 bool push_is_sending(const Pusher *pusher)

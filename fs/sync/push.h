@@ -23,8 +23,9 @@ void push_retry_held(Pusher *pusher);
 /* The mount is in use, so held changes get another try now and then. */
 void push_note_use(Pusher *pusher);
 
-/* An fsync is waiting, or has just ended. */
-void push_note_fsync(Pusher *pusher);
+/* What may be an editor is waiting, or has just stopped, so a file that it renamed aside waits too.
+ */
+void push_note_editor_wait(Pusher *pusher);
 
 bool push_is_sending(const Pusher *pusher);
 

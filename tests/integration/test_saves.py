@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -151,3 +152,17 @@ def test_a_copy_that_waits_for_the_mounts_own_read_is_not_sent_in_part(sandbox, 
     assert copy.wait(60) == 0
     mount.sync()
     assert sandbox.read("f") == random_bytes(2 * MIB)
+
+
+def test_a_file_renamed_aside_stays_while_its_editor_waits_for_the_mount(sandbox, mounter):
+    sandbox.run("echo old > f; echo unread > unread")
+    mount = mounter(LONG_TTL)
+    save = "import os, shutil; os.rename('f', 'f~'); shutil.copy('unread', 'f')"
+    with striking(sandbox, "hang", "download"):
+        editor = start(mount, sys.executable, "-c", save, cwd=mount.path)
+        await_strike(sandbox, "hang")
+        outwait(1)
+        assert sandbox.read("f") == b"old\n"
+    assert editor.wait(30) == 0
+    mount.sync()
+    assert (sandbox.read("f"), sandbox.read("f~")) == (b"unread\n", b"old\n")
