@@ -29,12 +29,16 @@ static void conclude(Request *request, int result)
 }
 
 /* A save does not count as paused, or over, while its program waits for us. */
-static void excuse_caller(const Request *request)
+static void excuse_callers(Mount *mount)
 {
-    pid_t caller = fuse_req_ctx(request->req)->pid;
-    open_file_excuse(request->mount->cache, caller);
-    if (caller == request->mount->renamer)
-        push_note_editor_wait(request->mount->sync->pusher);
+    bool editor_waits = false;
+    for (const GList *item = mount->parked.head; item; item = item->next) {
+        const Request *request = item->data;
+        pid_t caller = fuse_req_ctx(request->req)->pid;
+        open_file_excuse(mount->cache, caller);
+        editor_waits |= caller == mount->renamer || request->barrier.upto;
+    }
+    push_set_editor_waiting(mount->sync->pusher, editor_waits);
 }
 
 static void park(const Request *request)
@@ -45,7 +49,7 @@ static void park(const Request *request)
     parked->bytes = request->bytes ? g_memdup2(request->bytes, request->size) : NULL;
     g_queue_push_tail(&request->mount->parked, parked);
     fuse_req_interrupt_func(parked->req, on_interrupt, parked);
-    excuse_caller(parked);
+    excuse_callers(request->mount);
     mount_watch(request->mount);
 }
 
@@ -86,7 +90,6 @@ void request_run_parked(Mount *mount)
     for (GList *item = mount->parked.head, *next; item; item = next) {
         Request *request = item->data;
         next = item->next;
-        excuse_caller(request);
         int result = request->handler(request);
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
          * EINTR from a file for those. */
@@ -101,12 +104,14 @@ void request_run_parked(Mount *mount)
             unpark(request, result);
         }
     }
+    excuse_callers(mount);
 }
 
 void request_fail_parked(Mount *mount, int error)
 {
     for (Request *request; (request = g_queue_pop_head(&mount->parked));)
         unpark(request, error);
+    excuse_callers(mount);
 }
 
 int request_need_listing(Request *request, Node *directory, guint32 rights)
@@ -153,7 +158,6 @@ static int check_barrier(Request *request)
 {
     Sync *sync = request->mount->sync;
     const Change *refused = NULL;
-    push_note_editor_wait(sync->pusher);
     int result = barrier_check(sync, &request->barrier, &refused);
     if (refused && request->takes_back)
         barrier_take_back(sync, &request->barrier);
@@ -168,8 +172,10 @@ int request_await_barrier(Request *request, Handler then)
     request->then = then;
     request->handler = check_barrier;
     request->waits_on_push = true;
-    push_note_editor_wait(request->mount->sync->pusher);
+    /* The barrier starts a batch before this request is parked. */
+    push_set_editor_waiting(request->mount->sync->pusher, true);
     int result = barrier_begin(request->mount->sync, &request->barrier);
+    excuse_callers(request->mount);
     return result ? result : check_barrier(request);
 }
 

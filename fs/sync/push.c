@@ -33,7 +33,7 @@ struct Pusher {
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
     BacklogTotals stuck; /* as of the last launch */
-    bool frees_space, stopped;
+    bool editor_waits, frees_space, stopped;
 };
 
 static void launch(Pusher *pusher);
@@ -135,7 +135,7 @@ static void launch_after(Pusher *pusher, gint64 delay)
 static bool launch_one(Pusher *pusher, PlanFilter filter)
 {
     Sync *sync = pusher->sync;
-    if (clock_now() - pusher->editor_waited_at < EDITOR_PAUSE)
+    if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < EDITOR_PAUSE)
         filter.editor_delay = link_config(sync->link)->timeout + SECOND;
     Plan plan = plan_choose(sync->cache, filter);
     g_autoptr(GPtrArray) changes = plan.changes;
@@ -288,9 +288,11 @@ void push_note_use(Pusher *pusher)
     }
 }
 
-void push_note_editor_wait(Pusher *pusher)
+void push_set_editor_waiting(Pusher *pusher, bool waiting)
 {
-    pusher->editor_waited_at = clock_now();
+    if (pusher->editor_waits)
+        pusher->editor_waited_at = clock_now();
+    pusher->editor_waits = waiting;
 }
 
 bool push_is_sending(const Pusher *pusher)

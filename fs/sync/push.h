@@ -23,9 +23,8 @@ void push_retry_held(Pusher *pusher);
 /* The mount is in use, so held changes get another try now and then. */
 void push_note_use(Pusher *pusher);
 
-/* What may be an editor is waiting, or has just stopped, so a file that it renamed aside waits too.
- */
-void push_note_editor_wait(Pusher *pusher);
+/* Whether what may be an editor is waiting for the mount. A file renamed aside then waits too. */
+void push_set_editor_waiting(Pusher *pusher, bool waiting);
 
 bool push_is_sending(const Pusher *pusher);
 
