@@ -18,6 +18,7 @@ typedef struct {
     int busy; /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
     pid_t stale_openers[64]; /* by pid: the callers whose open the kernel is about to repeat */
     pid_t renamer;           /* the last caller of rename */
+    gint64 renamed_at;
     guint ticker;
     bool ended;
 } Mount;

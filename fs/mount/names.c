@@ -3,8 +3,10 @@
 
 #include "cache/draft.h"
 #include "cache/edit.h"
+#include "fs/islo/clock.h"
 #include "fs/mount/view.h"
 #include "fs/sync/fetch.h"
+#include "fs/sync/push.h"
 #include "fs/sync/scan.h"
 
 #include <errno.h>
@@ -279,6 +281,8 @@ static int handle_rename(Request *request)
     if (!result)
         result = request_admit(request, NULL, 0);
     request->mount->renamer = fuse_req_ctx(request->req)->pid;
+    request->mount->renamed_at = clock_now();
+    push_note_rename(request->mount->sync->pusher);
     if (!result)
         result = edit_rename(request->mount->cache, from, request->other, request->other_name);
     return result ? result : request_confirm(request, request_reply_ok);

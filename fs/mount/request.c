@@ -8,6 +8,9 @@
 
 #include <errno.h>
 
+/* An fsync this soon after a rename may be part of the same save, whichever process makes it. */
+#define SWAP_SYNC_DELAY (250 * MILLISECOND)
+
 static void on_interrupt(fuse_req_t req, void *data)
 {
     ((Request *)data)->interrupted = true;
@@ -28,6 +31,15 @@ static void conclude(Request *request, int result)
     mount_update_busy(request->mount);
 }
 
+/* An editor renames its file aside, and syncs its swap file before it writes the new one. */
+static bool may_be_saving(const Request *request, pid_t caller)
+{
+    gint64 since = request->began_at - request->mount->renamed_at;
+    return !request->barrier.general &&
+           (caller == request->mount->renamer ||
+            (request->barrier.file && since >= 0 && since < SWAP_SYNC_DELAY));
+}
+
 /* A save does not count as paused, or over, while its program waits for us. */
 static void excuse_callers(Mount *mount)
 {
@@ -36,7 +48,7 @@ static void excuse_callers(Mount *mount)
         const Request *request = item->data;
         pid_t caller = fuse_req_ctx(request->req)->pid;
         open_file_excuse(mount->cache, caller);
-        editor_waits |= caller == mount->renamer || request->barrier.upto;
+        editor_waits |= may_be_saving(request, caller);
     }
     push_set_editor_waiting(mount->sync->pusher, editor_waits);
 }
@@ -173,7 +185,8 @@ int request_await_barrier(Request *request, Handler then)
     request->handler = check_barrier;
     request->waits_on_push = true;
     /* The barrier starts a batch before this request is parked. */
-    push_set_editor_waiting(request->mount->sync->pusher, true);
+    if (may_be_saving(request, fuse_req_ctx(request->req)->pid))
+        push_set_editor_waiting(request->mount->sync->pusher, true);
     int result = barrier_begin(request->mount->sync, &request->barrier);
     excuse_callers(request->mount);
     return result ? result : check_barrier(request);

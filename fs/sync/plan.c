@@ -9,6 +9,8 @@
 #define MOST_FORKS 1500
 /* A batch of more changes than this takes noticeably longer than a call. */
 #define BULK_CHANGES 100
+/* How long someone else's barrier lets an editor go on with its save. */
+#define BARRIER_PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
 
 BacklogTotals plan_mark_stuck(const Cache *cache)
@@ -64,13 +66,14 @@ static bool is_spilling_to(const Entry *entry)
 static bool awaits_successor(const Cache *cache, const Change *change, PlanFilter filter,
                              gint64 now)
 {
-    if (!change->not_before || change->wanted)
+    gint64 waited = now - change->not_before;
+    if (!change->not_before || change->urgent || (change->wanted && waited > BARRIER_PATIENCE))
         return false;
     const Change *successor =
         change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
-    return now < change->not_before || (successor && successor->draft) ||
+    return (waited < 0 && !change->wanted) || (successor && successor->draft) ||
            is_spilling_to(change->from) ||
-           (change->kind == CHANGE_RENAME && now < change->not_before + filter.editor_delay);
+           (change->kind == CHANGE_RENAME && filter.editor_delay && waited < filter.editor_delay);
 }
 
 /* A change that settles voids the downloads of its file, so a busy log would never be read. */
@@ -123,7 +126,7 @@ Plan plan_choose(const Cache *cache, PlanFilter filter)
         bool waits = !change->batch && (awaits_successor(cache, change, filter, now) ||
                                         yields_to_reader(cache, change));
         if (waits) {
-            gint64 due = MAX(change->not_before, now + RECHECK_INTERVAL);
+            gint64 due = MAX(change->wanted ? 0 : change->not_before, now + RECHECK_INTERVAL);
             plan.due = plan.due ? MIN(plan.due, due) : due;
         }
         if (change->batch || change->draft || waits || !passes(cache, change, filter) ||

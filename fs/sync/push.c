@@ -295,6 +295,11 @@ void push_set_editor_waiting(Pusher *pusher, bool waiting)
     pusher->editor_waits = waiting;
 }
 
+void push_note_rename(Pusher *pusher)
+{
+    pusher->editor_waited_at = 0;
+}
+
 bool push_is_sending(const Pusher *pusher)
 {
     return pusher->batches->len > 0;

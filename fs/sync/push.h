@@ -26,6 +26,9 @@ void push_note_use(Pusher *pusher);
 /* Whether what may be an editor is waiting for the mount. A file renamed aside then waits too. */
 void push_set_editor_waiting(Pusher *pusher, bool waiting);
 
+/* Waits that have ended by now are no part of a save that begins with this rename. */
+void push_note_rename(Pusher *pusher);
+
 bool push_is_sending(const Pusher *pusher);
 
 /* Gives up the batches under way, for a sandbox that is gone. */

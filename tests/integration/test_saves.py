@@ -161,8 +161,9 @@ def test_a_file_renamed_aside_stays_while_its_editor_waits_for_the_mount(sandbox
     with striking(sandbox, "hang", "download"):
         editor = start(mount, sys.executable, "-c", save, cwd=mount.path)
         await_strike(sandbox, "hang")
+        barrier = mounter.spawn("islofs", "--sync", mount.path)
         outwait(1)
         assert sandbox.read("f") == b"old\n"
-    assert editor.wait(30) == 0
+    assert editor.wait(30) == barrier.wait(30) == 0
     mount.sync()
     assert (sandbox.read("f"), sandbox.read("f~")) == (b"unread\n", b"old\n")
