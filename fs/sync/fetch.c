@@ -197,8 +197,10 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
     int failure = sync_failure(fetcher->sync, file);
     if (failure)
         return failure;
-    bool is_sample = !appetite && file->attr.size >= HUGE_FILE;
-    guint64 end = gap.start + (is_sample ? SAMPLE_WINDOW : window_for(fetcher, appetite));
+    guint64 window = window_for(fetcher, appetite);
+    if (file->attr.size >= HUGE_FILE && appetite < LEAST_APPETITE)
+        window = MIN(window, appetite ? FIRST_WINDOW : SAMPLE_WINDOW);
+    guint64 end = gap.start + window;
     if (is_coming(fetcher, file, gap.start, &end) || count_awaited(fetcher) >= MOST_AWAITED ||
         fetcher->downloads->len >= MOST_DOWNLOADS)
         return SYNC_WAIT;
