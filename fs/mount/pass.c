@@ -25,7 +25,7 @@ int pass_check(Pass *pass, Node *file, Range range, Range *needed)
     /* With the same size and mtime, it may have had only a chmod. And a log's versions may land out
      * of order. */
     if (pass->edits != file->edits && file->attr.size <= pass->size &&
-        !time_is_later(pass->ctime, file->attr.ctime))
+        time_is_later(file->attr.ctime, pass->ctime))
         return -ESTALE;
 
     /* In one fetch, since a log is another version at each. */
