@@ -155,11 +155,11 @@ static bool reopen_last(Cache *cache, OpenFile *file, Range range, ChangeFlags f
 static int return_home(Cache *cache, OpenFile *file, bool keeps_bytes)
 {
     Node *node = file->node;
-    Node *parent = tree_find(cache->tree, file->home_id);
-    const Entry *taken = parent && file->home_name ? tree_entry(parent, file->home_name) : NULL;
+    Node *parent = tree_home_directory(cache->tree, node);
+    const Entry *taken = parent ? tree_entry(parent, node->home->name) : NULL;
     Range whole = {0, keeps_bytes ? node->attr.size : 0};
     Range gap;
-    if (!parent || !file->home_name || !tree_is_attached(cache->tree, parent) || node->base ||
+    if (!parent || node->base ||
         (taken && (taken->pins || (taken->node && taken->node->directory))) ||
         whole.end > LARGEST_PIECE || content_find_gap(node->content, whole, &gap))
         return -ESTALE;
@@ -167,7 +167,7 @@ static int return_home(Cache *cache, OpenFile *file, bool keeps_bytes)
     if (content_read(node->content, bytes, whole.end, 0) != 0)
         return -ESTALE;
 
-    Entry *entry = tree_pin_name(cache->tree, parent, file->home_name);
+    Entry *entry = tree_pin_name(cache->tree, parent, node->home->name);
     tree_set_entry(cache->tree, entry, node);
     tree_unpin(cache->tree, entry);
     node->attr.links = 1;

@@ -28,11 +28,8 @@ void open_file_acquire(Cache *cache, Node *node, bool writes)
     file->handles++;
     file->writers += writes;
     const Entry *home = tree_visible_name(node);
-    if (writes && home) {
-        file->home_id = home->parent->id;
-        g_free(file->home_name);
-        file->home_name = g_strdup(home->name);
-    }
+    if (writes && home)
+        tree_set_home(home);
 }
 
 void open_file_free(Cache *cache, OpenFile *file)
@@ -44,7 +41,7 @@ void open_file_free(Cache *cache, OpenFile *file)
         hidden_end(cache, file);
     g_clear_pointer(&file->scratch, layer_unref);
     g_queue_unlink(&cache->open_files, &file->link);
-    g_free(file->home_name);
+    g_clear_pointer(&node->home, g_free);
     g_free(file);
     node->open = NULL;
     tree_release(cache->tree, node);

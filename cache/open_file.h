@@ -22,9 +22,6 @@ struct OpenFile {
     Entry *spill_to;
     Base *spill_victim;
     ChangeFlags spill_flags;
-    /* Where the file was when it was opened for writing, in case the sandbox replaces it. */
-    guint64 home_id;
-    char *home_name;
 };
 
 void open_file_acquire(Cache *cache, Node *node, bool writes);

@@ -56,6 +56,7 @@ static void free_records(Node *node)
     g_free(node->directory);
     g_free(node->target);
     g_free(node->made_as);
+    g_free(node->home);
     g_free(node);
 }
 
@@ -349,6 +350,20 @@ void tree_distrust_names(Node *node)
 {
     for (const Entry *entry = node->names; entry; entry = entry->next_name)
         tree_distrust(entry->parent);
+}
+
+void tree_set_home(const Entry *entry)
+{
+    gsize size = strlen(entry->name) + 1;
+    Home *home = entry->node->home = g_realloc(entry->node->home, sizeof *home + size);
+    home->parent_id = entry->parent->id;
+    memcpy(home->name, entry->name, size);
+}
+
+Node *tree_home_directory(const Tree *tree, const Node *node)
+{
+    Node *parent = node->home ? tree_find(tree, node->home->parent_id) : NULL;
+    return parent && tree_is_attached(tree, parent) ? parent : NULL;
 }
 
 Entry *tree_visible_name(const Node *node)

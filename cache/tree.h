@@ -38,6 +38,12 @@ typedef struct {
     GList use;
 } Directory;
 
+/* A name that a file had, and to which it returns if the sandbox replaces it while it is in use. */
+typedef struct {
+    guint64 parent_id;
+    char name[];
+} Home;
+
 struct Node {
     guint64 id;          /* for the kernel; never used twice */
     guint64 shown_inode; /* zero until first shown */
@@ -48,6 +54,7 @@ struct Node {
     Entry *names; /* the one that reaches it in the sandbox comes first */
     Base *base;   /* set while changes to it are pending */
     OpenFile *open;
+    Home *home;
     Directory *directory;
     Content *content;
     char *target;  /* of a symlink, as the sandbox has it */
@@ -122,6 +129,11 @@ void tree_distrust(Node *directory);
 
 /* The same for each directory that names the node. */
 void tree_distrust_names(Node *node);
+
+void tree_set_home(const Entry *entry);
+
+/* The directory of the node's home, or NULL if there is none, or it has no way to the root. */
+Node *tree_home_directory(const Tree *tree, const Node *node);
 
 /* The first name that is not hidden, or NULL. */
 Entry *tree_visible_name(const Node *node);

@@ -10,10 +10,6 @@
 static int handle_getattr(Request *request)
 {
     int result = request_need_attributes(request, request->node);
-    request->checked |= result == SYNC_WAIT;
-    /* It was replaced after the lookup that began this stat. A retry could lose the same race. */
-    if (result == -ESTALE && request->checked && !request->node->directory)
-        result = 0;
     return result ? result : view_reply_attributes(request);
 }
 
@@ -26,7 +22,8 @@ static int check_setattr(const Request *request, ChangeFlags which)
 {
     const Node *node = request->node;
     bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
-    if (which && !node->unlinked && !tree_is_attached(request->mount->cache->tree, node))
+    bool needs_name = which || ((request->flags & FUSE_SET_ATTR_SIZE) && !request->file.fh);
+    if (needs_name && request_is_replaced(request, node) && !request->is_last_try)
         return -ESTALE;
     if ((which & CHANGE_SETS_MODE) && node->target)
         return -EOPNOTSUPP;
@@ -56,7 +53,9 @@ static int handle_setattr(Request *request)
     int result = request->file.fh ? 0 : request_need_attributes(request, request->node);
     if (!result)
         result = check_setattr(request, which);
-    if (result || (!which && !resizes))
+    /* On the last try, the change counts as made just before the file was replaced. */
+    bool is_moot = request->is_last_try && request_is_replaced(request, request->node);
+    if (result || is_moot || (!which && !resizes))
         return result ? result : view_reply_attributes(request);
     result = request_admit(request, NULL, 0);
     if (!result && resizes)
@@ -79,7 +78,7 @@ static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int w
                        struct fuse_file_info *file)
 {
     request_run(&(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
-                           .mode = status->st_mode, .mtime = status->st_mtim,
+                           .mode = status->st_mode, .mtime = status->st_mtim, .is_by_name = true,
                            .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
 }
 

@@ -80,21 +80,20 @@ static int check_open(Request *request)
     bool reads = (flags & O_ACCMODE) != O_WRONLY;
     guint32 rights = (reads ? R_OK : 0) | (opens_for_writing(&request->file) ? W_OK : 0) |
                      (flags & OPEN_TO_EXECUTE ? X_OK : 0);
-    /* The kernel tries again after ESTALE, but only once, and has just looked the name up. */
-    bool is_last_try = request->flags && !opens_for_writing(&request->file);
-    int result = request->checked || is_last_try ? 0 : request_need_attributes(request, node);
+    int result = request->checked ? 0 : request_need_attributes(request, node);
     if (result)
         return result;
-    bool is_replaced = !node->unlinked && !tree_is_attached(request->mount->cache->tree, node);
-    if (is_replaced && !(is_last_try && request->checked))
+    bool is_replaced = request_is_replaced(request, node);
+    if (is_replaced && !request->is_last_try)
         return -ESTALE;
     if (!attr_allows(&node->attr, rights))
         return -EACCES;
-    if (is_replaced)
-        return fetch_need(request->mount->sync->fetcher, node, (Range){0, node->attr.size}, 0);
     if (flags & O_TRUNC)
         return request_admit(request, NULL, 0);
-    return reads ? need_head(request, node) : 0;
+    if (is_replaced)
+        return fetch_need(request->mount->sync->fetcher, node, (Range){0, node->attr.size}, 0);
+    result = reads ? need_head(request, node) : 0;
+    return result == -ENOENT && !request->is_last_try ? -ESTALE : result;
 }
 
 static int handle_open(Request *request)
@@ -121,26 +120,9 @@ static int handle_open(Request *request)
     return result;
 }
 
-static pid_t *stale_opener(fuse_req_t req)
-{
-    Mount *mount = fuse_req_userdata(req);
-    return &mount
-                ->stale_openers[(guint)fuse_req_ctx(req)->pid % G_N_ELEMENTS(mount->stale_openers)];
-}
-
-static void note_failed_open(Request *request, int error)
-{
-    if (error == -ESTALE && !request->flags)
-        *stale_opener(request->req) = fuse_req_ctx(request->req)->pid;
-}
-
 static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-    bool is_retry = *stale_opener(req) && *stale_opener(req) == fuse_req_ctx(req)->pid;
-    if (is_retry)
-        *stale_opener(req) = 0;
-    request_run(&(Request){req, handle_open, id, .flags = is_retry, .file = *file,
-                           .on_failure = note_failed_open});
+    request_run(&(Request){req, handle_open, id, .file = *file, .is_by_name = true});
 }
 
 /* The caller never got the file, so it must not stay, least of all as a lock. */
@@ -200,7 +182,8 @@ static int handle_create(Request *request)
 static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_create, parent, .name = name, .mode = mode, .file = *file});
+    request_run(&(Request){req, handle_create, parent, .name = name, .mode = mode, .file = *file,
+                           .is_by_name = true});
 }
 
 static int handle_read(Request *request)
@@ -219,7 +202,7 @@ static int handle_read(Request *request)
     if (result == -ENODATA)
         result = fetch_need(fetcher, node, needed, handle->appetite);
     if (result)
-        return result;
+        return result == -ENOENT ? -ESTALE : result;
     fuse_reply_buf(request->req, buffer, size);
 
     handle->appetite += size;

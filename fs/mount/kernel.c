@@ -119,6 +119,7 @@ void kernel_serve(Mount *mount, const bool *stop)
 void kernel_end(Mount *mount)
 {
     request_fail_parked(mount, -ENOTCONN);
+    g_queue_clear_full(&mount->retries, g_free);
     mount_set_busy(mount, false);
     fuse_session_unmount(mount->session);
     g_autoptr(GList) handles = g_hash_table_get_keys(mount->handles);

@@ -15,6 +15,7 @@ mount_sources = files(
   'pass.c',
   'report.c',
   'request.c',
+  'retry.c',
   'server.c',
   'status.c',
   'symlinks.c',

@@ -15,9 +15,9 @@ typedef struct {
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
-    int busy; /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
-    pid_t stale_openers[64]; /* by pid: the callers whose open the kernel is about to repeat */
-    pid_t renamer;           /* the last caller of rename */
+    int busy;       /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
+    GQueue retries; /* system calls that the kernel is about to repeat */
+    pid_t renamer;  /* the last caller of rename */
     gint64 renamed_at;
     guint ticker;
     bool ended;

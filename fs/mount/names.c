@@ -4,6 +4,7 @@
 #include "cache/draft.h"
 #include "cache/edit.h"
 #include "fs/islo/clock.h"
+#include "fs/mount/retry.h"
 #include "fs/mount/view.h"
 #include "fs/sync/fetch.h"
 #include "fs/sync/push.h"
@@ -59,8 +60,11 @@ static int handle_lookup(Request *request)
     int result = need_entry(request, request->node, request->name, &entry);
     if (entry && is_foreign_git_lock(entry))
         result = scan_need_newer(request->mount->sync->scanner, request->node, request->tick);
-    if (result || !entry)
-        return result ? result : -ENOENT;
+    if (result)
+        return result;
+    retry_note_lookup(request->mount, fuse_req_ctx(request->req)->pid, request->node, entry);
+    if (!entry)
+        return -ENOENT;
     request->result = tree_hold(entry->node);
     return view_reply_entry(request);
 }
@@ -85,6 +89,9 @@ static int handle_readlink(Request *request)
     int result = request_need_attributes(request, node);
     if (result || !node->target)
         return result ? result : -EINVAL;
+    /* Where it leads depends on its depth, which is no longer known. */
+    if (request_is_replaced(request, node))
+        return -ESTALE;
     g_autofree char *target = view_target(request->mount, node);
     if (!target || strlen(target) >= PATH_MAX)
         return target ? -ENAMETOOLONG : -EACCES;
@@ -94,7 +101,7 @@ static int handle_readlink(Request *request)
 
 static void on_readlink(fuse_req_t req, fuse_ino_t id)
 {
-    request_run(&(Request){req, handle_readlink, id});
+    request_run(&(Request){req, handle_readlink, id, .is_by_name = true});
 }
 
 static int make_node(Request *request, Node **made)
@@ -147,16 +154,27 @@ static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, co
                            .mode = S_IFLNK | 0777});
 }
 
-static int handle_link(Request *request)
+/* The lookup of the new name comes second, and may find the old one replaced on every try. */
+static Node *file_to_link(const Request *request)
 {
     Node *file = request->other;
+    if (!request->is_last_try || !request_is_replaced(request, file))
+        return file;
+    const Node *parent = tree_home_directory(request->mount->cache->tree, file);
+    Node *successor = parent ? tree_child(parent, file->home->name) : NULL;
+    return successor ? successor : file;
+}
+
+static int handle_link(Request *request)
+{
+    Node *file = file_to_link(request);
     int result = request_need_attributes(request, file);
     if (!result)
         result = names_check_free(request, request->node, request->name);
     if (result)
         return result;
     if (!tree_visible_name(file) || !tree_is_attached(request->mount->cache->tree, file))
-        return file->unlinked ? -ENOENT : -ESTALE;
+        return file->unlinked || request->is_last_try ? -ENOENT : -ESTALE;
     if (file->attr.device != request->node->attr.device)
         return -EXDEV;
     if (file->directory || !(attr_owned(&file->attr) || attr_allows(&file->attr, R_OK | W_OK)))
@@ -172,7 +190,7 @@ static int handle_link(Request *request)
 
 static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_link, parent, id, .name = name});
+    request_run(&(Request){req, handle_link, parent, id, .name = name, .is_by_name = true});
 }
 
 static int check_may_lose_name(const Entry *entry)

@@ -3,6 +3,7 @@
 #include "cache/open_file.h"
 #include "fs/islo/clock.h"
 #include "fs/mount/caller.h"
+#include "fs/mount/retry.h"
 #include "fs/sync/push.h"
 #include "fs/sync/scan.h"
 
@@ -21,6 +22,8 @@ static void conclude(Request *request, int result)
     Tree *tree = request->mount->cache->tree;
     if (result && request->on_failure)
         request->on_failure(request, result);
+    if (result == -ESTALE && request->is_by_name && !request->is_last_try)
+        retry_expect(request->mount, fuse_req_ctx(request->req)->pid);
     if (result)
         fuse_reply_err(request->req, -result);
     Node *held[] = {request->node, request->other, request->result};
@@ -90,6 +93,9 @@ void request_run(Request *request)
     request->other = hold_by_id(tree, request->other_id);
     /* For a node that was evicted, the kernel looks the name up again. */
     bool is_known = request->node && (request->other || !request->other_id);
+    request->is_last_try = is_known && request->is_by_name &&
+                           retry_is_last(mount, fuse_req_ctx(request->req)->pid,
+                                         request->other ? request->other : request->node);
     int result = is_known ? request->handler(request) : -ESTALE;
     if (result == SYNC_WAIT)
         park(request);
@@ -134,7 +140,9 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
         return directory->unlinked ? -ENOENT : -ESTALE;
     push_note_use(request->mount->sync->pusher);
     request->waits_on_push = false;
-    int result = scan_need(request->mount->sync->scanner, directory, request->tick);
+    int result = request->is_last_try && directory->directory->listed
+                     ? 0
+                     : scan_need(request->mount->sync->scanner, directory, request->tick);
     return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;
 }
 
@@ -145,13 +153,19 @@ int request_need_attributes(Request *request, Node *node)
         return 0;
     bool is_root = node == tree_root(tree);
     Entry *name = tree_visible_name(node);
+    /* A file that was replaced after its lookup stays as it was then. */
     if (!is_root && (!name || !tree_is_attached(tree, node)))
-        return node->open ? 0 : -ESTALE;
+        return node->directory ? -ESTALE : 0;
     int result = request_need_listing(request, is_root ? node : name->parent, 0);
     /* A root that cannot be listed has still been seen, and an open file outlives its directory. */
     bool is_moot = is_root ? result == -EACCES || result == -EFBIG
                            : node->open && (result == -ESTALE || result == -EACCES);
     return is_moot ? 0 : result;
+}
+
+bool request_is_replaced(const Request *request, const Node *node)
+{
+    return !node->unlinked && !tree_is_attached(request->mount->cache->tree, node);
 }
 
 int request_admit(Request *request, Node *file, guint64 bytes)

@@ -24,12 +24,14 @@ struct Request {
     mode_t mode;
     struct timespec mtime;
     struct fuse_file_info file;
+    bool is_by_name; /* may get ESTALE for a replaced file, and then has a last try */
 
     /* Set by request_run. The nodes are held while it lasts. */
     Mount *mount;
     Node *node, *other, *result;
     guint64 tick;
     gint64 began_at, outwait_until;
+    bool is_last_try;
 
     void (*on_failure)(Request *request, int error);
     bool checked;      /* for a handler that must not repeat its first half */
@@ -49,6 +51,9 @@ int request_need_listing(Request *request, Node *directory, guint32 rights);
 
 /* Zero if the node's attributes are fresh. */
 int request_need_attributes(Request *request, Node *node);
+
+/* Whether the sandbox has replaced or removed the node since the kernel looked it up. */
+bool request_is_replaced(const Request *request, const Node *node);
 
 /* The last check before a change: zero if the backlog has room for it, and for `bytes` of `file`.
  */

@@ -7,42 +7,50 @@ largest_in_place=$((16 << 20))
 # A neighbour may have been swapped for a FIFO.
 neighbour_seconds=10
 
-version_of() {
-    find "$1" -maxdepth 0 "${attributes[@]}" 2>&1
+# The file is read through a descriptor, since its name may pass to another at any time.
+source=/proc/self/fd/3
+
+# open_source PATH: or leaves the reason in $said.
+open_source() {
+    if [[ -f $1 && ! -L $1 ]]; then
+        { exec 3<"$1"; } 2>/dev/null && return
+        said=$({ : <"$1"; } 2>&1)
+    else
+        said=$(stat --printf '' -- "$1" 2>&1)
+    fi
+    return 1
 }
 
-# read_range PATH OFFSET LENGTH: prints the file's record and the range, or why it cannot be read.
+describe_source() {
+    find -H "$source" -maxdepth 0 "${attributes[@]}"
+}
+
+# read_range PATH OFFSET LENGTH: prints the file's record and the range, or leaves why not in $said.
 read_range() {
-    local path=$1 offset=$2 length=$3 before after said try fields count
+    local path=$1 offset=$2 length=$3 before try fields count
     for try in 1 2 3; do
-        before=$(version_of "$path") || said=$before
+        before=$(describe_source)
         [[ $before == 'f '* ]] || break
         read -ra fields <<<"$before"
         count=$((fields[5] - offset < length ? fields[5] - offset : length))
         ((count > 0)) || count=0
         # A write in the clock tick of the last one would leave the version as it is.
         sleep 0.005
-        # nonblock, in case a FIFO has been swapped in.
-        if ! said=$(dd if="$path" of="$blob" iflag=nonblock,nofollow,skip_bytes,count_bytes \
+        if ! said=$(dd if="$source" of="$blob" iflag=skip_bytes,count_bytes \
             skip="$offset" count="$count" bs=1M status=none 2>&1); then
-            [[ $said == *'No space left on device' && ${fields[5]} -le $largest_in_place ]] || break
-            ln -sf -- "$PWD/$path" "$blob" || break
+            [[ $said == *'No space left on device' && ${fields[5]} -le $largest_in_place ]] || return
+            ln -sf -- "$PWD/$path" "$blob" || return
             offset=0 count=${fields[5]} neighbours=()
         fi
-        after=$(version_of "$path")
         # A log never holds still. Its first bytes do.
-        if [[ $after == "$before" || ($try == 3 && $after == *" ${fields[3]} ${fields[4]} "*) ]] &&
+        if [[ $try == 3 || $(describe_source) == "$before" ]] &&
             [[ $(stat -Lc %s -- "$blob") == "$count" ]]; then
             printf 'B %s%s\0P %d %d\0' "$before" "$path" "$offset" "$count"
             return 0
         fi
         rm -f -- "$blob"
-        ((try < 3)) || exit "$broken"
     done
-    rm -f -- "$blob"
-    said=${said##*: }
-    printf 'N %s\0' "${said:-No such file or directory}"
-    return 1
+    exit "$broken"
 }
 
 describe_neighbours() {
@@ -70,10 +78,15 @@ read_neighbours() {
 
 # read_files NAME PATH OFFSET LENGTH BUDGET NEIGHBOUR...
 read_files() {
-    local blob=$work/$1 neighbours=("${@:6}") packed=0
+    local blob=$work/$1 neighbours=("${@:6}") packed=0 said
     enter_root
     stat --printf 'V %d\0' . || exit "$broken"
-    read_range "$2" "$3" "$4" || return 0
+    if ! open_source "$2" || ! read_range "$2" "$3" "$4"; then
+        rm -f -- "$blob"
+        said=${said##*: }
+        printf 'N %s\0' "${said:-No such file or directory}"
+        return 0
+    fi
     # The second try leaves out the files that changed during the first.
     if ((${#neighbours[@]})) &&
         { read_neighbours "$5" || read_neighbours "$5" ! -cnewer "$blob"; } &&

@@ -37,9 +37,23 @@ static void add_file(Download *download, const Node *file, char *path)
     g_ptr_array_add(download->paths, path);
 }
 
+static bool may_become_copy(const Node *file)
+{
+    return file->home && !file->names && !file->open && !file->unlinked && !file->base;
+}
+
+static char *path_to_read(const Cache *cache, const Node *file)
+{
+    const Node *parent = may_become_copy(file) ? tree_home_directory(cache->tree, file) : NULL;
+    if (!parent)
+        return backlog_sandbox_path(cache->backlog, file);
+    g_autofree char *above = backlog_sandbox_path(cache->backlog, parent);
+    return g_strconcat(above, "/", file->home->name, NULL);
+}
+
 Download *download_new(Sync *sync, Node *file, Range range)
 {
-    char *path = backlog_sandbox_path(sync->cache->backlog, file);
+    char *path = path_to_read(sync->cache, file);
     if (!path)
         return NULL;
     Download *download = g_new(Download, 1);
@@ -109,7 +123,8 @@ static int report_mismatch(const Download *download, Node *file, int error)
     for (const Node *node = file; node->names; node = node->names->parent)
         tree_distrust(node->names->parent);
     /* Another of its names may still reach it. */
-    bool has_another = error == -ESTALE && file->names && file->names->next_name;
+    bool has_another =
+        (error == -ESTALE || error == -ENOENT) && file->names && file->names->next_name;
     return has_another && tree_drop_entry(download->sync->cache->tree, file->names, download->tick)
                ? 0
                : error;
@@ -168,18 +183,17 @@ static void take_neighbour(const Download *download, const DownloadPiece *piece,
         file->guessed = fill(download, file, piece, bytes) == 0;
 }
 
-/* For an open that is waiting, and may never win the race for a file that keeps being replaced. */
-static void fill_replaced(const Download *download, Node *file, const DownloadPiece *piece,
-                          const guint8 *bytes)
+static int become_copy(const Download *download, Node *file, const DownloadPiece *piece,
+                       const guint8 *bytes)
 {
     Attr attr = piece->attr;
     attr.inode = file->attr.inode;
     attr.device = file->attr.device;
-    if (file->names || file->open || file->unlinked || piece->range.start ||
-        piece->range.end < attr.size || !merge_attributes(file, &attr, download->tick))
-        return;
+    if (!merge_attributes(file, &attr, download->tick))
+        return 0;
     tree_identify(download->sync->cache->tree, file, G_MAXUINT64, attr.device);
-    fill(download, file, piece, bytes);
+    content_forget(cache_content(download->sync->cache, file));
+    return fill(download, file, piece, bytes);
 }
 
 /* Returns the node of the file that has taken the name, or NULL. */
@@ -190,10 +204,9 @@ static Node *take_replacement(const Download *download, Node *file, const Downlo
     tree_hold(file);
     Node *successor =
         file->names ? merge_replacement(cache, file->names, &piece->attr, download->tick) : NULL;
-    fill_replaced(download, file, piece, bytes);
-    /* The kernel opens again on ESTALE, and then finds the new file's bytes here. */
-    if (!successor || !file->names)
-        sync_fail(download->sync, file, -ESTALE);
+    int error = may_become_copy(file) ? become_copy(download, file, piece, bytes) : 0;
+    if (error)
+        sync_fail(download->sync, file, error);
     tree_release(cache->tree, file);
     return successor;
 }
@@ -265,7 +278,7 @@ static void on_staged(GBytes *bytes, const GError *error, gpointer data)
     int failure = bytes ? -EIO : sync_link_errno(error);
     if (is_sensible)
         failure =
-            report_mismatch(download, file_at(download, 0), is_gone ? -ESTALE : -reply->error);
+            report_mismatch(download, file_at(download, 0), is_gone ? -ENOENT : -reply->error);
     finish(download, failure);
 }
 
@@ -286,7 +299,7 @@ void download_start(Download *download, LinkFlags flags, DownloadDone done, gpoi
 {
     download->flags = flags;
     Node *file = file_at(download, 0);
-    download->has_priority = file->starved && flags == LINK_WAITED_ON;
+    download->has_priority = file->starved && download_is_awaited(download);
     file->fetches += download->has_priority;
     download->done = done;
     download->data = data;

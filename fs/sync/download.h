@@ -8,7 +8,8 @@ typedef struct Download Download;
 /* The download is freed when this returns. */
 typedef void (*DownloadDone)(Download *download, gpointer data);
 
-/* NULL if the file has no name in the sandbox. */
+/* NULL if the file has no name in the sandbox. One that was replaced before it could be opened
+ * becomes a copy of whatever is at its home now. */
 Download *download_new(Sync *sync, Node *file, Range range);
 
 /* Returns the length of its path. */

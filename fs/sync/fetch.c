@@ -174,7 +174,7 @@ static int start(Fetcher *fetcher, Node *file, Range range, LinkFlags flags)
                                     2 * largest_transfer(fetcher))
                               : 0;
     g_ptr_array_add(fetcher->downloads, download);
-    if (budget && !file->names->hidden)
+    if (budget && file->names && !file->names->hidden)
         nearby_walk(file->names->parent, file->names->name, guess_neighbour,
                     &(Guessing){fetcher, download, budget});
     download_start(download, flags, on_downloaded, fetcher);
@@ -200,6 +200,11 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
     guint64 window = window_for(fetcher, appetite);
     if (file->attr.size >= HUGE_FILE && appetite < LEAST_APPETITE)
         window = MIN(window, appetite ? FIRST_WINDOW : SAMPLE_WINDOW);
+    /* A copy of what replaced it must come in one piece. */
+    if (!file->names && wanted.end > largest_transfer(fetcher))
+        return -ESTALE;
+    if (!file->names)
+        window = largest_transfer(fetcher) - gap.start;
     guint64 end = gap.start + window;
     if (is_coming(fetcher, file, gap.start, &end) || count_awaited(fetcher) >= MOST_AWAITED ||
         fetcher->downloads->len >= MOST_DOWNLOADS)

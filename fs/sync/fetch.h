@@ -6,7 +6,8 @@
 Fetcher *fetcher_new(Sync *sync);
 void fetcher_free(Fetcher *fetcher);
 
-/* Zero once `wanted` can be read. `appetite` is how many bytes the reader has taken so far. */
+/* Zero once `wanted` can be read, and -ENOENT if the sandbox has no file under its name. `appetite`
+ * is how many bytes the reader has taken so far. */
 int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite);
 
 /* Brings the rest of an open file that is about to lose its last name, if it is small enough.

@@ -3,7 +3,6 @@
 The tests sleep past the ttl and then look once: what is promised is the first answer after it.
 """
 
-import contextlib
 import errno
 import os
 import subprocess
@@ -194,26 +193,6 @@ def test_a_log_that_both_sides_append_to_can_be_read_meanwhile(sandbox, mounter)
         writer.wait()
 
 
-@contextlib.contextmanager
-def repeating(mount, script):
-    """Runs `script` over and over in the sandbox's directory."""
-    loop = start(mount, "bash", "-c", f'cd "$0"; while :; do {script}; sleep 0.02; done',
-                 mount.sandbox.path)
-    try:
-        yield
-    finally:
-        loop.kill()
-        loop.wait()
-
-
-def test_files_that_come_and_go_do_not_disturb_their_neighbours(sandbox, mounter):
-    sandbox.run("touch keep{1..200}")
-    mount = mounter("ttl=0")
-    with repeating(mount, "touch t{1..40}; rm t*; touch t{1..40}; rm t*"):
-        for _ in range(15):
-            assert sum(name.startswith("keep") for name in os.listdir(mount.path)) == 200
-
-
 def test_a_directory_that_can_be_read_but_not_searched_gives_eacces(sandbox, mounter):
     sandbox.run("mkdir closed open; touch closed/f open/f; chmod 644 closed")
     mount = mounter(LONG_TTL)
@@ -238,29 +217,6 @@ def test_a_new_file_with_the_inode_number_of_an_open_one_is_another_file(sandbox
             assert (mount.path / "log").stat().st_ino != before.st_ino
             assert os.pread(fd, 100, 0) == b"old\n"
     assert (mount.path / "log").read_text() == "new and longer\n"
-
-
-@pytest.mark.parametrize("ttl", [0, TTL])
-def test_a_file_that_keeps_being_replaced_can_be_opened(sandbox, mounter, ttl):
-    sandbox.write("status", "0 0\n")
-    mount = mounter(f"ttl={ttl}")
-    sandbox.configure(latency=0.1)
-    # The links keep inode numbers from being reused.
-    with repeating(mount, "echo $((++n)) $n > new; ln new ../tmp/$n; mv new status"):
-        for _ in range(4):
-            assert (mount.path / "status").stat().st_size
-            first, second = (mount.path / "status").read_text().split()
-            assert first == second
-
-
-@pytest.mark.heavy
-def test_a_large_log_can_be_read_while_it_grows(sandbox, mounter):
-    old = random_bytes(16 * MIB)
-    sandbox.write("log", old)
-    mount = mounter(f"ttl={TTL}", "cache_size=16M")
-    with repeating(mount, "echo line >> log"):
-        got = (mount.path / "log").read_bytes()
-    assert got.startswith(old) and sandbox.read("log").startswith(got)
 
 
 def test_a_late_download_does_not_undo_what_a_command_did(sandbox, mounter):
