@@ -3,6 +3,18 @@
 /* Each look reaches back over changes in the same clock tick, and writes that span the look. */
 #define OVERLAP_SECONDS 2
 
+static bool has_newer_entries(const Node *directory, guint64 tick)
+{
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, directory->directory->entries);
+    for (gpointer item; g_hash_table_iter_next(&entries, NULL, &item);) {
+        const Entry *entry = item;
+        if (!entry->hidden && (entry->pins || entry->settled > tick))
+            return true;
+    }
+    return false;
+}
+
 bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
 {
     if (node->base || node->settled > tick)
@@ -16,7 +28,11 @@ bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
         if (node->content)
             content_forget(node->content);
     }
+    struct timespec mtime = node->attr.mtime;
     node->attr = *attr;
+    /* rsync would take the old mtime for final, and the entry on its way would then move it. */
+    if (node->directory && time_is_later(mtime, attr->mtime) && has_newer_entries(node, tick))
+        node->attr.mtime = mtime;
     return true;
 }
 
