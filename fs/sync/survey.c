@@ -31,7 +31,8 @@ typedef struct {
 struct Survey {
     Sync *sync;
     guint64 tick, merge_tick;
-    gint64 began_at, since;
+    gint64 began_at, since; /* wall-clock seconds: ours, and the sandbox's */
+    gint64 made_at;
     guint budget;
     gsize path_bytes;
     GPtrArray *places;
@@ -52,6 +53,7 @@ Survey *survey_new(Sync *sync, guint budget)
         .tick = tree_tick(sync->cache->tree),
         .began_at = g_get_real_time() / G_USEC_PER_SEC,
         .since = G_MAXINT32,
+        .made_at = clock_now(),
         .budget = budget,
         .places = g_ptr_array_new_with_free_func(place_free),
         .by_path = g_hash_table_new(g_str_hash, g_str_equal),
@@ -274,7 +276,7 @@ static void take_block(Survey *survey, Block *block, bool whole)
             fail_place(survey, place, node, error);
     } else {
         if (!node->directory->listed)
-            tree_mark_used(cache->tree, node, block->listing.now);
+            tree_mark_used(cache->tree, node, clock_now());
         block->listing.found = (const Found *)(gconstpointer)block->found->data;
         block->listing.count = block->found->len;
         merge_listing(cache, node, &block->listing);
@@ -363,6 +365,13 @@ static void take_silence(Survey *survey, const bool *ended)
     }
 }
 
+/* A listing is as fresh as its reply, unless that may have lain unread through a suspend. */
+static gint64 time_of_look(const Survey *survey)
+{
+    gint64 now = clock_now();
+    return now - survey->made_at > link_config(survey->sync->link)->timeout ? survey->made_at : now;
+}
+
 void survey_take(Survey *survey, GBytes *reply, guint64 tick)
 {
     survey->merge_tick = tick;
@@ -374,7 +383,7 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
     births_take(survey->sync->cache, reply);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
-    Block block = {.listing = {.tick = tick, .now = clock_now()}, .found = found};
+    Block block = {.listing = {.tick = tick, .now = time_of_look(survey)}, .found = found};
     bool ended[ASK_COUNT] = {false};
     Ask section = ASK_GUESS;
     const char *text = NULL;
