@@ -388,8 +388,11 @@ static void take_back(Backlog *backlog, const Verdict *verdict)
         change->flags |= CHANGE_DOUBTFUL;
     if (verdict->error) {
         set_held(backlog, change, verdict->error, verdict->cause);
-        change->wanted = change->urgent = false;
+        change->retrying = change->asked_again;
+        change->wanted &= change->retrying;
+        change->urgent &= change->retrying;
     }
+    change->asked_again = false;
 }
 
 void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint64 now,

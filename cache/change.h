@@ -70,12 +70,13 @@ typedef struct {
     guint64 bytes;     /* as counted among the unsent */
     gint64 not_before; /* it waits until then for a change that makes it whole */
     bool stored;
-    bool draft;    /* its file is still being written */
-    bool wanted;   /* a barrier waits for it */
-    bool urgent;   /* an fsync waits for it, or for a change that depends on it */
-    bool durable;  /* an fsync waits for it, so the sandbox flushes it to its disk */
-    bool retrying; /* held, and due another try */
-    int stuck;     /* the errno of this held change, or of one that it depends on */
+    bool draft;       /* its file is still being written */
+    bool wanted;      /* a barrier waits for it */
+    bool urgent;      /* an fsync waits for it, or for a change that depends on it */
+    bool durable;     /* an fsync waits for it, so the sandbox flushes it to its disk */
+    bool retrying;    /* held, and due another try */
+    bool asked_again; /* by a barrier, after the try that is under way began */
+    int stuck;        /* the errno of this held change, or of one that it depends on */
 } Change;
 
 /* Whether the sandbox cannot have seen it, so that it may still be altered or dropped. */

@@ -7,8 +7,9 @@
 #include <errno.h>
 #include <string.h>
 
-/* How long a file that was renamed aside waits for its replacement. */
+/* Any rename may be the start of a save. One to a backup's name nearly always is. */
 #define ASIDE_WAIT (250 * G_TIME_SPAN_MILLISECOND)
+#define BACKUP_WAIT (3 * G_TIME_SPAN_SECOND)
 
 static Node *new_node(Cache *cache, const Node *parent, guint32 mode, const char *target)
 {
@@ -144,6 +145,11 @@ int edit_remove(Cache *cache, Entry *entry)
     return result;
 }
 
+gint64 edit_aside_wait(const char *name)
+{
+    return g_str_has_suffix(name, "~") ? BACKUP_WAIT : ASIDE_WAIT;
+}
+
 static int journal_rename(Cache *cache, Entry *from, Entry *to)
 {
     Node *node = from->node;
@@ -162,7 +168,7 @@ static int journal_rename(Cache *cache, Entry *from, Entry *to)
     /* A name such as f.lock or .f.x1Yz that becomes f is the end of a save, not its start. */
     bool ends_save = strstr(from->name, to->name) && !g_str_equal(from->name, to->name);
     if (!creation && S_ISREG(node->attr.mode) && !ends_save)
-        change->not_before = g_get_monotonic_time() + ASIDE_WAIT;
+        change->not_before = g_get_monotonic_time() + edit_aside_wait(to->name);
     return revision_commit(&revision);
 }
 

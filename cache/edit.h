@@ -16,6 +16,9 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name);
 int edit_remove(Cache *cache, Entry *entry);
 int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name);
 
+/* How long a file that is renamed to `name` waits for another to take its place. */
+gint64 edit_aside_wait(const char *name);
+
 /* `which` holds CHANGE_SETS_MODE, CHANGE_SETS_MTIME or both. */
 int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mode,
                         struct timespec mtime);

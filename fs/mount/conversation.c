@@ -57,10 +57,7 @@ static cJSON *await_barrier(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
     const Change *refused = NULL;
-    int result =
-        conversation->barrier.upto ? 0 : barrier_begin(mount->sync, &conversation->barrier);
-    if (!result)
-        result = barrier_check(mount->sync, &conversation->barrier, &refused);
+    int result = barrier_check(mount->sync, &conversation->barrier, &refused);
     if (result == SYNC_WAIT && mount_has_stalled(mount, conversation->began_at, true))
         result = -ETIMEDOUT;
     if (result == SYNC_WAIT)
@@ -162,10 +159,10 @@ static cJSON *answer_salvage(Conversation *conversation)
     bool is_gone = g_str_equal(link_health(mount->sync->link).state, "gone");
     if (!folder)
         return answer_unknown(conversation);
-    if (!is_gone && is_retrying_held(mount->cache->backlog)) {
+    if (is_gone ? push_is_calling(mount->sync->pusher) : is_retrying_held(mount->cache->backlog)) {
         if (!mount_has_stalled(mount, conversation->began_at, true))
             return NULL;
-        return refusal("a held change is being tried again, and the sandbox does not answer; stop "
+        return refusal("a change is being tried again, and the sandbox does not answer; stop "
                        "the mount, and then salvage");
     }
     g_autoptr(GPtrArray) changes = choose_salvage(mount->sync, is_gone);

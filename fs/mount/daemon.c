@@ -70,7 +70,7 @@ static bool drain(Daemon *daemon)
     gint64 began_at = clock_now();
     guint ticker = clock_after(DRAIN_TICK, on_drain_tick, mount->sync->pusher);
     daemon->signalled = false;
-    int result = barrier_begin(mount->sync, &barrier);
+    int result = 0;
     while (!result && (result = barrier_check(mount->sync, &barrier, &refused)) == SYNC_WAIT) {
         result = daemon->signalled || mount_has_stalled(mount, began_at, true) ? -ETIMEDOUT : 0;
         g_main_context_iteration(NULL, !result);

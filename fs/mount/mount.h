@@ -18,7 +18,7 @@ typedef struct {
     int busy;       /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
     GQueue retries; /* system calls that the kernel is about to repeat */
     pid_t renamer;  /* the last caller of rename */
-    gint64 renamed_at;
+    gint64 renamed_at, aside_wait;
     guint ticker;
     bool ended;
 } Mount;

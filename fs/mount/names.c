@@ -300,7 +300,8 @@ static int handle_rename(Request *request)
         result = request_admit(request, NULL, 0);
     request->mount->renamer = fuse_req_ctx(request->req)->pid;
     request->mount->renamed_at = clock_now();
-    push_note_rename(request->mount->sync->pusher);
+    request->mount->aside_wait = edit_aside_wait(request->other_name);
+    push_note_rename(request->mount->sync->pusher, request->mount->aside_wait);
     if (!result)
         result = edit_rename(request->mount->cache, from, request->other, request->other_name);
     return result ? result : request_confirm(request, request_reply_ok);

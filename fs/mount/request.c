@@ -9,9 +9,6 @@
 
 #include <errno.h>
 
-/* An fsync this soon after a rename may be part of the same save, whichever process makes it. */
-#define SWAP_SYNC_DELAY (250 * MILLISECOND)
-
 static void on_interrupt(fuse_req_t req, void *data)
 {
     ((Request *)data)->interrupted = true;
@@ -34,13 +31,14 @@ static void conclude(Request *request, int result)
     mount_update_busy(request->mount);
 }
 
-/* An editor renames its file aside, and syncs its swap file before it writes the new one. */
+/* An editor renames its file aside, and syncs its swap file before it writes the new one. A script
+ * does each in another process. */
 static bool may_be_saving(const Request *request, pid_t caller)
 {
     gint64 since = request->began_at - request->mount->renamed_at;
     return !request->barrier.general &&
            (caller == request->mount->renamer ||
-            (request->barrier.file && since >= 0 && since < SWAP_SYNC_DELAY));
+            (request->barrier.file && since >= 0 && since < request->mount->aside_wait));
 }
 
 /* A save does not count as paused, or over, while its program waits for us. */

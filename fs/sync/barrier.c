@@ -33,14 +33,18 @@ int barrier_begin(Sync *sync, Barrier *barrier)
     int result = barrier->general ? open_file_finish_all(cache)
                  : file           ? draft_finish(cache, file)
                                   : 0;
-    if (result)
-        return result;
+    /* On a full local disk, sending what is journalled makes room for the rest. */
+    if (result) {
+        push_now(sync->pusher);
+        return push_is_sending(sync->pusher) ? 0 : result;
+    }
     barrier->upto = journal_next_number(cache->journal);
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (!concerns(barrier, file, change))
             continue;
         change->wanted = true;
+        change->asked_again = change->error && change->batch;
         change->urgent |= !barrier->general;
         change->durable |= barrier->durable && change->node == file;
     }
@@ -52,8 +56,11 @@ int barrier_begin(Sync *sync, Barrier *barrier)
     return 0;
 }
 
-int barrier_check(Sync *sync, const Barrier *barrier, const Change **refused)
+int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
 {
+    int result = barrier->upto ? 0 : barrier_begin(sync, barrier);
+    if (result || !barrier->upto)
+        return result ? result : SYNC_WAIT;
     const Node *file = tree_find(sync->cache->tree, barrier->file);
     const Change *failure = NULL;
     if (backlog_totals(sync->cache->backlog).held)

@@ -8,14 +8,15 @@ typedef struct {
     guint64 file;  /* or for this node and the names that lead to it */
     guint64 after; /* and for the changes numbered above this, if it is set */
     bool durable;  /* the sandbox flushes the file to its disk too */
-    guint64 upto;
+    guint64 upto;  /* zero until it has begun */
 } Barrier;
 
 /* Finishes the drafts concerned, and gives held changes another try. Returns a negative errno. */
 int barrier_begin(Sync *sync, Barrier *barrier);
 
-/* Zero, SYNC_WAIT or a negative errno. `refused`, if set, gets the held change that fails it. */
-int barrier_check(Sync *sync, const Barrier *barrier, const Change **refused);
+/* Begins it if need be. Returns zero, SYNC_WAIT or a negative errno. `refused`, if set, gets the
+ * held change that fails it. */
+int barrier_check(Sync *sync, Barrier *barrier, const Change **refused);
 
 /* Gives up the changes numbered above `after` that have failed, as if they had never been made. */
 void barrier_take_back(Sync *sync, const Barrier *barrier);

@@ -20,8 +20,6 @@
 #define DRAFT_INTERVAL (250 * MILLISECOND)
 #define JOURNAL_RETRY SECOND
 #define HELD_RETRY (10 * SECOND)
-/* How long after a wait an editor may take to go on with the save. */
-#define EDITOR_PAUSE (250 * MILLISECOND)
 /* Bounds the memory of the backlog, and the time to plan a batch. */
 #define MOST_CHANGES 20000
 /* A file this small is let past a bulk copy that has filled the backlog. */
@@ -32,6 +30,7 @@ struct Pusher {
     GPtrArray *batches, *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
+    gint64 editor_pause; /* how long after a wait it may take to go on with the save */
     BacklogTotals stuck; /* as of the last launch */
     bool editor_waits, frees_space, stopped;
 };
@@ -135,7 +134,7 @@ static void launch_after(Pusher *pusher, gint64 delay)
 static bool launch_one(Pusher *pusher, PlanFilter filter)
 {
     Sync *sync = pusher->sync;
-    if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < EDITOR_PAUSE)
+    if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
         filter.editor_delay = link_config(sync->link)->timeout + SECOND;
     Plan plan = plan_choose(sync->cache, filter);
     g_autoptr(GPtrArray) changes = plan.changes;
@@ -295,14 +294,24 @@ void push_set_editor_waiting(Pusher *pusher, bool waiting)
     pusher->editor_waits = waiting;
 }
 
-void push_note_rename(Pusher *pusher)
+void push_note_rename(Pusher *pusher, gint64 aside_wait)
 {
+    pusher->editor_pause = aside_wait;
     pusher->editor_waited_at = 0;
 }
 
 bool push_is_sending(const Pusher *pusher)
 {
     return pusher->batches->len > 0;
+}
+
+bool push_is_calling(const Pusher *pusher)
+{
+    for (guint i = 0; i < pusher->batches->len; i++) {
+        if (!batch_is_resting(pusher->batches->pdata[i]))
+            return true;
+    }
+    return false;
 }
 
 static int first_held_error(const Backlog *backlog)

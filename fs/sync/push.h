@@ -27,9 +27,12 @@ void push_note_use(Pusher *pusher);
 void push_set_editor_waiting(Pusher *pusher, bool waiting);
 
 /* Waits that have ended by now are no part of a save that begins with this rename. */
-void push_note_rename(Pusher *pusher);
+void push_note_rename(Pusher *pusher, gint64 aside_wait);
 
 bool push_is_sending(const Pusher *pusher);
+
+/* Whether a batch waits for a call just now, rather than for its next try. */
+bool push_is_calling(const Pusher *pusher);
 
 /* Gives up the batches under way, for a sandbox that is gone. */
 void push_abandon(Pusher *pusher);
