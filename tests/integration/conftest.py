@@ -30,6 +30,13 @@ def private_mounts():
         mount_table.isolate()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_share_of_the_processors():
+    """Linux shares them out by session, and every call has one. All workers in one would starve."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        os.setsid()
+
+
 @pytest.fixture
 def build(request, monkeypatch):
     """The directory that holds islofs and islofs-exec."""

@@ -6,7 +6,7 @@ import os
 import subprocess
 import time
 
-from harness import eventually
+from harness import eventually, processes
 
 # Short enough to wait for, and still many times what a call takes on a busy machine.
 SHORT_TIMEOUT = "timeout=3"
@@ -54,8 +54,22 @@ def await_quiet(mount):
     eventually(lambda: set(sandbox.local_processes()) <= {mount.pid} and not sandbox.processes())
 
 
+def await_request(mount, client):
+    """Waits until the daemon has heard a client that was spawned."""
+    eventually(lambda: processes.sockets(client.pid))
+    mount.status()
+
+
 def outwait(ttl=0):
     time.sleep(ttl + _KERNEL_CACHE)
+
+
+def outwait_ttl(mount, ttl):
+    """The ttl runs from a reply, and a scan that has looked already may still be under way."""
+    await_quiet(mount)
+    # Once it has answered this, the daemon has taken that reply.
+    mount.status()
+    outwait(ttl)
 
 
 def settle(mount):

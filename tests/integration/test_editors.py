@@ -157,8 +157,13 @@ def test_a_skewed_clock_brings_no_changed_on_disk_warning(document, mounter, san
 def test_vim_does_notice_a_change_made_in_the_sandbox(document, mounter, editor):
     mount = mounter(f"ttl={TTL}")
     assert vim_warns(mount, editor, f"""
-        call system('echo theirs > {document} && sleep {2 * TTL}')
-        checktime %
+        call system('echo theirs > {document}')
+        for try in range(100)
+            if !exists('g:warned')
+                call system('sleep {TTL}')
+                checktime %
+            endif
+        endfor
     """)
     mount.sync()
     assert_saved(mount, document, "theirs\n")

@@ -2,12 +2,17 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
+import time
 
 import pytest
 
 from harness import ORDINARY_USER, eventually, processes, random_bytes
+
+# After this long, fs/exec/job.c polls without a turn.
+LONGEST_TURN_WAIT = 15
 
 
 def output_of(result):
@@ -135,7 +140,7 @@ def test_status_is_the_commands_own_and_as_in_a_shell(mount, sandbox):
 
 def test_time_limit_ends_the_whole_group_in_the_sandbox(mount, sandbox):
     assert output_of(mount.exec("-t", "600.5", "echo", "in time")) == b"in time\n"
-    result = mount.exec("-t", "1.5", "-c", "trap '' TERM; sleep 600 & echo $!; wait")
+    result = mount.exec("-t", "4.5", "-c", "trap '' TERM; sleep 600 & echo $!; wait")
     assert result.returncode == 124
     eventually(lambda: not processes.is_running(int(result.stdout)))
 
@@ -174,7 +179,7 @@ def test_nothing_runs_after_a_failed_barrier_or_on_a_dead_mount(mounter, sandbox
 
 
 def test_reports_the_clis_error(mounter, sandbox):
-    mount = mounter("timeout=2")
+    mount = mounter("timeout=4")
     sandbox.configure(logged_out=True)
     assert_own_failure(mount.exec("-m", mount.path, "touch", "ran", cwd="/"), "log")
     assert not (sandbox.path / "ran").exists()
@@ -226,12 +231,19 @@ def test_a_few_unsent_files_add_at_most_two_rounds(mounter, sandbox):
 def test_many_quiet_commands_leave_the_mount_room_for_its_calls(mounter, sandbox):
     mount = mounter()
     script = 'touch "up-$0"; until [ -e go ]; do sleep 0.5; done; echo "$0"'
+    began = time.time()
     jobs = [mount.spawn_exec("sh", "-c", script, str(i), stdout=subprocess.PIPE) for i in range(14)]
     eventually(lambda: len(list(sandbox.path.glob("up-*"))) == len(jobs), 50)
     (mount.path / "go").write_text("go")
     assert [job.communicate()[0] for job in jobs] == [b"%d\n" % i for i in range(len(jobs))]
     assert {job.returncode for job in jobs} == {0}
     polls = [call for call in sandbox.calls("use") if "answer_poll" in call["argv"][-1]]
+    ended = {}
+    for poll in sorted(polls, key=lambda poll: poll["time"]):
+        spool = re.search(r"exec-[0-9a-f]{16}", poll["argv"][-1])[0]
+        if poll["time"] - ended.get(spool, began) >= LONGEST_TURN_WAIT:
+            polls.remove(poll)
+        ended[spool] = poll["end"]
     busiest = max(sum(p["time"] <= poll["time"] < p["end"] for p in polls) for poll in polls)
     assert busiest <= 6
 

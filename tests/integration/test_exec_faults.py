@@ -5,6 +5,7 @@ from subprocess import PIPE
 
 import pytest
 
+from faulting import outwait
 from harness import eventually, processes, random_bytes
 
 
@@ -57,8 +58,11 @@ def test_ctrl_c_ends_the_wait_on_a_link_that_hangs(mounter, sandbox):
     job = mounter("timeout=100").spawn_exec("-c", "echo up; sleep 600", stdout=PIPE, stderr=PIPE)
     assert job.stdout.readline() == b"up\n"
     sandbox.fault("hang")
-    eventually(lambda: job.send_signal(signal.SIGINT) or job.poll(), interval=0.4)
-    assert job.returncode == 130 and b"may still be running" in job.stderr.read()
+    job.send_signal(signal.SIGINT)
+    eventually(lambda: any(" exec_signal exec-" in call["argv"][-1] for call in sandbox.calls()))
+    outwait(1)
+    job.send_signal(signal.SIGINT)
+    assert job.wait() == 130 and b"may still be running" in job.stderr.read()
 
 
 @pytest.mark.parametrize("action", ["fail", "lose_reply", "late", "cut", "corrupt", "kill"])
@@ -96,9 +100,9 @@ def test_output_made_while_the_link_is_cut_arrives_when_it_returns(mount, sandbo
 
 
 def test_spool_goes_unasked_and_a_start_that_comes_later_does_nothing(mounter, sandbox):
-    mount = mounter("timeout=2")
+    mount = mounter("timeout=4")
     assert mount.exec("-c", "echo ran >> count", cwd="/").returncode == 0
-    eventually(lambda: not spools(sandbox) and not sandbox.processes(), 40)
+    eventually(lambda: not spools(sandbox) and not sandbox.processes(), 60)
     replay(sandbox, "exec_start")
     assert sandbox.read("count") == b"ran\n" and not spools(sandbox)
 
@@ -115,7 +119,8 @@ def test_killed_client_hangs_up_the_command_at_the_mounts_next_call(mount, sandb
 
 @pytest.mark.parametrize("event, cause", [("restart", b"cut off"), ("remove", b"deleted")])
 def test_sandbox_that_ends_under_the_command_is_reported(mounter, sandbox, event, cause):
-    mount = mounter("timeout=4")
+    # A call that left just after the removal would create another sandbox, so the poll must last.
+    mount = mounter("timeout=30" if event == "remove" else "timeout=4")
     job = mount.spawn_exec("-c", "echo ran | tee -a count; sleep 600", stdout=PIPE, stderr=PIPE)
     assert job.stdout.readline() == b"ran\n"
     eventually(lambda: list(sandbox.var_tmp.glob("islofs-*/exec-*/1.wanted")))

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from faulting import LONG_TTL, await_strike, opened, start, striking
+from faulting import LONG_TTL, await_strike, opened, outwait, outwait_ttl, start, striking
 from forgery import editing
 from harness import assert_same_tree, eventually, fails_with, random_bytes, snapshot
 
@@ -34,11 +34,6 @@ CHANGES = {
 }
 
 
-def outwait_ttl():
-    # The margin covers the kernel's own short cache.
-    time.sleep(TTL + 0.3)
-
-
 @pytest.fixture
 def warm(sandbox, mounter):
     """A mount that has cached all of a small tree, bytes included."""
@@ -54,7 +49,7 @@ def warm(sandbox, mounter):
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_in_the_sandbox_shows_after_the_ttl(warm, sandbox, change):
     sandbox.run(f"set -e; {CHANGES[change]}")
-    outwait_ttl()
+    outwait_ttl(warm, TTL)
     assert_same_tree(warm.path, sandbox.path, mtimes=True)
 
 
@@ -63,14 +58,14 @@ def test_old_files_that_are_swapped_in_show_after_the_ttl(warm, sandbox):
     time.sleep(2.5)
     snapshot(warm.path)
     sandbox.run(f"{CHANGES['swap-directories']}; {CHANGES['move-in-an-old-tree']}")
-    outwait_ttl()
+    outwait_ttl(warm, TTL)
     assert_same_tree(warm.path, sandbox.path)
 
 
 def test_a_name_that_was_missing_is_found_without_a_listing(warm, sandbox):
     assert not (warm.path / "d/e/later").exists()
     sandbox.write("d/e/later", "here")
-    outwait_ttl()
+    outwait_ttl(warm, TTL)
     assert (warm.path / "d/e/later").read_text() == "here"
 
 
@@ -84,7 +79,7 @@ def test_a_file_saved_through_the_mount_follows_later_changes_in_the_sandbox(war
     (warm.path / "new").write_text("ours")
     warm.sync()
     sandbox.write("new", "THEM")
-    outwait_ttl()
+    outwait_ttl(warm, TTL)
     assert (warm.path / "new").read_text() == "THEM"
 
 
@@ -93,7 +88,7 @@ def test_an_open_descriptor_follows_a_growing_log(warm, sandbox):
         assert log.read() == b"file\n"
         for line in ("one", "two"):
             sandbox.run(f"echo {line} >> f")
-            outwait_ttl()
+            outwait_ttl(warm, TTL)
             assert log.read() == f"{line}\n".encode()
 
 
@@ -104,7 +99,7 @@ def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes_or_estale(sandbox, 
     with open(mount.path / "f", "rb", buffering=0) as file:
         start = file.read(4096)
         sandbox.write("g", new).rename(sandbox.path / "f")
-        outwait_ttl()
+        outwait_ttl(mount, TTL)
         is_new = (mount.path / "f").read_bytes() == new
         try:
             is_old_or_stale = start + file.read() == old
@@ -135,6 +130,16 @@ def test_a_slow_listing_does_not_undo_a_local_change(warm, sandbox):
     assert_same_tree(warm.path, sandbox.path)
 
 
+def test_a_listing_does_not_turn_back_the_mtime_of_a_directory_with_unsent_entries(warm, sandbox):
+    sandbox.run("touch -d 2001-02-03 d")
+    with striking(sandbox, "hang", "apply"):
+        (warm.path / "d/new").mkdir()
+        sandbox.write("d/e/later")
+        eventually((warm.path / "d/e/later").exists)
+        outwait()
+        assert (warm.path / "d").stat().st_mtime > (sandbox.path / "d").stat().st_mtime
+
+
 def test_changes_made_while_unmounted_show_at_the_next_mount(warm, sandbox):
     warm.unmount()
     sandbox.run(f"{CHANGES['rewrite-keeping-mtime']}; {CHANGES['swap-directories']}")
@@ -146,21 +151,21 @@ def test_within_the_ttl_the_cache_answers_without_a_call(sandbox, mounter):
         sandbox.write(f"d{number % 4}/f{number}", str(number))
     mount = mounter("ttl=600")
     first = snapshot(mount.path)
-    calls = wait_for_quiet(sandbox)
+    calls = wait_for_quiet(mount)
     assert snapshot(mount.path) == first
     assert not (mount.path / "d0/missing").exists()
     assert len(sandbox.calls()) == calls
 
 
-def wait_for_quiet(sandbox):
+def wait_for_quiet(mount):
     """Returns the number of calls, once several ttls have passed without a new one."""
     def is_quiet():
-        before = len(sandbox.calls())
-        time.sleep(3 * TTL)
-        return len(sandbox.calls()) == before
+        before = len(mount.sandbox.calls())
+        outwait_ttl(mount, 2 * TTL)
+        return len(mount.sandbox.calls()) == before
 
     eventually(is_quiet)
-    return len(sandbox.calls())
+    return len(mount.sandbox.calls())
 
 
 def test_an_idle_mount_makes_no_calls_even_with_a_file_open(warm, sandbox):
@@ -168,7 +173,7 @@ def test_an_idle_mount_makes_no_calls_even_with_a_file_open(warm, sandbox):
     warm.sync()
     with open(warm.path / "f") as file:
         file.read()
-        calls = wait_for_quiet(sandbox)
+        calls = wait_for_quiet(warm)
         sandbox.pause()
         time.sleep(8 * TTL)
         assert (len(sandbox.calls()), sandbox.status()) == (calls, "paused")

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from faulting import (
-    LONG_TTL, SHORT_TIMEOUT, files, opened, outwait, patiently, settle, strike, striking,
+    LONG_TTL, SHORT_TIMEOUT, files, opened, outwait, outwait_ttl, patiently, settle, strike,
+    striking,
 )
 from forgery import answering, editing
 from harness import eventually, fails_with, random_bytes, snapshot
@@ -94,7 +95,7 @@ def test_a_link_that_is_moved_or_linked_nearer_the_root_stops_leading(
     with contextlib.closing(os.scandir(mount.path / "a/b")):
         (mount if side == "mount" else sandbox).run("mv a/moved a/b .; ln -P a/linked linked")
         if side == "sandbox":
-            outwait(0.2)
+            outwait_ttl(mount, 0.2)
         for name in ("moved", "linked", "b/l"):
             assert_unreachable(mount.path / name / "secret")
             # The kernel may still reach the same link by its former name.
@@ -107,7 +108,7 @@ def test_our_own_outward_link_is_not_the_sandboxs_to_move_or_retarget(sandbox, m
     mount.run(f"ln -s {sandbox.local} retargeted; ln -s {decoy} moved; ln -s {decoy} linked")
     mount.sync()
     sandbox.run(f"ln -sfn {decoy} retargeted; mv moved build; ln -P linked output")
-    outwait(0.2)
+    outwait_ttl(mount, 0.2)
     for name in ("retargeted", "build", "output"):
         assert_unreachable(mount.path / name / "secret")
 
@@ -130,7 +131,8 @@ def test_a_file_swapped_for_a_fifo_a_device_or_a_link_blocks_nothing(sandbox, mo
     mount = mounter(LONG_TTL)
     sandbox.run(f"rm fifo endless link saved appended; mkfifo fifo saved appended; "
                 f"ln -s /dev/zero endless; ln -s {decoy}/secret link")
-    mount.run("echo mine > saved; echo mine >> appended")
+    with striking(sandbox, "hang", "apply"):
+        mount.run("echo mine > saved; echo mine >> appended")
     assert (mount.path / "honest").read_text() == "old\n"
     assert "timed out" not in mount.sync(check=False).stderr
     assert sandbox.read("saved") == b"mine\n"

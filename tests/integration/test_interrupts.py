@@ -21,7 +21,11 @@ def start_blocked(mount, script):
     """Starts the one command of `script` in the mount, and waits until it blocks there."""
     process = start(mount, "env", "--default-signal", "bash", "-c", f"m=$0; exec {script}",
                     mount.path, stdout=subprocess.PIPE)
+    await_blocked(process)
+    return process
 
+
+def await_blocked(process):
     def switches():
         with open(f"/proc/{process.pid}/status") as status:
             return [line for line in status if line.startswith(("State", "voluntary_ctxt"))]
@@ -33,7 +37,6 @@ def start_blocked(mount, script):
         return switches() == before and "running" not in before[0]
 
     eventually(is_blocked)
-    return process
 
 
 def interrupt(mount, script):
@@ -76,6 +79,10 @@ def test_a_signal_ends_a_wait_for_a_barrier_a_lock_or_room(sandbox, mounter):
         interrupt(mount, f"{mounter.program('islofs')} --sync $m")
         interrupt(mount, "dd if=/dev/null of=$m/index.lock conv=excl")
         copy = start_blocked(mount, f"cp {sandbox.local}/big $m")
+        # A daemon that is slow to answer blocks it too.
+        eventually(lambda: mount.status()["unsent"]["bytes"] > MIB)
+        await_blocked(copy)
+        mount.status()
         copy.send_signal(signal.SIGINT)
         assert copy.wait(10) == -signal.SIGINT
     mount.sync()

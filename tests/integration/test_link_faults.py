@@ -7,7 +7,7 @@ import pytest
 
 from faulting import (
     LONG_TTL, SHORT_TIMEOUT, append, await_quiet, await_strike, files, litter, opened, outwait,
-    patiently, settle, strike, striking,
+    outwait_ttl, patiently, settle, strike, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
@@ -56,9 +56,9 @@ def test_listings_and_reads_are_whole_whichever_call_fails(sandbox, mounter, act
     mount = mounter("ttl=0.2", SHORT_TIMEOUT if action == "hang" else "timeout=30")
     for step in ("scan", "read_files", "download"):
         data = random_bytes(100_000, step)
+        sandbox.write(step, data)
+        outwait_ttl(mount, 0.2)
         with striking(sandbox, action, step, count=1, **rule):
-            sandbox.write(step, data)
-            outwait(0.2)
             assert step in patiently(lambda: os.listdir(mount.path))
             assert patiently((mount.path / step).read_bytes) == data
 
@@ -173,7 +173,7 @@ def test_a_log_kept_open_through_an_outage_arrives_unasked(sandbox, mounter):
 def test_retries_back_off_under_rate_limiting(sandbox, mounter):
     mount = mounter(LONG_TTL)
     with striking(sandbox, "rate_limit", "ls"):
-        sandbox.fault("rate_limit", count=1)
+        sandbox.fault("rate_limit")
         (mount.path / "f").write_text("new")
         await_strike(sandbox, "rate_limit", 6)
         calls = len(sandbox.calls())

@@ -9,8 +9,8 @@ import sqlite3
 import pytest
 
 from faulting import (
-    CHANGES, LONG_TTL, SEED, SHORT_TIMEOUT, append, await_quiet, await_strike, files, fill, held,
-    journal, litter, opened, outwait, patiently, settle, small_disk, striking,
+    CHANGES, LONG_TTL, SEED, SHORT_TIMEOUT, append, await_quiet, await_request, await_strike, files,
+    fill, held, journal, litter, opened, outwait, patiently, settle, small_disk, start, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
@@ -167,6 +167,23 @@ def test_what_was_journalled_is_sent_although_the_local_disk_is_full(sandbox, mo
     assert arrived == {"f": b"precious", **accepted}
 
 
+def test_a_barrier_waits_for_room_in_the_journal_for_an_open_file(sandbox, mounter):
+    small_disk(sandbox.root / "state", 3 * MIB)
+    mount = mounter(LONG_TTL)
+    with opened(mount.path / "open", os.O_WRONLY | os.O_CREAT) as fd:
+        with striking(sandbox, "hang", "apply"):
+            (mount.path / "f").write_bytes(random_bytes(300_000))
+            await_strike(sandbox, "hang")
+            os.write(fd, b"precious")
+            fill(sandbox.root / "state/filler")
+            with fails_with(errno.ENOSPC):
+                for number in range(1000):
+                    (mount.path / f"d{number}").mkdir()
+            barrier = mounter.spawn("islofs", "--sync", mount.path)
+            await_request(mount, barrier)
+        assert barrier.wait(60) == 0 and sandbox.read("open") == b"precious"
+
+
 def test_a_full_cache_disk_fails_a_read_and_loses_no_save(sandbox, mounter):
     sandbox.write("unread", random_bytes(200_000))
     small_disk(sandbox.root / "cache", 2 * MIB)
@@ -175,7 +192,7 @@ def test_a_full_cache_disk_fails_a_read_and_loses_no_save(sandbox, mounter):
     with fails_with(errno.ENOSPC, errno.ETIMEDOUT, errno.EIO):
         (mount.path / "unread").read_bytes()
     (mount.path / "f").write_bytes(random_bytes(100_000))
-    assert "No space left" in mount.sync(check=False).stderr
+    eventually(lambda: "No space left" in mount.sync(check=False).stderr, 40)
     (sandbox.root / "cache/filler").unlink()
     settle(mount)
     assert sandbox.read("f") == random_bytes(100_000)
@@ -258,6 +275,21 @@ def test_after_a_suspend_the_cache_has_expired_and_work_goes_on(sandbox, mounter
         assert patiently((mount.path / "f").read_text) == "changed meanwhile\n"
         settle(mount)
     assert sandbox.read("log") == b"start\nonce\n"
+
+
+def test_a_listing_that_lay_unread_through_a_suspend_is_not_fresh(sandbox, mounter):
+    mount = mounter("ttl=1", SHORT_TIMEOUT)
+    outwait(1)
+    with striking(sandbox, "hang", "scan", when="after"):
+        lister = start(mount, "ls", mount.path)
+        await_strike(sandbox, "hang")
+        mount.send_signal(signal.SIGSTOP)
+    eventually(lambda: all("end" in call for call in sandbox.calls()))
+    sandbox.write("new")
+    outwait(3)
+    mount.send_signal(signal.SIGCONT)
+    lister.wait(30)
+    assert patiently(lambda: os.listdir(mount.path)) == ["new"]
 
 
 def test_a_mount_whose_replay_fails_shows_the_changes_and_sends_them_later(sandbox, mounter):

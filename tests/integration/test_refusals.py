@@ -6,7 +6,8 @@ import os
 import pytest
 
 from faulting import (
-    LONG_TTL, SHORT_TIMEOUT, await_strike, files, fill, fsync, held, outwait, start, striking,
+    LONG_TTL, SHORT_TIMEOUT, await_request, await_strike, files, fill, fsync, held, outwait, start,
+    striking,
 )
 from harness import assert_same_tree, eventually, fails_with
 
@@ -25,6 +26,21 @@ def locked(sandbox, mounter):
 
 def unlock(sandbox):
     sandbox.run("chmod -R u+w d")
+
+
+def test_a_barrier_does_not_take_the_answer_of_a_try_from_before_it(sandbox, mounter, locked):
+    (locked.path / "d/new").mkdir()
+    assert locked.sync(check=False).returncode
+    ledgers = set(sandbox.var_tmp.glob("*/ledger.*"))
+    with striking(sandbox, "hang", "apply", when="after"):
+        earlier = mounter.spawn("islofs", "--sync", locked.path)
+        eventually(lambda: any(b" failed " in path.read_bytes()
+                               for path in set(sandbox.var_tmp.glob("*/ledger.*")) - ledgers))
+        unlock(sandbox)
+        later = mounter.spawn("islofs", "--sync", locked.path)
+        await_request(locked, later)
+    assert later.wait(30) == 0 and (sandbox.path / "d/new").is_dir()
+    earlier.wait(30)
 
 
 @pytest.mark.parametrize("change", [

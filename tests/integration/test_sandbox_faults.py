@@ -8,14 +8,39 @@ import time
 import pytest
 
 from faulting import (
-    CHANGES, LONG_TTL, SEED, SHORT_TIMEOUT, aim, append, await_strike, files, fill, fsync, held,
-    litter, outwait, small_disk, strike, striking,
+    CHANGES, LONG_TTL, SEED, SHORT_TIMEOUT, aim, append, await_request, await_strike, files, fill,
+    fsync, held, litter, outwait, outwait_ttl, small_disk, strike, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, mount_table, random_bytes
 
 MIB = 1 << 20
 # How long fs/islo/link.c trusts that the sandbox still exists.
 IDLE_SPELL = 10
+# Goes ahead of each command's text. Kills it once /tmp/left tools have run.
+COUNTDOWN = """
+for tool in chmod cp dd ln mkdir mv rm rmdir tar touch truncate; do
+    eval "$tool() { command $tool \\"\\$@\\"; count \\$?; }"
+done
+count() {
+    local left
+    read -r left </tmp/left && echo $((left - 1)) >/tmp/left
+    [[ $left == 1 ]] && kill -KILL 0
+    return "$1"
+}
+"""
+
+
+def counting_down(sandbox):
+    """Returns the option for a CLI that runs COUNTDOWN."""
+    sandbox.run("echo 0 > /tmp/left")
+    (sandbox.local / "countdown").write_text(COUNTDOWN)
+    cli = sandbox.local / "islo"
+    cli.write_text(f"""#!/bin/bash
+        [[ $3 == use ]] && set -- "${{@:1:$#-1}}" "$(<{sandbox.local}/countdown)"$'\\n'"${{!#}}"
+        exec {sandbox.cli} "$@"
+    """)
+    cli.chmod(0o755)
+    return f"cli={cli}"
 
 
 def wipe(sandbox):
@@ -66,6 +91,21 @@ def test_a_deleted_sandbox_is_not_created_again_and_its_changes_are_salvaged(san
     assert (sandbox.local / "f").read_text() == "precious"
     mount.unmount()
     assert [row["status"] for row in sandbox.rows()] == ["deleted"]
+
+
+def test_salvage_waits_for_a_last_look_for_the_deleted_sandbox(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    with striking(sandbox, "fail", "ls"):
+        sandbox.fault("fail")
+        (mount.path / "f").write_text("precious")
+        await_strike(sandbox, "fail", 3)
+        sandbox.remove()
+    eventually(lambda: mount.status()["link"]["state"] == "gone")
+    with striking(sandbox, "hang", "ls"):
+        eventually(lambda: mount.sync(check=False) and "hang" in sandbox.faults_struck())
+        salvage = mounter.spawn("islofs", "--salvage", sandbox.local, mount.path)
+        await_request(mount, salvage)
+    assert salvage.wait(30) == 0 and (sandbox.local / "f").read_text() == "precious"
 
 
 @pytest.mark.heavy
@@ -181,7 +221,9 @@ def test_a_disk_that_fills_unseen_holds_a_save_and_keeps_the_old_file(sandbox, m
     sandbox.configure(disk_size=MIB)
     mount = mounter(LONG_TTL)
     fill(sandbox.path / "filler")
-    mount.run(f"new={sandbox.local}/new; {save}")
+    # Any reply would tell the mount that the disk is full.
+    with striking(sandbox, "hang", "apply"):
+        mount.run(f"new={sandbox.local}/new; {save}")
     with fails_with(errno.ENOSPC):
         fsync(mount.path / "f")
     assert "No space left" in mount.sync(check=False).stderr
@@ -236,26 +278,12 @@ def test_with_the_temporary_disk_full_files_are_read_and_removed(request, sandbo
 def test_a_batch_killed_half_way_is_finished_once(sandbox, mounter, change, result):
     count = 40
     for number in range(count):
-        sandbox.write(f"f{number}", "old\n")
-    expected = {name.format(n): data for name, data in result.items() for n in range(count)}
-    mount = mounter(LONG_TTL)
-    with striking(sandbox, "hang", "apply"):
-        mount.run(f"for f in f{{0..{count - 1}}}; do {change}; done")
-
-    def progress():
-        return sum((sandbox.path / f"f{n}").stat().st_ctime_ns > began for n in range(count))
-
-    def has_reached(goal):
-        try:
-            return progress() >= goal
-        except FileNotFoundError:
-            return True
-
-    began = max(path.stat().st_ctime_ns for path in sandbox.path.glob("f*"))
-    for goal in (count // 4, count // 2):
-        eventually(lambda: has_reached(goal), interval=0.002)
-        sandbox.stop()
-        sandbox.resume()
+        sandbox.write(f"x.seed/f{number}", "old\n")
+    expected = {f"x/{name.format(n)}": data for name, data in result.items() for n in range(count)}
+    mount = mounter(LONG_TTL, counting_down(sandbox))
+    in_one_batch(mount, "x", f"for f in f{{0..{count - 1}}}; do {change}; done")
+    (sandbox.tmp / "left").write_text(f"{count // 2}\n")
+    sandbox.clear_faults()
     mount.sync()
     assert any(call.get("status") for call in sandbox.calls("use")), "no batch was killed"
     assert files(sandbox.path) == expected
@@ -272,7 +300,7 @@ def test_a_wrong_clock_hides_no_change_and_makes_no_conflict(sandbox, mounter, h
         saved = (mount.path / "mine").stat()
         mount.sync()
         sandbox.run(f"printf {text[:3]} 1<> theirs")
-        outwait(0.2)
+        outwait_ttl(mount, 0.2)
         # An editor warns that the file has changed on disk if any of these moves.
         now = (mount.path / "mine").stat()
         assert (now.st_mtime_ns, now.st_ino, now.st_size) == (
@@ -327,34 +355,13 @@ def test_no_part_of_a_batch_runs_again_after_a_crash_and_a_wipe(sandbox, mounter
     mount.islofs("--salvage", sandbox.local, check=True)
 
 
-# Goes ahead of each command's text. Kills it once /tmp/left tools have run.
-COUNTDOWN = """
-for tool in chmod cp dd ln mkdir mv rm rmdir tar touch truncate; do
-    eval "$tool() { command $tool \\"\\$@\\"; count \\$?; }"
-done
-count() {
-    local left
-    read -r left </tmp/left && echo $((left - 1)) >/tmp/left
-    [[ $left == 1 ]] && kill -KILL 0
-    return "$1"
-}
-"""
-
-
 @pytest.mark.heavy
 @pytest.mark.parametrize("first", [1, 2, 3])
 def test_a_batch_killed_after_any_of_its_tools_is_finished_once(sandbox, mounter, first):
-    (sandbox.local / "countdown").write_text(COUNTDOWN)
-    cli = sandbox.local / "islo"
-    cli.write_text(f"""#!/bin/bash
-        [[ $3 == use ]] && set -- "${{@:1:$#-1}}" "$(<{sandbox.local}/countdown)"$'\\n'"${{!#}}"
-        exec {sandbox.cli} "$@"
-    """)
-    cli.chmod(0o755)
     lengths = range(first, 60, 3)
-    sandbox.run(f"echo 0 > /tmp/left; cd ~; {SEED}; for n in {' '.join(map(str, lengths))}; "
+    sandbox.run(f"cd ~; {SEED}; for n in {' '.join(map(str, lengths))}; "
                 f"do cp -a . /workspace/x$n.seed; done; {CHANGES}")
-    mount = mounter(LONG_TTL, "inline", f"cli={cli}")
+    mount = mounter(LONG_TTL, "inline", counting_down(sandbox))
     for length in lengths:
         in_one_batch(mount, f"x{length}", CHANGES)
         (sandbox.tmp / "left").write_text(f"{length}\n")

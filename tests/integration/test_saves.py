@@ -154,6 +154,17 @@ def test_a_copy_that_waits_for_the_mounts_own_read_is_not_sent_in_part(sandbox, 
     assert sandbox.read("f") == random_bytes(2 * MIB)
 
 
+def test_a_file_renamed_to_a_backup_stays_through_a_stall_of_its_editor(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL)
+    (mount.path / "f").rename(mount.path / "f~")
+    outwait(0.5)
+    assert sandbox.read("f") == b"old"
+    (mount.path / "f").write_text("new")
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"new", "f~": b"old"}
+
+
 def test_a_file_renamed_aside_stays_while_its_editor_waits_for_the_mount(sandbox, mounter):
     sandbox.run("echo old > f; echo unread > unread")
     mount = mounter(LONG_TTL)
@@ -162,7 +173,7 @@ def test_a_file_renamed_aside_stays_while_its_editor_waits_for_the_mount(sandbox
         editor = start(mount, sys.executable, "-c", save, cwd=mount.path)
         await_strike(sandbox, "hang")
         barrier = mounter.spawn("islofs", "--sync", mount.path)
-        outwait(1)
+        outwait(3.5)
         assert sandbox.read("f") == b"old\n"
     assert editor.wait(30) == barrier.wait(30) == 0
     mount.sync()

@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+from faulting import await_request
 from harness import REPOSITORY, eventually, fails_with, mount_table, random_bytes
 
 
@@ -147,6 +148,7 @@ def test_progress_shows_on_a_terminal_and_nowhere_else(mounter, sandbox, action)
     piped = mounter.spawn(
         "islofs", "--sync", mount.path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
+    await_request(mount, piped)
     reader, terminal = pty.openpty()
     os.set_blocking(reader, False)
     with open(reader, "rb", buffering=0) as screen, open(terminal, "wb") as stderr:
@@ -166,7 +168,7 @@ def test_debug_logs_each_call_but_no_file_bytes_or_credentials(mounter, sandbox,
     secret = "the-secret-words"
     mounter.env["ISLO_API_KEY"] = "the-api-key"
     sandbox.write("theirs", secret)
-    mount = mounter("debug", *options)
+    mount = mounter("debug", "ttl=600", *options)
     sandbox.fault("cut", verb="use", count=1)
     mount.run("cat theirs > mine")
     mount.unmount()

@@ -1,6 +1,7 @@
 """One mount point and the daemon behind it."""
 
 import json
+import re
 import signal
 import subprocess
 import time
@@ -29,7 +30,7 @@ class Mount:
         self._sent = set()
 
     def start(self):
-        """Starts the daemon, and waits until its mount is in the table."""
+        """Starts the daemon, and waits until it has mounted and listens."""
         __tracebackhide__ = True
         self._sent.clear()
         argv = ["-o", ",".join([f"cli={self.sandbox.cli}", *self.options]), self.source, self.path]
@@ -39,9 +40,10 @@ class Mount:
         # A dead mount, which the new daemon has yet to clear, is in the table too.
         is_ready = self._answers if self.is_mounted() else self.is_mounted
         with open(self._log, "ab") as log:
-            self._process = self._mounter.spawn("islofs", "-f", *argv, stdout=log, stderr=log)
+            self._process = self._mounter.spawn("islofs", "-f", *argv, stdout=log, stderr=log,
+                                                start_new_session=True)
         self._watch(self._process.pid)
-        eventually(lambda: not self.is_running() or is_ready(), 60, 0.01)
+        eventually(lambda: not self.is_running() or (is_ready() and self._listens()), 60, 0.01)
         assert self.is_running(), f"islofs exited with {self._process.returncode}:\n{self.log()}"
 
     def adopt(self, *argv, **popen):
@@ -61,6 +63,10 @@ class Mount:
     def _answers(self):
         result = processes.run(["stat", "-fc%T", self.path], text=True, **self.sandbox.as_user)
         return result.stdout.startswith("fuse")
+
+    def _listens(self):
+        sockets = processes.sockets(self.pid)
+        return any(re.fullmatch(r"@islofs/\d+/[\d:]+", address) for address in sockets)
 
     def _watch(self, pid):
         self.pid = pid

@@ -56,6 +56,16 @@ def started_with(name, value):
     return found
 
 
+def sockets(pid):
+    """The addresses of its Unix sockets, with "" for each that has none."""
+    links = set()
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            links.add(os.readlink(descriptor))
+    rows = [line.split() for line in Path("/proc/net/unix").read_text("latin-1").splitlines()]
+    return ["".join(row[7:]) for row in rows if row[6:] and f"socket:[{row[6]}]" in links]
+
+
 def send(pid, number=signal.SIGKILL):
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, number)
