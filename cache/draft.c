@@ -297,8 +297,8 @@ void draft_fail(Cache *cache, Node *node, int error)
 {
     OpenFile *file = node->open;
     const Change *draft = file->draft;
-    bool is_unclosed_save =
-        draft && draft->kind == CHANGE_PUT && !file->reopened && !draft->layer->sealed.count;
+    bool is_unclosed_save = draft && draft->kind == CHANGE_PUT && !file->reopened &&
+                            !(draft->stored && draft->layer->sealed.count);
     if (file->spill_to) {
         spill_abandon(cache, file);
         file->failure = error;

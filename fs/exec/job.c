@@ -29,7 +29,7 @@ typedef struct {
 
     GSocket *turn;
     bool turn_is_long;
-    gint64 turn_wanted_at;
+    gint64 turn_wanted_at, polled_at;
     guint timer, reader_watch;
 
     guint64 chunk, offset;
@@ -187,6 +187,9 @@ static void on_polled(GBytes *bytes, const GError *error, gpointer data)
         poll_after(job, job->turn_is_long ? 0 : SHORT_WAIT);
         return;
     }
+    /* It has lain unread through a suspend. */
+    if (clock_now() - job->polled_at > link_config(job->link)->timeout)
+        g_clear_pointer(&reply->scan, g_bytes_unref);
     job->reply = g_steal_pointer(&reply);
     if (job->reply->step == REPLY_EXIT) {
         finish(job);
@@ -222,6 +225,7 @@ static gboolean poll_in_turn(gpointer data)
     };
     Command *command = job->started ? task_poll_command(job->task, &poll)
                                     : task_start_command(job->task, &poll, !job->request, timeout);
+    job->polled_at = clock_now();
     retry_begin(&job->retry);
     link_run(job->link, command, LINK_PATIENT, NULL, on_polled, job);
     return G_SOURCE_REMOVE;

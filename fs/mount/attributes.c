@@ -2,6 +2,7 @@
 #include "fs/mount/operations.h"
 
 #include "cache/edit.h"
+#include "cache/open_file.h"
 #include "fs/mount/view.h"
 #include "fs/sync/push.h"
 
@@ -18,12 +19,21 @@ static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *fil
     request_run(&(Request){req, handle_getattr, id});
 }
 
+/* On the last try, the change counts as made just before the file was replaced. A writer may still
+ * bring the file back, and so must not be told that. */
+static bool is_moot(const Request *request)
+{
+    const Node *node = request->node;
+    return request->is_last_try && request_is_replaced(request, node) &&
+           !(node->open && node->open->writers);
+}
+
 static int check_setattr(const Request *request, ChangeFlags which)
 {
     const Node *node = request->node;
     bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
     bool needs_name = which || ((request->flags & FUSE_SET_ATTR_SIZE) && !request->file.fh);
-    if (needs_name && request_is_replaced(request, node) && !request->is_last_try)
+    if (needs_name && request_is_replaced(request, node) && !is_moot(request))
         return -ESTALE;
     if ((which & CHANGE_SETS_MODE) && node->target)
         return -EOPNOTSUPP;
@@ -53,9 +63,7 @@ static int handle_setattr(Request *request)
     int result = request->file.fh ? 0 : request_need_attributes(request, request->node);
     if (!result)
         result = check_setattr(request, which);
-    /* On the last try, the change counts as made just before the file was replaced. */
-    bool is_moot = request->is_last_try && request_is_replaced(request, request->node);
-    if (result || is_moot || (!which && !resizes))
+    if (result || is_moot(request) || (!which && !resizes))
         return result ? result : view_reply_attributes(request);
     result = request_admit(request, NULL, 0);
     if (!result && resizes)

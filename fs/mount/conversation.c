@@ -72,8 +72,10 @@ static void end_rider(Conversation *conversation, GBytes *scan)
 {
     Scanner *scanner = conversation->mount->sync->scanner;
     Survey *rider = g_steal_pointer(&conversation->rider);
-    if (rider)
-        scan_end_rider(scanner, rider, scan_rider_holds(scanner, rider) ? scan : NULL);
+    if (!rider)
+        return;
+    survey_restart(rider);
+    scan_end_rider(scanner, rider, scan_rider_holds(scanner, rider) ? scan : NULL);
 }
 
 static cJSON *answer_exec_begin(Conversation *conversation)

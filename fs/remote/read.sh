@@ -44,7 +44,7 @@ read_range() {
         fi
         # A log never holds still. Its first bytes do.
         if [[ $try == 3 || $(describe_source) == "$before" ]] &&
-            [[ $(stat -Lc %s -- "$blob") == "$count" ]]; then
+            [[ $(stat -Lc %s -- "$blob") == "$count" && (! -L $blob || $blob -ef $source) ]]; then
             printf 'B %s%s\0P %d %d\0' "$before" "$path" "$offset" "$count"
             return 0
         fi

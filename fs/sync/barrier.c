@@ -8,7 +8,7 @@
 
 static bool is_own(const Barrier *barrier, const Change *change)
 {
-    return barrier->after && change->number > barrier->after && change->number <= barrier->upto;
+    return barrier->after && change->number > barrier->after && change->number <= barrier->asked_at;
 }
 
 static bool concerns(const Barrier *barrier, const Node *file, const Change *change)
@@ -33,8 +33,11 @@ int barrier_begin(Sync *sync, Barrier *barrier)
     int result = barrier->general ? open_file_finish_all(cache)
                  : file           ? draft_finish(cache, file)
                                   : 0;
+    if (!barrier->asked_at)
+        barrier->asked_at = journal_next_number(cache->journal);
     /* On a full local disk, sending what is journalled makes room for the rest. */
     if (result) {
+        barrier->tried_at = sync->last_settled;
         push_now(sync->pusher);
         return push_is_sending(sync->pusher) ? 0 : result;
     }
@@ -58,7 +61,9 @@ int barrier_begin(Sync *sync, Barrier *barrier)
 
 int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
 {
-    int result = barrier->upto ? 0 : barrier_begin(sync, barrier);
+    bool awaits_room = barrier->asked_at && barrier->tried_at == sync->last_settled &&
+                       push_is_sending(sync->pusher);
+    int result = barrier->upto || awaits_room ? 0 : barrier_begin(sync, barrier);
     if (result || !barrier->upto)
         return result ? result : SYNC_WAIT;
     const Node *file = tree_find(sync->cache->tree, barrier->file);

@@ -8,7 +8,9 @@ typedef struct {
     guint64 file;  /* or for this node and the names that lead to it */
     guint64 after; /* and for the changes numbered above this, if it is set */
     bool durable;  /* the sandbox flushes the file to its disk too */
-    guint64 upto;  /* zero until it has begun */
+
+    guint64 asked_at, upto; /* numbers of changes; the second is zero until it has begun */
+    guint64 tried_at;       /* the last settling of a batch, as of its last try to begin */
 } Barrier;
 
 /* Finishes the drafts concerned, and gives held changes another try. Returns a negative errno. */

@@ -182,6 +182,11 @@ bool survey_halve(Survey *survey)
     return kept > 0;
 }
 
+void survey_restart(Survey *survey)
+{
+    survey->made_at = clock_now();
+}
+
 void survey_announce(Survey *survey)
 {
     for (guint i = 0; i < survey->places->len; i++) {

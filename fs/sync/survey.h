@@ -31,6 +31,9 @@ GStrv survey_arguments(const Survey *survey);
  * that holds just the root. */
 GStrv survey_first_arguments(guint budget);
 
+/* For one that looked at the end of a command, however long that ran. */
+void survey_restart(Survey *survey);
+
 /* Lets others wait for this survey, until it is freed. */
 void survey_announce(Survey *survey);
 

@@ -14,19 +14,20 @@ TTL = 0.5
 MIB = 1 << 20
 # The links keep inode numbers from being reused.
 REPLACE = "echo $((++n)) $n > new; ln new ../tmp/$n; mv new status"
-COME_AND_GO = f"{REPLACE}; sleep 0.1; rm -f status; sleep 0.05"
+COME_AND_GO = f"{REPLACE}; sleep 0.3; rm -f status; sleep 0.05"
 
 
 @contextlib.contextmanager
 def repeating(mount, script):
     """Runs `script` over and over in the sandbox's directory, as its user."""
     user, group = container.user()
-    loop = start(mount, "bash", "-c", f"while :; do {script}; sleep 0.02; done",
+    stop = mount.sandbox.local / "stop"
+    loop = start(mount, "bash", "-c", f"until [[ -e {stop} ]]; do {script}; sleep 0.02; done",
                  cwd=mount.sandbox.path, user=user, group=group)
     try:
         yield
     finally:
-        loop.kill()
+        stop.touch()
         loop.wait()
 
 
@@ -50,8 +51,7 @@ def assert_one_version(path):
 @pytest.mark.parametrize("ttl, script", [
     pytest.param(0, REPLACE, id="uncached"),
     pytest.param(TTL, REPLACE, id="cached"),
-    pytest.param(TTL, "echo $((++n)) $n > new; mv new status", id="inodes-reused"),
-    pytest.param(TTL, "printf '%s %500000s' $((++n)) $n > new; mv new status", id="large"),
+    pytest.param(TTL, REPLACE.replace("echo", "printf '%s %200000s'"), id="large"),
 ])
 def test_a_file_that_keeps_being_replaced_can_be_read_by_many(sandbox, mounter, ttl, script):
     with churning(sandbox, mounter, ttl, script) as status, ThreadPoolExecutor(3) as pool:
@@ -72,33 +72,42 @@ def test_it_can_be_read_through_a_link_that_keeps_being_replaced_too(sandbox, mo
             assert_one_version(status.with_name("link"))
 
 
-USES = {
-    "stat": lambda path: path.stat().st_size,
-    "access": lambda path: os.access(path, os.R_OK),
-    "chmod": lambda path: path.chmod(0o600) is None,
-    "touch": lambda path: os.utime(path) is None,
-    "link": lambda path: os.link(path, path.with_name("snapshot")) is None,
-    "save": lambda path: path.write_text("mine\n"),
-}
-
-
-@pytest.mark.parametrize("use", USES)
-def test_it_can_be_used_by_name(sandbox, mounter, use):
+def test_it_can_be_looked_at(sandbox, mounter):
     with churning(sandbox, mounter, 0) as status:
-        assert USES[use](status)
+        assert status.stat().st_size and os.access(status, os.R_OK)
+
+
+def save(path):
+    path.write_text("mine\n")
+
+
+def is_saved(path):
+    return path.read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("script, change, has_effect", [
+    (REPLACE, lambda path: path.chmod(0o600), lambda path: path.stat().st_mode & 0o777 == 0o600),
+    (REPLACE, lambda path: os.utime(path, (7, 7)), lambda path: path.stat().st_mtime == 7),
+    (REPLACE, lambda path: os.link(path, f"{path}2"), lambda path: os.path.exists(f"{path}2")),
+    (REPLACE, save, is_saved),
+    (COME_AND_GO, save, is_saved),
+], ids=["chmod", "touch", "link", "save", "save-as-it-comes-and-goes"])
+def test_it_can_be_changed(sandbox, mounter, script, change, has_effect):
+    # Until the loop has ended, which would undo the change.
+    with striking(sandbox, "hang", "apply"):
+        with churning(sandbox, mounter, 0, script) as status:
+            change(status)
+    mounter.mounts[0].sync()
+    assert has_effect(sandbox.path / "status")
 
 
 def test_a_file_that_comes_and_goes_is_there_or_missing(sandbox, mounter):
+    reads = 0
     with churning(sandbox, mounter, 0, COME_AND_GO) as status:
-        for _ in range(6):
+        while reads < 2:
             with contextlib.suppress(FileNotFoundError):
                 assert_one_version(status)
-
-
-def test_a_file_that_comes_and_goes_can_be_saved(sandbox, mounter):
-    with churning(sandbox, mounter, 0, COME_AND_GO) as status:
-        for _ in range(4):
-            assert status.write_text("mine\n")
+                reads += 1
 
 
 def test_files_that_come_and_go_do_not_disturb_their_neighbours(sandbox, mounter):

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from faulting import strike
 from harness import ORDINARY_USER, eventually, processes, random_bytes
 
 # After this long, fs/exec/job.c polls without a turn.
@@ -208,6 +209,13 @@ def test_short_command_is_one_call_with_the_refresh(mounter, sandbox):
     os.close(never_closed)
     assert os.listdir(mount.path / "sub") == ["new"]
     assert [call["verb"] for call in sandbox.calls()[before:] if call["verb"] != "ls"] == ["use"]
+
+
+def test_a_command_that_outlasts_the_timeout_and_the_ttl_still_refreshes(mounter, sandbox):
+    mount = mounter("ttl=6", "timeout=5")
+    strike(sandbox, "fail", "scan")
+    assert mount.exec("-c", "sleep 6; touch new", cwd="/").returncode == 0
+    assert os.listdir(mount.path) == ["new"]
 
 
 @pytest.mark.heavy

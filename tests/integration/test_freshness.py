@@ -108,6 +108,26 @@ def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes_or_estale(sandbox, 
     assert is_new and is_old_or_stale
 
 
+def test_a_writer_can_empty_a_replaced_file_after_its_thread_met_a_removed_one(sandbox, mounter):
+    sandbox.run("echo 'old and long' > f; echo x > removed")
+    mount = mounter(f"ttl={TTL}")
+    with opened(mount.path / "f", os.O_RDWR) as fd:
+        with opened(mount.path / "removed", os.O_PATH) as removed:
+            sandbox.run("rm removed")
+            outwait_ttl(mount, TTL)
+            with fails_with(errno.ESTALE):
+                os.open(f"/proc/self/fd/{removed}", os.O_RDONLY)
+        outwait()
+        (mount.path / "f").stat()
+        sandbox.run("echo theirs > new; mv new f")
+        outwait_ttl(mount, TTL)
+        os.listdir(mount.path)
+        os.ftruncate(fd, 0)
+        os.write(fd, b"mine\n")
+    mount.sync()
+    assert sandbox.read("f") == b"mine\n"
+
+
 def test_a_file_that_changed_between_stat_and_read_is_one_whole_version(sandbox, mounter):
     old, new = random_bytes(3 * MIB, seed=1), random_bytes(4 * MIB, seed=2)
     sandbox.write("f", old)

@@ -284,7 +284,7 @@ def test_a_listing_that_lay_unread_through_a_suspend_is_not_fresh(sandbox, mount
         lister = start(mount, "ls", mount.path)
         await_strike(sandbox, "hang")
         mount.send_signal(signal.SIGSTOP)
-    eventually(lambda: all("end" in call for call in sandbox.calls()))
+    eventually(lambda: set(sandbox.local_processes()) <= {mount.pid, lister.pid})
     sandbox.write("new")
     outwait(3)
     mount.send_signal(signal.SIGCONT)

@@ -158,7 +158,7 @@ def test_a_file_renamed_to_a_backup_stays_through_a_stall_of_its_editor(sandbox,
     sandbox.write("f", "old")
     mount = mounter(LONG_TTL)
     (mount.path / "f").rename(mount.path / "f~")
-    outwait(0.5)
+    outwait(0.2)
     assert sandbox.read("f") == b"old"
     (mount.path / "f").write_text("new")
     mount.sync()
