@@ -145,6 +145,15 @@ overwrite() {
     attempt cp -T -- "$staged" "$path"
 }
 
+# move -n|-f FROM TO. mv will not put a symlink in the place of its own target, as rename(2) does.
+move() {
+    if [[ $1 == -f && -L $2 && ! -L $3 && $2 -ef $3 ]]; then
+        attempt ln -PfT -- "$2" "$3" && attempt rm -f -- "$2"
+    else
+        attempt mv "$1" -T -- "$2" "$3"
+    fi
+}
+
 # place -n|-f: renames the staged file to $path. With -n, fails with no cause if the name is taken.
 place() {
     local near=$staged
@@ -155,7 +164,7 @@ place() {
         defer "$staged" mv "$1" -t "${path%/*}"
         return
     fi
-    attempt mv "$1" -T -- "$near" "$path"
+    move "$1" "$near" "$path"
     present "$near" || { rm -f -- "$staged" && return; }
     [[ $near == "$staged" ]] || rm -f -- "$near"
     [[ $1 == -n ]] && present "$path" && said=
@@ -297,7 +306,7 @@ change_link() {
 change_rename() {
     examine "$path"
     if [[ $found_inode && ($found_inode == "${started[$number]}" ||
-        ($flags == *D* && -z ${seen[$source]})) ]]; then
+        ($flags == *D* && -z ${seen[$source]})) && ${seen[$source]} != "l $found_inode "* ]]; then
         return
     fi
     check_source || return
@@ -308,12 +317,12 @@ change_rename() {
     examine "$source"
     note "P $number $found_inode"
     if [[ -z ${seen[$path]} ]]; then
-        attempt mv -nT -- "$source" "$path"
+        move -n "$source" "$path"
         present "$source" || return 0
         look "$path"
         [[ ${seen[$path]} ]] || return
     fi
-    make_way "$source" ln && attempt mv -fT -- "$source" "$path"
+    make_way "$source" ln && move -f "$source" "$path"
 }
 
 change_unlink() {

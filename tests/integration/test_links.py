@@ -77,3 +77,15 @@ def test_a_link_that_leaves_the_mount_shows_only_if_it_is_ours_or_allowed(sandbo
     assert os.readlink(mount.path / "ours") == os.readlink(sandbox.path / "ours") == str(decoy)
     mount.remount("unsafe_links")
     assert (mount.path / "relative").read_text() == "local"
+
+
+@pytest.mark.parametrize("is_sent", [True, False], ids=["sent", "unsent"])
+def test_a_symlink_can_be_renamed_over_its_own_target(sandbox, mount, is_sent):
+    (mount.path / "f").write_text("old")
+    mount.sync()
+    (mount.path / "link").symlink_to(mount.path / "f")
+    if is_sent:
+        mount.sync()
+    (mount.path / "link").rename(mount.path / "f")
+    mount.sync()
+    assert os.listdir(sandbox.path) == ["f"] and (sandbox.path / "f").is_symlink()
