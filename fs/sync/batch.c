@@ -92,6 +92,17 @@ static bool takes_a_lock(const Batch *batch)
     return false;
 }
 
+/* A rider names directories by their paths before the batch, and looks at them after it. */
+static bool moves_a_directory(const Batch *batch)
+{
+    for (guint i = 0; i < batch->tasks->len; i++) {
+        const Change *change = g_array_index(batch->tasks, Task, i).change;
+        if (change->kind == CHANGE_RENAME && S_ISDIR(change->mode))
+            return true;
+    }
+    return false;
+}
+
 static void end_rider(Batch *batch, GBytes *reply)
 {
     if (batch->rider)
@@ -219,7 +230,7 @@ static void on_applied(GBytes *reply, const GError *error, gpointer data)
 /* Returns false, having done nothing, if `inline_blob` makes the command too long. */
 static bool apply(Batch *batch, const char *inline_blob, gint64 patience)
 {
-    if (takes_a_lock(batch))
+    if (takes_a_lock(batch) && !moves_a_directory(batch))
         batch->rider = scan_begin_rider(batch->sync->scanner);
     g_autoptr(Command) command = build_command(batch, inline_blob, patience);
     if (!command_fits(command) && batch->rider) {

@@ -160,6 +160,24 @@ def test_a_listing_does_not_turn_back_the_mtime_of_a_directory_with_unsent_entri
         assert (warm.path / "d").stat().st_mtime > (sandbox.path / "d").stat().st_mtime
 
 
+def test_the_refresh_with_a_lock_does_not_mix_up_directories_that_moved_with_it(sandbox, mounter):
+    sandbox.run("mkdir -p seed/a seed/b; touch seed/a/of-a seed/b/of-b")
+    mount = mounter(LONG_TTL)
+    snapshot(mount.path)
+    with striking(sandbox, "hang", "apply"):
+        # What follows waits for this rename, and then leaves in one batch.
+        mount.run("mv seed x")
+        await_strike(sandbox, "hang")
+        mount.run("cd x; mv a b/a; mv b a")
+        locker = start(mount, "bash", "-Cc", "echo mine > x/a/f.lock", cwd=mount.path)
+        eventually(lambda: mount.status()["unsent"]["changes"] == 4)
+    assert locker.wait(30) == 0
+    mount.sync()
+    assert sandbox.read("x/a/f.lock") == b"mine\n"
+    outwait()
+    assert_same_tree(mount.path, sandbox.path)
+
+
 def test_changes_made_while_unmounted_show_at_the_next_mount(warm, sandbox):
     warm.unmount()
     sandbox.run(f"{CHANGES['rewrite-keeping-mtime']}; {CHANGES['swap-directories']}")
