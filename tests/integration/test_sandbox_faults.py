@@ -337,6 +337,8 @@ def in_one_batch(mount, directory, script):
     mount.run(f"mv {directory}.seed {directory}")
     await_strike(mount.sandbox, "hang", times + 1)
     mount.run(f"cd {directory}; {script}")
+    # A file that was just renamed would stay behind, to wait for a successor.
+    outwait()
 
 
 def test_no_part_of_a_batch_runs_again_after_a_crash_and_a_wipe(sandbox, mounter):
