@@ -13,7 +13,8 @@ typedef struct {
     guint64 tried_at;       /* the last settling of a batch, as of its last try to begin */
 } Barrier;
 
-/* Finishes the drafts concerned, and gives held changes another try. Returns a negative errno. */
+/* Finishes the drafts concerned, and gives held changes another try. Returns a negative errno.
+ * While the journal lacks room for those drafts, it leaves that to barrier_check. */
 int barrier_begin(Sync *sync, Barrier *barrier);
 
 /* Begins it if need be. Returns zero, SYNC_WAIT or a negative errno. `refused`, if set, gets the

@@ -201,10 +201,11 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
     if (file->attr.size >= HUGE_FILE && appetite < LEAST_APPETITE)
         window = MIN(window, appetite ? FIRST_WINDOW : SAMPLE_WINDOW);
     /* A copy of what replaced it must come in one piece. */
-    if (!file->names && wanted.end > largest_transfer(fetcher))
-        return -ESTALE;
-    if (!file->names)
+    if (!file->names) {
+        if (wanted.end > largest_transfer(fetcher))
+            return -ESTALE;
         window = largest_transfer(fetcher) - gap.start;
+    }
     guint64 end = gap.start + window;
     if (is_coming(fetcher, file, gap.start, &end) || count_awaited(fetcher) >= MOST_AWAITED ||
         fetcher->downloads->len >= MOST_DOWNLOADS)
