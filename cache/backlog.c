@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
+/* A sandbox that spoils this many tries in a row is not going to stop. */
+#define MOST_MISSES 10
+
 struct Backlog {
     Tree *tree;
     Journal *journal;
@@ -28,6 +31,7 @@ Base *backlog_base(Backlog *backlog, Node *node)
             .key = journal_next_number(backlog->journal),
             .node = tree_hold(node),
             .attr = node->attr,
+            .target = g_strdup(node->target),
             .exists = node->attr.inode != 0,
             .tainted = node->tainted,
         };
@@ -58,6 +62,7 @@ void base_unref(Backlog *backlog, Base *base)
         adopt_base(backlog, base->node, base);
         tree_release(backlog->tree, base->node);
     }
+    g_free(base->target);
     g_free(base);
 }
 
@@ -81,7 +86,8 @@ static void change_free(Backlog *backlog, Change *change)
 
 void backlog_recount(Backlog *backlog, Change *change)
 {
-    guint64 bytes = change->layer ? ranges_total(&change->layer->written) : 0;
+    bool is_unsent = change->layer && !(change->flags & CHANGE_DELIVERED);
+    guint64 bytes = is_unsent ? ranges_total(&change->layer->written) : 0;
     backlog->bytes += bytes - change->bytes;
     change->bytes = bytes;
 }
@@ -140,15 +146,13 @@ static void dequeue(Backlog *backlog, Change *change)
 static void take_up(Backlog *backlog, Change *change)
 {
     enqueue(backlog, change, NULL);
-    if ((change->flags & CHANGE_DAMAGED) && !change->batch)
+    if ((change->flags & (CHANGE_DAMAGED | CHANGE_DELIVERED)) == CHANGE_DAMAGED && !change->batch)
         set_held(backlog, change, EIO, BACKLOG_DAMAGED_CAUSE);
 }
 
-Backlog *backlog_new(Tree *tree, Journal *journal, GError **error)
+Backlog *backlog_new(Tree *tree, Journal *journal)
 {
-    g_autoptr(GPtrArray) changes = journal_load(journal, error);
-    if (!changes)
-        return NULL;
+    g_autoptr(GPtrArray) changes = journal_load(journal);
     Backlog *backlog = g_new0(Backlog, 1);
     backlog->tree = tree;
     backlog->journal = journal;
@@ -288,15 +292,16 @@ static int write_revision(Revision *revision)
         if (!change->path || strlen(change->path) >= PATH_MAX)
             result = change->path ? -ENAMETOOLONG : -ESTALE;
         else if (change->layer)
-            result = layer_seal(change->layer);
+            result = layer_seal(change->layer, change->path);
     }
     if (result || (!revision->stored->len && !revision->deleted_rows->len))
         return result;
-    return journal_write(revision->backlog->journal, &(JournalWrite){
-                                                         .stored = revision->stored,
-                                                         .deleted = revision->deleted_rows,
-                                                         .frees_space = !revision->stored->len,
-                                                     });
+    return journal_write(revision->backlog->journal,
+                         &(JournalWrite){
+                             .stored = revision->stored,
+                             .deleted = revision->deleted_rows,
+                             .frees_space = !revision->stored->len || revision->dropped->len,
+                         });
 }
 
 static void apply_revision(Revision *revision)
@@ -371,7 +376,7 @@ int backlog_mark_sent(Backlog *backlog, GPtrArray *changes, guint64 batch, const
     /* Durable, or after a power cut the changes would pass for unsent and be applied again. */
     int result = journal_write(backlog->journal, &(JournalWrite){.stored = changes,
                                                                  .deleted = backlog->owed_rows,
-                                                                 .durable = true,
+                                                                 .batch = batch,
                                                                  .frees_space = true});
     if (!result)
         g_array_set_size(backlog->owed_rows, 0);
@@ -380,14 +385,42 @@ int backlog_mark_sent(Backlog *backlog, GPtrArray *changes, guint64 batch, const
     return result;
 }
 
-static void take_back(Backlog *backlog, const Verdict *verdict)
+/* Has the pieces of a spill sent again. Returns whether they are all still here. */
+static bool resend_pieces(Backlog *backlog, const Base *file, GPtrArray *to_store)
+{
+    const GList *item = file ? file->changes.head : NULL;
+    bool has_pieces = false;
+    for (; item && (((Change *)item->data)->flags & CHANGE_DELIVERED); item = item->next) {
+        Change *piece = item->data;
+        piece->flags &= ~CHANGE_DELIVERED;
+        backlog_recount(backlog, piece);
+        if (piece->flags & CHANGE_DAMAGED)
+            set_held(backlog, piece, EIO, BACKLOG_DAMAGED_CAUSE);
+        g_ptr_array_add(to_store, piece);
+        has_pieces = true;
+    }
+    return has_pieces;
+}
+
+static void take_back(Backlog *backlog, const Verdict *verdict, GPtrArray *to_store)
 {
     Change *change = verdict->change;
+    guint64 batch = change->batch;
     set_batch(change, 0, NULL);
+    g_ptr_array_add(to_store, change);
     if (verdict->unsure)
         change->flags |= CHANGE_DOUBTFUL;
-    if (verdict->error) {
+    Base *found = change->victim ? change->victim : change->subject;
+    if (verdict->digest && found)
+        g_strlcpy(found->digest, verdict->digest, sizeof found->digest);
+    if (verdict->partial)
+        verdict_take_partial(verdict);
+    bool can_repeat =
+        verdict->lost ? resend_pieces(backlog, change->subject, to_store) : verdict->again;
+    if (verdict->error && !(can_repeat && ++change->misses < MOST_MISSES)) {
         set_held(backlog, change, verdict->error, verdict->cause);
+        change->refused_in = batch;
+        change->misses = 0;
         change->retrying = change->asked_again;
         change->wanted &= change->retrying;
         change->urgent &= change->retrying;
@@ -395,36 +428,101 @@ static void take_back(Backlog *backlog, const Verdict *verdict)
     change->asked_again = false;
 }
 
+/* The pieces of a spill stay until it has its name, unless the first has been let go. */
+static bool is_kept_piece(const Change *change)
+{
+    if (!change->layer || !change_path_is_hidden(change->path))
+        return false;
+    const GList *before = g_queue_find(&change->subject->changes, change)->prev;
+    return before ? ((const Change *)before->data)->flags & CHANGE_DELIVERED
+                  : change->kind == CHANGE_PUT;
+}
+
+static void keep_piece(Backlog *backlog, Change *piece, GPtrArray *to_store)
+{
+    piece->flags = (piece->flags | CHANGE_DELIVERED) & ~CHANGE_DOUBTFUL;
+    set_batch(piece, 0, NULL);
+    set_held(backlog, piece, 0, NULL);
+    backlog_recount(backlog, piece);
+    g_ptr_array_add(to_store, piece);
+}
+
+static void write_owed_rows(Backlog *backlog, JournalWrite *write)
+{
+    write->deleted = backlog->owed_rows;
+    write->frees_space = true;
+    if (journal_write(backlog->journal, write) == 0)
+        g_array_set_size(backlog->owed_rows, 0);
+}
+
+bool backlog_release_pieces(Backlog *backlog, Base *file)
+{
+    guint count = 0;
+    for (const GList *item = file ? file->changes.head : NULL;
+         item && (((Change *)item->data)->flags & CHANGE_DELIVERED); item = item->next, count++)
+        g_array_append_val(backlog->owed_rows, ((Change *)item->data)->number);
+    if (count)
+        write_owed_rows(backlog, &(JournalWrite){0});
+    for (guint i = 0; i < count; i++) {
+        Change *piece = file->changes.head->data;
+        piece->layer->preserved = false;
+        if (piece->node && piece->node->content)
+            content_settle_layer(piece->node->content, piece->layer);
+        dequeue(backlog, piece);
+    }
+    return count > 0;
+}
+
+void backlog_doubt_all(Backlog *backlog)
+{
+    g_autoptr(GPtrArray) changes = g_ptr_array_new();
+    for (const GList *item = backlog->changes.head; item; item = item->next) {
+        Change *change = item->data;
+        if (!change->batch && !(change->flags & CHANGE_DELIVERED)) {
+            change->flags |= CHANGE_DOUBTFUL;
+            g_ptr_array_add(changes, change);
+        }
+    }
+    write_owed_rows(backlog, &(JournalWrite){.stored = changes});
+}
+
 void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint64 now,
                     guint64 tick)
 {
-    g_autoptr(GPtrArray) unapplied = g_ptr_array_new();
+    g_autoptr(GPtrArray) staying = g_ptr_array_new();
     g_autoptr(GPtrArray) bases = g_ptr_array_new();
     g_autoptr(GArray) aliases = g_array_new(FALSE, FALSE, sizeof(InodeAlias));
-    JournalWrite write = {unapplied, backlog->owed_rows, bases, aliases, .frees_space = true};
+    JournalWrite write = {.stored = staying, .bases = bases, .aliases = aliases};
     g_autofree bool *ours = g_new0(bool, count);
+    g_autofree bool *ends = g_new0(bool, count);
     for (guint i = 0; i < count; i++) {
         Change *change = verdicts[i].change;
-        if (verdicts[i].applied) {
-            ours[i] = !change->subject || verdict_is_ours(&verdicts[i]);
-            verdict_move_bases(&verdicts[i], ours[i], backlog->tree, backlog->journal, &write);
-            g_array_append_val(backlog->owed_rows, change->number);
+        if (!verdicts[i].applied) {
+            take_back(backlog, &verdicts[i], staying);
             continue;
         }
-        take_back(backlog, &verdicts[i]);
-        g_ptr_array_add(unapplied, change);
+        ours[i] = !change->subject || verdict_is_ours(&verdicts[i]);
+        verdict_move_bases(&verdicts[i], ours[i], backlog->tree, backlog->journal, &write);
+        ends[i] = !is_kept_piece(change);
+        if (ends[i])
+            g_array_append_val(backlog->owed_rows, change->number);
+        else
+            keep_piece(backlog, change, staying);
     }
-    if (journal_write(backlog->journal, &write) == 0)
-        g_array_set_size(backlog->owed_rows, 0);
-
+    write_owed_rows(backlog, &write);
     for (guint i = 0; i < count; i++) {
         Change *change = verdicts[i].change;
-        if (!verdicts[i].applied)
+        if (!ends[i])
             continue;
+        backlog_release_pieces(backlog, change->subject);
         if (change->layer)
             change->layer->preserved = false;
+        verdict_take_flush(&verdicts[i]);
         if (change->node)
             verdict_update_node(&verdicts[i], ours[i], now, tick);
+        /* What was to go is still there. */
+        if (change->kind == CHANGE_RMDIR && verdicts[i].differed && change->at)
+            tree_distrust(change->at->parent);
         dequeue(backlog, change);
     }
 }

@@ -20,7 +20,7 @@ typedef struct {
 } BacklogTotals;
 
 /* Takes up the changes that the journal holds. */
-Backlog *backlog_new(Tree *tree, Journal *journal, GError **error);
+Backlog *backlog_new(Tree *tree, Journal *journal);
 
 /* The journal keeps whatever is still pending. */
 void backlog_free(Backlog *backlog);
@@ -71,3 +71,9 @@ void backlog_settle(Backlog *backlog, const Verdict *verdicts, guint count, gint
 
 /* Gives up changes, so that the mount shows the sandbox's state of their paths again. */
 int backlog_discard(Backlog *backlog, GPtrArray *changes);
+/* Lets go of the delivered pieces of a spill. `file` may be NULL. Returns whether there were any.
+ */
+bool backlog_release_pieces(Backlog *backlog, Base *file);
+/* The journal has lost its latest rows, so any change that passes for unsent may have been applied.
+ */
+void backlog_doubt_all(Backlog *backlog);

@@ -7,7 +7,7 @@
 #define MOST_UNSENT_BYTES (256 << 20)
 
 Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
-                 guint64 attribute_capacity, GError **error)
+                 guint64 attribute_capacity)
 {
     disk_remove_tree(directory);
     Cache *cache = g_new0(Cache, 1);
@@ -15,9 +15,7 @@ Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
     cache->store = store_new(directory, byte_capacity);
     cache->tree = tree_new(cache->store, attribute_capacity);
     cache->unsent_limit = MIN(byte_capacity / 2, MOST_UNSENT_BYTES);
-    cache->backlog = backlog_new(cache->tree, journal, error);
-    if (!cache->backlog)
-        g_clear_pointer(&cache, cache_free);
+    cache->backlog = backlog_new(cache->tree, journal);
     return cache;
 }
 
@@ -25,7 +23,7 @@ void cache_free(Cache *cache)
 {
     while (cache->open_files.head)
         open_file_free(cache, cache->open_files.head->data);
-    g_clear_pointer(&cache->backlog, backlog_free);
+    backlog_free(cache->backlog);
     tree_free(cache->tree);
     store_free(cache->store);
     journal_close(cache->journal);

@@ -13,9 +13,9 @@ typedef struct {
     gint64 clock_offset;  /* seconds by which the sandbox's clock is ahead */
 } Cache;
 
-/* Takes over `journal`, also on failure. Empties `directory`, where cached bytes go. */
+/* Takes over `journal`. Empties `directory`, where cached bytes go. */
 Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
-                 guint64 attribute_capacity, GError **error);
+                 guint64 attribute_capacity);
 void cache_free(Cache *cache);
 
 /* The time to give a change: the sandbox's, so that `make` there sees it as new. */

@@ -19,3 +19,9 @@ bool change_path_is_within(const char *path, const char *directory)
     gsize length = strlen(directory);
     return strncmp(path, directory, length) == 0 && (!path[length] || path[length] == '/');
 }
+
+bool change_path_is_hidden(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash && tree_is_hidden_name(slash + 1);
+}

@@ -31,6 +31,7 @@ typedef enum {
     CHANGE_LOOSE = 1 << 10,     /* attributes of a directory, on which nothing inside depends */
     CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
     CHANGE_COPIES = 1 << 12,    /* an aside whose successor was given up */
+    CHANGE_DELIVERED = 1 << 13, /* a piece of a spill that has arrived, kept in case it vanishes */
 } ChangeFlags;
 
 /* A file as the sandbox last had it, shared by the pending changes that name it. */
@@ -39,9 +40,11 @@ struct Base {
     guint references;
     Node *node; /* whose base this is, or NULL */
     Attr attr;
-    bool exists;    /* false until the change that creates it is applied */
-    bool tainted;   /* holds writes that the mount never showed, so replacing it is a conflict */
-    GQueue changes; /* those whose subject it is, oldest first */
+    char *target;    /* of a symlink */
+    char digest[13]; /* the start of the MD5 of that version's bytes, where they are known */
+    bool exists;     /* false until the change that creates it is applied */
+    bool tainted;    /* holds writes that the mount never showed, so replacing it is a conflict */
+    GQueue changes;  /* those whose subject it is, oldest first */
 };
 
 typedef struct {
@@ -62,6 +65,7 @@ typedef struct {
     char *work;    /* where that batch's ledger is */
     int error;     /* the positive errno with which it is held */
     char *cause;
+    guint64 arrived; /* of an append that failed: the bytes that are in the file */
 
     /* The rest is not journalled. */
     Node *node;
@@ -70,19 +74,22 @@ typedef struct {
     guint64 bytes;     /* as counted among the unsent */
     gint64 not_before; /* it waits until then for a change that makes it whole */
     bool stored;
-    bool draft;       /* its file is still being written */
-    bool wanted;      /* a barrier waits for it */
-    bool urgent;      /* an fsync waits for it, or for a change that depends on it */
-    bool durable;     /* an fsync waits for it, so the sandbox flushes it to its disk */
-    bool retrying;    /* held, and due another try */
-    bool asked_again; /* by a barrier, after the try that is under way began */
-    int stuck;        /* the errno of this held change, or of one that it depends on */
+    bool draft;         /* its file is still being written */
+    bool wanted;        /* a barrier waits for it */
+    bool urgent;        /* an fsync waits for it, or for a change that depends on it */
+    bool durable;       /* an fsync waits for it, so the sandbox flushes it to its disk */
+    bool retrying;      /* held, and due another try */
+    bool asked_again;   /* by a barrier, after the try that is under way began */
+    guint misses;       /* tries in a row that the sandbox has spoilt by removing our files */
+    guint64 refused_in; /* the batch of its last refusal */
+    int stuck;          /* the errno of this held change, or of one that it depends on */
 } Change;
 
 /* Whether the sandbox cannot have seen it, so that it may still be altered or dropped. */
 static inline bool change_is_foldable(const Change *change)
 {
-    return !change->batch && !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL));
+    return !change->batch && !change->arrived &&
+           !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL | CHANGE_DELIVERED));
 }
 
 static inline bool change_is_rewrite(const Change *change)
@@ -97,6 +104,15 @@ static inline bool change_creates(const Change *change)
            change->kind == CHANGE_FIFO;
 }
 
+/* A chmod that gives a directory's owner every right, and so may cure a refusal inside. */
+static inline bool change_opens_directory(const Change *change)
+{
+    return change->kind == CHANGE_ATTR && S_ISDIR(change->mode) &&
+           (change->flags & CHANGE_SETS_MODE) && (change->mode & S_IRWXU) == S_IRWXU;
+}
+
+/* Whether `path` is a temporary name of ours. */
+bool change_path_is_hidden(const char *path);
 const char *change_kind_name(ChangeKind kind);
 
 /* The path as a person would write it, relative to the mount point. */

@@ -18,6 +18,7 @@ struct Content {
     Store *store;
     guint64 id, cost;
     Ranges cached;
+    gint64 unsure_since;
     GSList *layers; /* newest first */
     GList use;      /* its data is set while it is in `by_use` */
     bool kept;
@@ -91,9 +92,28 @@ Content *content_new(Store *store)
 
 void content_free(Content *content)
 {
-    content_forget(content);
-    g_slist_free_full(content->layers, (GDestroyNotify)layer_unref);
+    content_clear(content);
     g_free(content);
+}
+
+void content_clear(Content *content)
+{
+    content_forget(content);
+    g_slist_free_full(g_steal_pointer(&content->layers), (GDestroyNotify)layer_unref);
+}
+
+void content_mark_unsure(Content *content, gint64 now)
+{
+    if (!content->unsure_since)
+        content->unsure_since = now;
+}
+
+bool content_expire(Content *content, gint64 before)
+{
+    bool is_due = content->unsure_since && content->unsure_since < before && !content->kept;
+    if (is_due)
+        content_forget(content);
+    return is_due;
 }
 
 void content_keep(Content *content)
@@ -106,6 +126,7 @@ static void remove_cached(Content *content, const char *path)
 {
     unlink(path);
     ranges_clear(&content->cached);
+    content->unsure_since = 0;
     content->store->used -= content->cost;
     content->cost = 0;
     leave_queue(content);
@@ -188,6 +209,18 @@ int content_read(Content *content, void *buffer, gsize size, guint64 offset)
         }
     }
     return result;
+}
+
+char *content_digest(Content *content, guint64 size)
+{
+    guint64 end = size;
+    if (size && (!ranges_probe(&content->cached, 0, &end) || end < size))
+        return NULL;
+    g_autofree char *path = cache_path(content);
+    g_autofree guchar *bytes = g_malloc(size);
+    return size && disk_read(path, bytes, size, 0)
+               ? NULL
+               : g_compute_checksum_for_data(G_CHECKSUM_MD5, bytes, size);
 }
 
 /* A cache file that was deleted behind our back must not come back with holes for its bytes. */

@@ -29,6 +29,15 @@ int content_fill(Content *content, const void *bytes, gsize size, guint64 offset
 
 /* The sandbox's version changed. */
 void content_forget(Content *content);
+/* Drops the layers too. */
+void content_clear(Content *content);
+/* The bytes just cached may be from the middle of a write, which will not move the version again.
+ */
+void content_mark_unsure(Content *content, gint64 now);
+/* Forgets the cached bytes if some have been unsure since `before`. Returns whether it did. */
+bool content_expire(Content *content, gint64 before);
+/* The MD5 of the sandbox's version, which has `size` bytes. NULL unless they are all cached. */
+char *content_digest(Content *content, guint64 size);
 
 void content_push_layer(Content *content, Layer *layer);
 void content_remove_layer(Content *content, Layer *layer);

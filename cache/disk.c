@@ -50,6 +50,26 @@ int disk_copy(const char *from, guint64 from_offset, const char *to, guint64 to_
     return result;
 }
 
+int disk_copy_sparse(const char *from, guint64 from_offset, const char *to, guint64 to_offset)
+{
+    int fd = open(from, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = 0;
+    for (off_t start, end = (off_t)from_offset; !result;) {
+        start = lseek(fd, end, SEEK_DATA);
+        if (start < 0 && errno == ENXIO)
+            break;
+        end = start < 0 ? start : lseek(fd, start, SEEK_HOLE);
+        result =
+            end < 0 ? -errno
+                    : disk_copy(from, (guint64)start, to,
+                                to_offset + ((guint64)start - from_offset), (guint64)(end - start));
+    }
+    close(fd);
+    return result;
+}
+
 static int remove_one(const char *path, const struct stat *status, int type, struct FTW *position)
 {
     remove(path);

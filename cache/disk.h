@@ -12,5 +12,7 @@ int disk_write(const char *path, const void *buffer, gsize size, guint64 offset)
 int disk_copy(const char *from, guint64 from_offset, const char *to, guint64 to_offset,
               guint64 size);
 
+/* Copies all from `from_offset` on, and leaves its holes as holes. */
+int disk_copy_sparse(const char *from, guint64 from_offset, const char *to, guint64 to_offset);
 /* Removes a tree of ours. */
 void disk_remove_tree(const char *path);

@@ -241,12 +241,19 @@ int draft_write(Cache *cache, Node *node, const void *bytes, gsize size, guint64
         return file->failure;
     Layer *layer = NULL;
     int result = prepare(cache, file, (Range){offset, offset + size}, flags, &layer);
+    bool is_lowest = !result && (!layer->written.count || offset < layer->written.items[0].start);
     if (!result)
+        result = layer_write(layer, bytes, size, offset);
+    if (result == -ENOSPC && layer && backlog_release_pieces(cache->backlog, node->base))
         result = layer_write(layer, bytes, size, offset);
     if (result)
         draft_fail(cache, node, result);
     else
         note_written(cache, file, layer);
+    if (!result && is_lowest && file->draft) {
+        g_autofree char *path = tree_entry_path(cache->tree, tree_visible_name(node));
+        layer_label(layer, path ? path : file->draft->path);
+    }
     return result;
 }
 

@@ -199,15 +199,16 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
 }
 
 /* The unsent change that can carry the node's new attributes too. */
-static Change *find_carrier(const Cache *cache, const Node *node)
+static Change *find_carrier(const Cache *cache, const Node *node, bool only_opens)
 {
     Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
     if (!last || !change_is_foldable(last) || last->kind == CHANGE_LINK ||
         last->kind == CHANGE_RENAME)
         return NULL;
-    /* A directory's attributes must follow the changes inside it. */
+    /* A directory's attributes must follow the changes inside it, unless they cure those. */
     if (node->directory &&
-        (last->kind != CHANGE_ATTR || backlog_last(cache->backlog)->data != last))
+        (last->kind != CHANGE_ATTR ||
+         (backlog_last(cache->backlog)->data != last && !(only_opens && last->stuck))))
         return NULL;
     return last;
 }
@@ -220,7 +221,8 @@ static bool is_open_to_owner(guint32 mode)
 static int journal_attributes(Cache *cache, Node *node, ChangeFlags which, const Attr *attr)
 {
     Revision revision = revision_begin(cache->backlog);
-    Change *change = find_carrier(cache, node);
+    Change *change =
+        find_carrier(cache, node, which == CHANGE_SETS_MODE && is_open_to_owner(attr->mode));
     bool is_new = !change;
     if (is_new) {
         change = revision_add(&revision, CHANGE_ATTR, node, node->names);

@@ -1,4 +1,5 @@
 #include "cache/journal.h"
+#include "cache/orphans.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,14 +8,25 @@
 #include <string.h>
 #include <sys/file.h>
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 /* Given up when the disk fills, so that what is in the journal can still be sent. */
 #define RESERVE_BYTES (256 << 10)
+#define PROMISED_NUMBERS 4096
 /* Aliases of files deleted in the sandbox pile up. Past this many, all start afresh. */
 #define MOST_ALIASES "500000"
 
-static const char SCHEMA[] =
-    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 500;"
+#define ROW_COLUMNS                                                                                \
+    "number, kind, flags, path, source, mode, mtime, mtime_ns, subject, victim, made_at,"          \
+    " batch, work, error, cause, layer, keep, size, checksum, ranges, arrived"
+#define ROW_VALUES                                                                                 \
+    "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, "  \
+    "?21"
+
+static const char SETTINGS[] =
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 500;";
+
+/* Each takes a journal to the next format. An empty database has format 0. */
+static const char *const MIGRATIONS[FORMAT_VERSION] = {
     "BEGIN;"
     "CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value);"
     "CREATE TABLE IF NOT EXISTS changes (number INTEGER PRIMARY KEY, kind, flags, path, source,"
@@ -23,7 +35,20 @@ static const char SCHEMA[] =
     "CREATE TABLE IF NOT EXISTS bases (key INTEGER PRIMARY KEY, tainted, inode, size,"
     " mtime, mtime_ns, ctime, ctime_ns, device, mode, links, access);"
     "CREATE TABLE IF NOT EXISTS aliases (file INTEGER PRIMARY KEY, shown);"
-    "PRAGMA user_version = " G_STRINGIFY(FORMAT_VERSION) ";COMMIT;";
+    "PRAGMA user_version = 1; COMMIT;",
+
+    "BEGIN;"
+    "ALTER TABLE changes ADD arrived DEFAULT 0;"
+    "ALTER TABLE changes ADD sum;"
+    "ALTER TABLE bases ADD target;"
+    "ALTER TABLE bases ADD digest DEFAULT '';"
+    "UPDATE changes SET sum = row_sum(" ROW_COLUMNS ");"
+    "INSERT INTO facts SELECT 'sent', value FROM facts WHERE key = 'numbers';"
+    "CREATE TABLE spent (layer INTEGER PRIMARY KEY);"
+    "CREATE TRIGGER spend AFTER DELETE ON changes WHEN old.layer IS NOT NULL"
+    " BEGIN REPLACE INTO spent VALUES (old.layer); END;"
+    "PRAGMA user_version = 2; COMMIT;",
+};
 
 typedef enum {
     STORE_CHANGE,
@@ -36,9 +61,9 @@ typedef enum {
 } Statement;
 
 static const char *const STATEMENTS[] = {
-    "REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    ("REPLACE INTO changes VALUES (" ROW_VALUES ", row_sum(" ROW_VALUES "))"),
     "DELETE FROM changes WHERE number = ?",
-    "REPLACE INTO bases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    "REPLACE INTO bases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "REPLACE INTO aliases VALUES (?, ?)",
     "SELECT shown FROM aliases WHERE file = ?",
     "REPLACE INTO facts VALUES (?, ?)",
@@ -72,12 +97,49 @@ static gint64 query_number(const Journal *journal, const char *sql)
     return sqlite3_step(query) == SQLITE_ROW ? sqlite3_column_int64(query, 0) : 0;
 }
 
+/* SQLite checks its log, but not its pages, and a wrong path or flag would be acted on. */
+static void row_sum(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    for (int i = 0; i < count; i++) {
+        const guchar *text = sqlite3_value_text(values[i]);
+        g_checksum_update(sum, text ? text : (const guchar *)"",
+                          sqlite3_value_bytes(values[i]) + 1);
+    }
+    sqlite3_result_text(context, g_checksum_get_string(sum), 12, SQLITE_TRANSIENT);
+}
+
+static bool makes_sense(const Journal *journal)
+{
+    g_autofree char *senseless = g_strdup_printf(
+        "SELECT 1 + count(*) FROM changes WHERE kind NOT BETWEEN 0 AND %d OR path IS NULL"
+        " OR (kind IN (%d, %d)) != (layer IS NOT NULL) OR (kind < %d AND subject = 0)"
+        " OR (kind IN (%d, %d, %d) AND source IS NULL) OR sum IS NOT row_sum(" ROW_COLUMNS ")",
+        CHANGE_RMDIR, CHANGE_PUT, CHANGE_PATCH, CHANGE_UNLINK, CHANGE_SYMLINK, CHANGE_LINK,
+        CHANGE_RENAME);
+    return query_number(journal, senseless) == 1 &&
+           query_number(journal, "SELECT quick_check = 'ok' FROM pragma_quick_check") == 1;
+}
+
+static bool refuse_database(const Journal *journal, int status, GError **error)
+{
+    bool is_damaged = status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR;
+    if (is_damaged)
+        g_set_error(error, G_IO_ERROR, G_IO_ERROR_INVALID_DATA, "the journal in %s is damaged",
+                    journal->directory);
+    else
+        g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED, "cannot open the journal in %s: %s",
+                    journal->directory, sqlite3_errmsg(journal->db));
+    return false;
+}
+
 static bool open_database(Journal *journal, GError **error)
 {
     g_autofree char *path = g_build_filename(journal->directory, "journal.db", NULL);
     int status = sqlite3_open(path, &journal->db);
     /* Until the version is known, not even closing may write. */
     sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_create_function(journal->db, "row_sum", -1, SQLITE_UTF8, NULL, row_sum, NULL, NULL);
     if (status == SQLITE_OK)
         status = execute(journal, "PRAGMA locking_mode = EXCLUSIVE");
     gint64 version = query_number(journal, "PRAGMA user_version");
@@ -88,18 +150,43 @@ static bool open_database(Journal *journal, GError **error)
                     journal->directory, version);
         return false;
     }
-    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
     if (status == SQLITE_OK)
-        status = execute(journal, SCHEMA);
+        status = execute(journal, SETTINGS);
+    for (version = MAX(version, 0); version < FORMAT_VERSION && status == SQLITE_OK; version++)
+        status = execute(journal, MIGRATIONS[version]);
     for (int i = 0; i < STATEMENT_COUNT && status == SQLITE_OK; i++)
         status = sqlite3_prepare_v2(journal->db, STATEMENTS[i], -1, &journal->statements[i], NULL);
-    if (status != SQLITE_OK) {
-        g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED, "cannot open the journal %s: %s", path,
-                    sqlite3_errmsg(journal->db));
-        return false;
-    }
+    if (status != SQLITE_OK || !makes_sense(journal))
+        return refuse_database(journal, status == SQLITE_OK ? SQLITE_CORRUPT : status, error);
+    sqlite3_db_config(journal->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
     journal->last_number = journal->promised_number =
         (guint64)query_number(journal, "SELECT value FROM facts WHERE key = 'numbers'");
+    return true;
+}
+
+/* A layer that no row explains is an orphan, unless its row was deleted just before a crash. */
+static bool sort_out_layers(const Journal *journal, GError **error)
+{
+    g_autoptr(GHashTable) needed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(sqlite3_stmt) row = prepare(journal, "SELECT layer, 0 FROM spent UNION ALL"
+                                                   " SELECT layer, 1 FROM changes WHERE layer");
+    int status = 0;
+    while ((status = sqlite3_step(row)) == SQLITE_ROW)
+        g_hash_table_insert(needed, g_strdup((const char *)sqlite3_column_text(row, 0)),
+                            GINT_TO_POINTER(sqlite3_column_int(row, 1)));
+    if (status != SQLITE_DONE)
+        return refuse_database(journal, status, error);
+    g_autoptr(GDir) directory = g_dir_open(journal->layers, 0, NULL);
+    for (const char *name; directory && (name = g_dir_read_name(directory));) {
+        g_autofree char *path = g_build_filename(journal->layers, name, NULL);
+        gpointer is_needed = NULL;
+        if (!g_hash_table_lookup_extended(needed, name, NULL, &is_needed)) {
+            if (!orphans_adopt(journal->directory, path, error))
+                return false;
+        } else if (!is_needed) {
+            unlink(path);
+        }
+    }
     return true;
 }
 
@@ -117,7 +204,9 @@ Journal *journal_open(const char *directory, GError **error)
                     "cannot use %s for the journal: %s", directory, g_strerror(errno));
         return NULL;
     }
-    return open_database(journal, error) ? g_steal_pointer(&journal) : NULL;
+    return open_database(journal, error) && sort_out_layers(journal, error)
+               ? g_steal_pointer(&journal)
+               : NULL;
 }
 
 void journal_close(Journal *journal)
@@ -238,6 +327,8 @@ static int store_base(Journal *journal, const Base *base)
     BIND(statement, 1, base->key, base->tainted, attr->inode, attr->size, attr->mtime.tv_sec,
          attr->mtime.tv_nsec, attr->ctime.tv_sec, attr->ctime.tv_nsec, attr->device, attr->mode,
          attr->links, attr->access);
+    bind_string(statement, 13, base->target);
+    bind_string(statement, 14, base->digest);
     return run(statement);
 }
 
@@ -253,6 +344,7 @@ static int store_change(Journal *journal, const Change *change)
     bind_string(statement, 13, change->work);
     BIND(statement, 14, change->error);
     bind_string(statement, 15, change->cause);
+    BIND(statement, 21, change->arrived);
     const Layer *layer = change->layer;
     g_autoptr(GString) ranges = g_string_new(NULL);
     if (layer) {
@@ -270,22 +362,37 @@ static int store_change(Journal *journal, const Change *change)
     return status == SQLITE_OK ? store_base(journal, change->victim) : status;
 }
 
+static int store_number(Journal *journal, const char *key, guint64 number)
+{
+    sqlite3_stmt *statement = journal->statements[STORE_FACT];
+    sqlite3_bind_text(statement, 1, key, -1, SQLITE_STATIC);
+    BIND(statement, 2, number);
+    return run(statement);
+}
+
 /* Numbers are never used twice, even after a crash: a batch's number names its ledger. */
 static int promise_numbers(Journal *journal, guint64 *promised)
 {
     if (journal->last_number <= *promised)
         return SQLITE_OK;
-    *promised = journal->last_number + 4096;
-    sqlite3_stmt *statement = journal->statements[STORE_FACT];
-    sqlite3_bind_text(statement, 1, "numbers", -1, SQLITE_STATIC);
-    BIND(statement, 2, *promised);
-    return run(statement);
+    *promised = journal->last_number + PROMISED_NUMBERS;
+    return store_number(journal, "numbers", *promised);
+}
+
+bool journal_missed_batch(Journal *journal, guint64 batch)
+{
+    if (batch <= (guint64)query_number(journal, "SELECT value FROM facts WHERE key = 'sent'"))
+        return false;
+    journal->last_number = MAX(journal->last_number, batch + PROMISED_NUMBERS);
+    return true;
 }
 
 static int write_rows(Journal *journal, const JournalWrite *write)
 {
     guint64 promised = journal->promised_number;
-    int status = execute(journal, "BEGIN");
+    int status = execute(journal, write->batch ? "BEGIN; DELETE FROM spent" : "BEGIN");
+    if (!status && write->batch)
+        status = store_number(journal, "sent", write->batch);
     for (guint i = 0; write->deleted && i < write->deleted->len && !status; i++) {
         BIND(journal->statements[DELETE_CHANGE], 1, g_array_index(write->deleted, guint64, i));
         status = run(journal->statements[DELETE_CHANGE]);
@@ -327,7 +434,7 @@ static void keep_reserve(const Journal *journal)
 
 int journal_write(Journal *journal, const JournalWrite *write)
 {
-    if (write->durable)
+    if (write->batch)
         execute(journal, "PRAGMA synchronous = FULL");
     int result = write_rows(journal, write);
     if (result == -ENOSPC || result == -EDQUOT) {
@@ -339,7 +446,7 @@ int journal_write(Journal *journal, const JournalWrite *write)
     } else if (write->bases) {
         keep_reserve(journal);
     }
-    if (write->durable)
+    if (write->batch)
         execute(journal, "PRAGMA synchronous = NORMAL");
     return result;
 }
@@ -369,6 +476,9 @@ static Base *load_base(Journal *journal, GHashTable *bases, guint64 key)
         BIND(row, 1, key);
         base->exists = sqlite3_step(row) == SQLITE_ROW;
         base->tainted = column_number(row, 1);
+        base->target = column_string(row, 12);
+        g_autofree char *digest = column_string(row, 13);
+        g_strlcpy(base->digest, digest ? digest : "", sizeof base->digest);
         base->attr = (Attr){
             .inode = column_number(row, 2),
             .size = column_number(row, 3),
@@ -423,50 +533,23 @@ static Change *load_change(Journal *journal, GHashTable *bases, sqlite3_stmt *ro
         .error = sqlite3_column_int(row, 13),
         .cause = column_string(row, 14),
         .layer = load_layer(journal, row),
+        .arrived = column_number(row, 20),
         .stored = true,
     };
+    if (change->layer)
+        orphans_take_excess(journal->directory, change->layer, change->path);
     if (change->layer && !layer_is_intact(change->layer))
         change->flags |= CHANGE_DAMAGED;
     return change;
 }
 
-static void remove_unneeded_layers(const Journal *journal, const GPtrArray *changes)
+GPtrArray *journal_load(Journal *journal)
 {
-    g_autoptr(GHashTable) needed = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < changes->len; i++) {
-        const Change *change = changes->pdata[i];
-        if (change->layer)
-            g_hash_table_add(needed, change->layer->path);
-    }
-    g_autoptr(GDir) directory = g_dir_open(journal->layers, 0, NULL);
-    for (const char *name; directory && (name = g_dir_read_name(directory));) {
-        g_autofree char *path = g_build_filename(journal->layers, name, NULL);
-        if (!g_hash_table_contains(needed, path))
-            unlink(path);
-    }
-}
-
-GPtrArray *journal_load(Journal *journal, GError **error)
-{
-    g_autofree char *senseless = g_strdup_printf(
-        "SELECT 1 + count(*) FROM changes WHERE kind NOT BETWEEN 0 AND %d OR path IS NULL"
-        " OR (kind IN (%d, %d)) != (layer IS NOT NULL) OR (kind < %d AND subject = 0)"
-        " OR (kind IN (%d, %d, %d) AND source IS NULL)",
-        CHANGE_RMDIR, CHANGE_PUT, CHANGE_PATCH, CHANGE_UNLINK, CHANGE_SYMLINK, CHANGE_LINK,
-        CHANGE_RENAME);
-    if (query_number(journal, senseless) != 1) {
-        g_set_error(error, G_IO_ERROR, G_IO_ERROR_INVALID_DATA,
-                    "the journal in %s is damaged; move it away, and look for unsent bytes in its "
-                    "layers folder",
-                    journal->directory);
-        return NULL;
-    }
     GPtrArray *changes = g_ptr_array_new();
     g_autoptr(GHashTable) bases = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autoptr(sqlite3_stmt) row = prepare(journal, "SELECT * FROM changes ORDER BY number");
     while (sqlite3_step(row) == SQLITE_ROW)
         g_ptr_array_add(changes, load_change(journal, bases, row));
-    remove_unneeded_layers(journal, changes);
     execute(journal, "DELETE FROM aliases WHERE (SELECT count(*) FROM aliases) > " MOST_ALIASES);
     keep_reserve(journal);
     return changes;

@@ -11,7 +11,7 @@ typedef struct {
     GArray *deleted;   /* change numbers */
     GPtrArray *bases;  /* Bases that the sandbox has moved on */
     GArray *aliases;   /* InodeAlias */
-    bool durable;      /* wait for the disk */
+    guint64 batch;     /* that is about to leave; the write then waits for the disk */
     bool frees_space;  /* a step toward an empty journal, which may use the reserve */
 } JournalWrite;
 
@@ -21,7 +21,8 @@ typedef struct {
 } InodeAlias;
 
 /* Opens, or creates, the journal in `directory`, and locks it. Fails with G_IO_ERROR_BUSY if it is
- * in use, and with G_IO_ERROR_NOT_SUPPORTED, having changed nothing, if its format is newer. */
+ * in use, and with G_IO_ERROR_NOT_SUPPORTED, having changed nothing, if its format is newer. One
+ * that is damaged gives G_IO_ERROR_INVALID_DATA. */
 Journal *journal_open(const char *directory, GError **error);
 void journal_close(Journal *journal);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Journal, journal_close)
@@ -37,9 +38,11 @@ guint64 journal_count(Journal *journal);
 /* The first `limit` paths that have changes. */
 GStrv journal_list_paths(Journal *journal, guint limit);
 
-/* The changes in order, each holding a reference to its bases. Checks their bytes, and removes
- * files that none needs. NULL if a row makes no sense. */
-GPtrArray *journal_load(Journal *journal, GError **error);
+/* The changes in order, each holding a reference to its bases. Checks their bytes. */
+GPtrArray *journal_load(Journal *journal);
+/* Whether the sandbox has seen a batch that the journal knows nothing of, having lost its latest
+ * rows. Numbers then go on above it. */
+bool journal_missed_batch(Journal *journal, guint64 batch);
 
 /* A number that nothing in the journal has, for a change, a base, a layer or a batch. */
 guint64 journal_next_number(Journal *journal);

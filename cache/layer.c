@@ -1,7 +1,11 @@
 #include "cache/layer.h"
 
+#include "cache/change.h"
 #include "cache/disk.h"
 
+#include <errno.h>
+#include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #define SUM_STEP (256 << 10)
@@ -31,19 +35,66 @@ void layer_unref(Layer *layer)
     g_free(layer);
 }
 
+guint64 layer_end(const Layer *layer)
+{
+    return layer->written.count ? layer->written.items[layer->written.count - 1].end : 0;
+}
+
+void layer_trim(const Layer *layer)
+{
+    if (truncate(layer->path, (off_t)layer_end(layer)) != 0 && errno != ENOENT)
+        g_debug("cannot trim %s", layer->path);
+}
+
+/* Copies the bytes of `span` that are written already: into `buffer`, or back out of it. */
+static int copy_overlap(const Layer *layer, Range span, char *buffer, bool back)
+{
+    int result = 0;
+    for (guint64 start = span.start, end; start < span.end && !result; start = end) {
+        char *place = buffer + (start - span.start);
+        end = span.end;
+        if (ranges_probe(&layer->written, start, &end))
+            result = back ? disk_write(layer->path, place, end - start, start)
+                          : disk_read(layer->path, place, end - start, start);
+    }
+    return result;
+}
+
 int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset)
 {
-    int result = disk_write(layer->path, bytes, size, offset);
+    Range span = {offset, offset + size};
+    g_autofree char *earlier =
+        ranges_overlap(&layer->written, span.start, span.end) ? g_malloc(size) : NULL;
+    int result = earlier ? copy_overlap(layer, span, earlier, false) : 0;
     if (result)
         return result;
-    ranges_add(&layer->written, offset, offset + size);
-    layer->size = MAX(layer->size, offset + size);
+    result = disk_write(layer->path, bytes, size, offset);
+    if (result) {
+        layer_trim(layer);
+        if (earlier)
+            copy_overlap(layer, span, earlier, true);
+        return result;
+    }
+    ranges_add(&layer->written, span.start, span.end);
+    layer->size = MAX(layer->size, span.end);
     return 0;
+}
+
+void layer_label(const Layer *layer, const char *path)
+{
+    if (!layer->written.count || change_path_is_hidden(path))
+        return;
+    g_autofree char *label =
+        g_strdup_printf("%" G_GUINT64_FORMAT " %s", layer->written.items[0].start, path);
+    setxattr(layer->path, LAYER_LABEL, label, strlen(label), 0);
 }
 
 void layer_truncate(Layer *layer, guint64 size)
 {
+    bool cuts = size < layer_end(layer);
     ranges_cut(&layer->written, size);
+    if (cuts)
+        layer_trim(layer);
     layer->keep = MIN(layer->keep, size);
     layer->size = size;
 }
@@ -82,13 +133,14 @@ static int sum_outside(const Layer *layer, const Ranges *skipped, guint64 *sum)
     return result;
 }
 
-int layer_seal(Layer *layer)
+int layer_seal(Layer *layer, const char *path)
 {
     guint64 sum = layer->checksum;
     int result = sum_outside(layer, &layer->sealed, &sum);
     if (result)
         return result;
     layer->checksum = sum;
+    layer_label(layer, path);
     ranges_assign(&layer->sealed, layer->written.items, layer->written.count);
     return 0;
 }

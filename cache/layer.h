@@ -4,6 +4,9 @@
 
 #include "cache/ranges.h"
 
+/* The extended attribute that holds "OFFSET PATH": where a layer's first byte belongs. */
+#define LAYER_LABEL "user.islofs"
+
 typedef struct {
     guint references;
     char *path;
@@ -22,11 +25,18 @@ Layer *layer_ref(Layer *layer);
 /* The last reference removes the file, unless it is preserved. */
 void layer_unref(Layer *layer);
 
+/* A write that fails leaves none of its bytes. */
 int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset);
 void layer_truncate(Layer *layer, guint64 size);
 
-/* Extends the checksum over everything written. */
-int layer_seal(Layer *layer);
+/* Notes on the file itself whose bytes it holds, in case its row is lost. */
+void layer_label(const Layer *layer, const char *path);
+/* Extends the checksum over everything written, and labels it. */
+int layer_seal(Layer *layer, const char *path);
+/* Where the last written byte ends. */
+guint64 layer_end(const Layer *layer);
+/* Cuts the file there. Anything beyond would pass for bytes that the journal has lost track of. */
+void layer_trim(const Layer *layer);
 
 /* Whether the file still holds the sealed bytes, which a power cut can undo. */
 bool layer_is_intact(const Layer *layer);

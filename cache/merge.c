@@ -24,6 +24,7 @@ bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
     if (!node->directory && (written || touched)) {
         node->seen = MAX(node->seen, tick);
         node->edits += written;
+        node->flushed = false;
         node->generation++;
         if (node->content)
             content_forget(node->content);

@@ -14,6 +14,7 @@ cache_sources = files(
   'merge.c',
   'moot.c',
   'open_file.c',
+  'orphans.c',
   'ranges.c',
   'restore.c',
   'salvage.c',

@@ -54,11 +54,7 @@ static bool is_used_before(const Change *removal)
 /* Whether the pending changes to `file` matter only to the name that `removal` takes from it. */
 static bool ends_with(const Base *file, const Change *removal)
 {
-    /* After a new mount, a file that is not shown with its changes is known under a second base. */
-    const Base *victim = removal->victim;
-    bool is_same = file == victim || (!file->node && file->exists && !victim->changes.length &&
-                                      attr_same_file(&file->attr, &victim->attr));
-    if (!is_same || has_other_names(file) || has_other_names(victim) ||
+    if (file != removal->victim || has_other_names(file) ||
         (removes_directory(removal) && is_used_before(removal)))
         return false;
     for (const GList *item = file->changes.head; item; item = item->next) {

@@ -8,7 +8,7 @@ static Entry *pin_path(Tree *tree, const char *path)
     g_auto(GStrv) names = g_strsplit(change_shown_path(path), "/", -1);
     Node *directory = tree_root(tree);
     char **name = names;
-    for (; name[0] && name[1]; name++) {
+    for (; name[0] && name[1] && !tree_is_hidden_name(*name); name++) {
         const Entry *entry = tree_entry(directory, *name);
         if (entry && entry->pins && !entry->node)
             return NULL;
@@ -22,11 +22,15 @@ static Entry *pin_path(Tree *tree, const char *path)
             return NULL;
         directory = child;
     }
-    return *name && !g_str_equal(path, ".") ? tree_pin_name(tree, directory, *name) : NULL;
+    g_autofree char *rest = g_strjoinv("/", name);
+    return *rest && !g_str_equal(path, ".") ? tree_pin_name(tree, directory, rest) : NULL;
 }
 
-static Node *make_node(Cache *cache, Change *change)
+static Node *make_node(Cache *cache, const Change *change)
 {
+    const Base *base = change->subject;
+    if (!change_creates(change))
+        return tree_add_node(cache->tree, &base->attr, base->target);
     Attr attr = {
         .size = change->source ? strlen(change->source) : 0,
         .mode = change->mode,
@@ -34,40 +38,78 @@ static Node *make_node(Cache *cache, Change *change)
         .links = 1,
         .access = ACCESS_OWNER,
     };
+    if (base->exists) {
+        attr.inode = base->attr.inode;
+        attr.device = base->attr.device;
+    }
     Node *node = tree_add_node(cache->tree, &attr, change->source);
     if (node->directory)
         node->directory->listed = node->directory->unborn = true;
-    node->base = change->subject;
-    change->subject->node = tree_hold(node);
     return node;
+}
+
+/* A directory may have a node already, as the root or on the way to an earlier change. */
+static Node *find_node(Cache *cache, const Change *change)
+{
+    Base *base = change->subject;
+    if (base->node)
+        return base->node;
+    const Entry *entry = change->from ? change->from : change->at;
+    Node *node = entry ? entry->node : tree_root(cache->tree);
+    if (node && node->directory && !node->base && S_ISDIR(base->attr.mode) &&
+        !change_creates(change))
+        node->attr = base->attr;
+    else
+        node = make_node(cache, change);
+    node->base = base;
+    base->node = tree_hold(node);
+    return node;
+}
+
+/* What a damaged change would have made is not known, and neither is a link's target in format 1.
+ */
+static bool can_show(const Change *change)
+{
+    const Base *base = change->subject;
+    if (change->flags & CHANGE_DAMAGED)
+        return false;
+    return !base || base->node || change_creates(change) ||
+           (base->exists && (base->target || !S_ISLNK(base->attr.mode)));
+}
+
+static void show_names(Tree *tree, const Change *change)
+{
+    Node *node = change->node;
+    bool vacates = change->kind == CHANGE_RENAME || (change->flags & CHANGE_ASIDE);
+    if (change->from)
+        tree_set_entry(tree, change->from, vacates ? NULL : node);
+    if (change->at)
+        tree_set_entry(tree, change->at, node);
+    node->attr.links += change->kind == CHANGE_LINK && !vacates && !change->at->hidden;
 }
 
 static void restore_change(Cache *cache, Change *change)
 {
     Tree *tree = cache->tree;
-    bool is_whole = change_creates(change) || change_is_rewrite(change);
-    Node *node = change->subject ? change->subject->node : NULL;
-    bool is_shown = node || is_whole || !change->subject;
-    if (!is_shown || (change->flags & (CHANGE_DAMAGED | CHANGE_DOUBTFUL)))
+    if (!can_show(change))
         return;
     change->at = pin_path(tree, change->path);
-    if (!change->at)
+    if (change->at)
+        change->at->last_change = change->number;
+    else if (change->kind != CHANGE_ATTR || !g_str_equal(change->path, "."))
         return;
-    change->at->last_change = change->number;
+    Node *replaced =
+        change->victim && change->victim != change->subject ? change->victim->node : NULL;
+    if (replaced && replaced->attr.links > 1 && change->at->node == replaced)
+        replaced->attr.links--;
     if (!change->subject) {
         tree_set_entry(tree, change->at, NULL);
         return;
     }
-
-    node = node ? node : make_node(cache, change);
-    change->node = tree_hold(node);
-    tree_set_entry(tree, change->at, node);
     if (change->kind == CHANGE_RENAME || change->kind == CHANGE_LINK)
         change->from = pin_path(tree, change->source);
-    if (change->from && (change->kind == CHANGE_RENAME || (change->flags & CHANGE_ASIDE)))
-        tree_set_entry(tree, change->from, NULL);
-    else if (change->from)
-        node->attr.links++;
+    Node *node = change->node = tree_hold(find_node(cache, change));
+    show_names(tree, change);
     if (change->flags & CHANGE_SETS_MODE)
         node->attr.mode = (node->attr.mode & S_IFMT) | (change->mode & 07777);
     if (change->layer || (change->flags & CHANGE_SETS_MTIME))

@@ -3,6 +3,5 @@
 
 #include "cache/cache.h"
 
-/* Call before anything is listed. New files and removals are shown. Changes to files that only the
- * sandbox has, such as appends, stay pending unseen. */
+/* Call before anything is listed. */
 void restore_pending(Cache *cache);

@@ -1,6 +1,8 @@
 #include "cache/salvage.h"
 
 #include "cache/disk.h"
+#include "cache/orphans.h"
+#include "cache/spill.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -113,12 +115,12 @@ static int write_bytes(Salvage *salvage, const GPtrArray *changes, guint index)
     return file ? apply_layer(change, file) : write_ranges(salvage, change, path);
 }
 
-/* The sandbox has the bytes of a spilled file already, under a name that the mount does not show.
- */
+/* The sandbox has the bytes of a spilled file, under a name that the mount does not show. */
 static bool is_spilled(const Change *change)
 {
-    return change->kind == CHANGE_RENAME && change->source && change->subject->exists &&
-           tree_is_hidden_name(strrchr(change->source, '/') + 1);
+    return change->kind == CHANGE_RENAME && change->subject->exists &&
+           change_path_is_hidden(change->source) &&
+           ((const Change *)change->subject->changes.head->data)->kind != CHANGE_PUT;
 }
 
 static void describe(Salvage *salvage, const Change *change)
@@ -140,28 +142,30 @@ static void describe(Salvage *salvage, const Change *change)
     g_string_append_printf(salvage->list, ": %s\n", change->cause ? change->cause : "not sent");
 }
 
+/* The journal's copy goes next. */
+static int flush_folder(const char *folder)
+{
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = syncfs(fd) == 0 ? 0 : -errno;
+    close(fd);
+    return result;
+}
+
 static int write_all(Salvage *salvage, const GPtrArray *changes)
 {
-    int result = 0;
+    const char *list = create_file(salvage, LIST_NAME, "");
+    int result = list ? 0 : -errno;
     for (guint i = 0; i < changes->len && !result; i++) {
         const Change *change = changes->pdata[i];
         describe(salvage, change);
         if (change->layer)
             result = write_bytes(salvage, changes, i);
     }
-    if (result)
-        return result;
-    const char *list = create_file(salvage, LIST_NAME, "");
-    result = list ? disk_write(list, salvage->list->str, salvage->list->len, 0) : -errno;
-    if (result)
-        return result;
-    /* The journal's copy goes next. */
-    int fd = open(salvage->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    result = syncfs(fd) == 0 ? 0 : -errno;
-    close(fd);
-    return result;
+    if (!result)
+        result = disk_write(list, salvage->list->str, salvage->list->len, 0);
+    return result ? result : flush_folder(salvage->folder);
 }
 
 static int reveal_spilled(Cache *cache, const GPtrArray *changes, const char *mountpoint,
@@ -170,9 +174,17 @@ static int reveal_spilled(Cache *cache, const GPtrArray *changes, const char *mo
     Revision revision = revision_begin(cache->backlog);
     for (guint i = 0; i < changes->len; i++) {
         const Change *held = changes->pdata[i];
-        if (!is_spilled(held))
+        if (held->kind != CHANGE_RENAME || !change_path_is_hidden(held->source))
             continue;
-        g_autofree char *directory = g_path_get_dirname(held->source);
+        if (!is_spilled(held)) {
+            spill_add_cleanup(&revision, held->source);
+            continue;
+        }
+        g_autofree char *directory = g_strdup(held->source);
+        char *slash = directory;
+        while (!tree_is_hidden_name((slash = strchr(slash + 1, '/')) + 1))
+            continue;
+        *slash = '\0';
         Change *rename = revision_add(&revision, CHANGE_RENAME, NULL, NULL);
         g_free(rename->path);
         rename->path = g_strdup_printf("%s%.*s.salvaged-%" G_GUINT64_FORMAT, directory,
@@ -202,5 +214,35 @@ GPtrArray *salvage_changes(Cache *cache, GPtrArray *changes, const char *folder,
                     g_strerror(-result));
         return NULL;
     }
+    return g_steal_pointer(&written);
+}
+
+static int write_orphan(Salvage *salvage, const Orphan *orphan)
+{
+    g_autofree char *suffix = orphan->start
+                                  ? g_strdup_printf(".orphan-at-%" G_GUINT64_FORMAT, orphan->start)
+                                  : g_strdup(".orphan");
+    const char *file =
+        create_file(salvage, orphan->path ? orphan->path : strrchr(orphan->file, '/') + 1, suffix);
+    return file ? disk_copy_sparse(orphan->file, orphan->start, file, 0) : -errno;
+}
+
+GPtrArray *salvage_orphans(const char *directory, const char *folder, GError **error)
+{
+    g_autoptr(GPtrArray) written = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) orphans = orphans_list(directory);
+    int result = 0;
+    for (guint i = 0; i < orphans->len && !result; i++)
+        result = write_orphan(&(Salvage){folder, written}, orphans->pdata[i]);
+    if (!result && orphans->len)
+        result = flush_folder(folder);
+    if (result) {
+        g_set_error(error, G_IO_ERROR, g_io_error_from_errno(-result),
+                    "cannot salvage into %s: %s; the bytes stay in %s", folder, g_strerror(-result),
+                    directory);
+        return NULL;
+    }
+    for (guint i = 0; i < orphans->len; i++)
+        unlink(((const Orphan *)orphans->pdata[i])->file);
     return g_steal_pointer(&written);
 }

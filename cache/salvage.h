@@ -10,3 +10,5 @@
  * another name there, which is among the paths. */
 GPtrArray *salvage_changes(Cache *cache, GPtrArray *changes, const char *folder,
                            const char *mountpoint, GError **error);
+/* The same for the orphans beside the journal in `directory`, which may be in use. */
+GPtrArray *salvage_orphans(const char *directory, const char *folder, GError **error);

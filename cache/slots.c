@@ -1,13 +1,32 @@
 #include "cache/slots.h"
+#include "cache/orphans.h"
 
+#include <fcntl.h>
 #include <gio/gio.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #define MOST_PATHS_NAMED 20
 
 static char *state_directory(void)
 {
     return g_build_filename(g_get_user_state_dir(), "islofs", NULL);
+}
+
+int slots_lock(void)
+{
+    g_autofree char *state = state_directory();
+    int fd = open(state, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
+        flock(fd, LOCK_EX);
+    return fd;
+}
+
+void slots_unlock(int lock)
+{
+    if (lock >= 0)
+        close(lock);
 }
 
 /* Slots are named SANDBOX.HASH.N, where the hash is of the directory. */
@@ -28,8 +47,8 @@ static GPtrArray *list_slots(const char *prefix)
     g_autofree char *state = state_directory();
     g_autoptr(GDir) directory = g_dir_open(state, 0, NULL);
     for (const char *name; directory && (name = g_dir_read_name(directory));) {
-        g_autofree char *database = g_build_filename(state, name, "journal.db", NULL);
-        if (g_str_has_prefix(name, prefix) && g_file_test(database, G_FILE_TEST_EXISTS))
+        g_autofree char *layers = g_build_filename(state, name, "layers", NULL);
+        if (g_str_has_prefix(name, prefix) && g_file_test(layers, G_FILE_TEST_EXISTS))
             g_ptr_array_add(paths, g_build_filename(state, name, NULL));
     }
     g_ptr_array_sort(paths, compare_paths);
@@ -43,6 +62,7 @@ static bool is_busy(const GError *error)
 
 bool slots_check(const char *sandbox, const char *directory, GError **error)
 {
+    G_GNUC_UNUSED g_auto(SlotsLock) lock = slots_lock();
     g_autofree char *prefix = slot_prefix(sandbox, directory);
     g_autoptr(GPtrArray) paths = list_slots(prefix);
     for (guint i = 0; i < paths->len; i++) {
@@ -112,8 +132,33 @@ static int record_owner(Journal *journal, const SlotOwner *owner)
     return result;
 }
 
+/* For whoever cannot open the database: while it is in use, or once it is damaged. */
+static void write_owner_file(const Journal *journal, const SlotOwner *owner)
+{
+    g_autofree char *path = g_build_filename(journal_directory(journal), "owner", NULL);
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "%s%c%s%c%s", owner->sandbox, 0, owner->directory, 0, owner->mountpoint);
+    g_file_set_contents_full(path, text->str, (gssize)text->len, G_FILE_SET_CONTENTS_NONE, 0600,
+                             NULL);
+}
+
+static void read_owner_file(Leftover *leftover)
+{
+    g_autofree char *path = g_build_filename(leftover->path, "owner", NULL);
+    g_autofree char *text = NULL;
+    gsize size = 0;
+    g_file_get_contents(path, &text, &size, NULL);
+    char **fields[] = {&leftover->sandbox, &leftover->directory, &leftover->mountpoint};
+    for (gsize i = 0, at = 0; i < G_N_ELEMENTS(fields) && at < size;
+         i++, at += strlen(text + at) + 1) {
+        if (!*fields[i])
+            *fields[i] = g_strdup(text + at);
+    }
+}
+
 Journal *slots_claim(const SlotOwner *owner, GError **error)
 {
+    G_GNUC_UNUSED g_auto(SlotsLock) lock = slots_lock();
     g_autofree char *prefix = slot_prefix(owner->sandbox, owner->directory);
     g_autoptr(GPtrArray) paths = list_slots(prefix);
     g_autoptr(Journal) best = NULL;
@@ -135,6 +180,8 @@ Journal *slots_claim(const SlotOwner *owner, GError **error)
                     journal_directory(best), g_strerror(-result));
         return NULL;
     }
+    if (best)
+        write_owner_file(best, owner);
     return g_steal_pointer(&best);
 }
 
@@ -147,19 +194,23 @@ static void leftover_free(gpointer data)
     g_free(leftover->mountpoint);
     g_free(leftover->problem);
     g_strfreev(leftover->paths);
+    g_ptr_array_unref(leftover->orphans);
     g_free(leftover);
 }
 
 GPtrArray *slots_list_leftovers(void)
 {
+    G_GNUC_UNUSED g_auto(SlotsLock) lock = slots_lock();
     GPtrArray *leftovers = g_ptr_array_new_with_free_func(leftover_free);
     g_autoptr(GPtrArray) paths = list_slots("");
     for (guint i = 0; i < paths->len; i++) {
         g_autoptr(GError) error = NULL;
         g_autoptr(Journal) journal = journal_open(paths->pdata[i], &error);
-        if (journal ? !journal_count(journal) : is_busy(error))
+        g_autoptr(GPtrArray) orphans = orphans_list(paths->pdata[i]);
+        if (!orphans->len && (journal ? !journal_count(journal) : is_busy(error)))
             continue;
         Leftover *leftover = g_new0(Leftover, 1);
+        leftover->orphans = g_steal_pointer(&orphans);
         leftover->path = g_strdup(paths->pdata[i]);
         if (journal) {
             leftover->sandbox = journal_get(journal, "sandbox");
@@ -167,9 +218,11 @@ GPtrArray *slots_list_leftovers(void)
             leftover->mountpoint = journal_get(journal, "mountpoint");
             leftover->changes = journal_count(journal);
             leftover->paths = journal_list_paths(journal, MOST_PATHS_NAMED);
-        } else {
+        } else if (!is_busy(error)) {
             leftover->problem = g_strdup(error->message);
+            leftover->is_damaged = error->code == G_IO_ERROR_INVALID_DATA;
         }
+        read_owner_file(leftover);
         g_ptr_array_add(leftovers, leftover);
     }
     return leftovers;

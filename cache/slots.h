@@ -10,14 +10,31 @@ typedef struct {
     const char *fingerprint;
 } SlotOwner;
 
-/* A journal that no mount is using, and that holds changes or cannot be read. */
+/* A journal that has orphans; or one that no mount is using, and that holds changes or cannot be
+ * read. */
 typedef struct {
     char *path;
-    char *sandbox, *directory, *mountpoint; /* NULL if it cannot be read */
-    char *problem;                          /* why not */
+    char *sandbox, *directory, *mountpoint; /* NULL if that is not known */
+    char *problem;                          /* why it cannot be read */
+    bool is_damaged;
+    GPtrArray *orphans;
     guint64 changes;
     GStrv paths; /* the first few */
 } Leftover;
+
+/* One whose mount point is not known counts as being at any. */
+static inline bool leftover_is_at(const Leftover *leftover, const char *mountpoint)
+{
+    return leftover->mountpoint ? g_str_equal(leftover->mountpoint, mountpoint)
+                                : leftover->is_damaged || leftover->orphans->len;
+}
+
+/* Whoever opens a journal only to look at it holds this meanwhile, or a new mount would take the
+ * journal for another mount's, and pass it over. The functions below take it themselves. */
+typedef int SlotsLock;
+SlotsLock slots_lock(void);
+void slots_unlock(SlotsLock lock);
+G_DEFINE_AUTO_CLEANUP_FREE_FUNC(SlotsLock, slots_unlock, -1)
 
 /* Fails if a journal for this name and directory has a newer format, or cannot be opened. */
 bool slots_check(const char *sandbox, const char *directory, GError **error);

@@ -84,12 +84,80 @@ int spill_finish(Cache *cache, OpenFile *file)
     return result;
 }
 
+/* The local disk may be full, so the space comes back first, and nothing here needs the journal. */
 void spill_abandon(Cache *cache, OpenFile *file)
 {
-    file->draft = NULL;
+    Node *node = file->node;
+    content_clear(node->content);
+    backlog_release_pieces(cache->backlog, node->base);
+    Change *draft = g_steal_pointer(&file->draft);
+    if (draft) {
+        Revision revision = revision_begin(cache->backlog);
+        revision_drop(&revision, draft);
+        if (revision_commit(&revision) != 0)
+            draft->draft = false;
+    }
     tree_lose_name(cache->tree, file->spill_to);
     spill_end(cache, file);
     hidden_remove(cache, file);
+}
+
+bool spill_is_backed(const Node *node)
+{
+    const Change *first = node->base ? g_queue_peek_head(&node->base->changes) : NULL;
+    return first && first->kind == CHANGE_PUT;
+}
+
+/* Whether nothing will ask for the delivered pieces of `file` again, or they take too much room. */
+static bool has_spare_pieces(const Cache *cache, const Base *file)
+{
+    guint64 bytes = 0;
+    const GList *item = file->changes.head;
+    for (; item && (((const Change *)item->data)->flags & CHANGE_DELIVERED); item = item->next)
+        bytes += ranges_total(&((const Change *)item->data)->layer->written);
+    bool is_spilling = file->node && file->node->open && file->node->open->spill_to;
+    return is_spilling ? bytes > cache->unsent_limit : !item;
+}
+
+void spill_release_spare_pieces(Cache *cache)
+{
+    g_autoptr(GPtrArray) files = g_ptr_array_new();
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if ((change->flags & CHANGE_DELIVERED) && change->subject->changes.head->data == change &&
+            has_spare_pieces(cache, change->subject))
+            g_ptr_array_add(files, change->subject);
+    }
+    for (guint i = 0; i < files->len; i++)
+        backlog_release_pieces(cache->backlog, files->pdata[i]);
+}
+
+void spill_discard(Cache *cache, Node *node)
+{
+    g_autoptr(GPtrArray) changes = g_ptr_array_new();
+    g_autofree char *hidden = NULL;
+    for (const GList *item = node->base ? node->base->changes.head : NULL; item;
+         item = item->next) {
+        Change *change = item->data;
+        if (change->batch || change->draft)
+            return;
+        if (!hidden && change->kind == CHANGE_RENAME && change_path_is_hidden(change->source))
+            hidden = g_strdup(change->source);
+        g_ptr_array_add(changes, change);
+    }
+    if (!hidden || backlog_discard(cache->backlog, changes) != 0)
+        return;
+    content_clear(node->content);
+    Revision revision = revision_begin(cache->backlog);
+    spill_add_cleanup(&revision, hidden);
+    revision_commit(&revision);
+}
+
+void spill_add_cleanup(Revision *revision, const char *hidden)
+{
+    Change *removal = revision_add(revision, CHANGE_UNLINK, NULL, NULL);
+    g_free(removal->path);
+    removal->path = g_strdup(hidden);
 }
 
 void spill_end(Cache *cache, OpenFile *file)

@@ -16,3 +16,13 @@ void spill_abandon(Cache *cache, OpenFile *file);
 
 /* Only lets go of the destination. */
 void spill_end(Cache *cache, OpenFile *file);
+
+/* Whether the journal has all of the file, and so can send it again if the sandbox loses pieces. */
+bool spill_is_backed(const Node *node);
+/* Lets go of delivered pieces that are of no more use, or hold more than may be unsent. */
+void spill_release_spare_pieces(Cache *cache);
+/* Gives up a finished spill that the sandbox has refused. The sandbox keeps the file that it had.
+ */
+void spill_discard(Cache *cache, Node *node);
+/* Adds the removal of the pieces under the path `hidden`. */
+void spill_add_cleanup(Revision *revision, const char *hidden);

@@ -462,9 +462,12 @@ bool tree_make_room(Tree *tree, guint64 bytes)
     return true;
 }
 
+/* One entry here, and in the sandbox a path into a folder that git leaves alone: see stage.sh. */
 char *tree_make_hidden_name(void)
 {
-    return g_strdup_printf(HIDDEN_PREFIX "%08x%08x", g_random_int(), g_random_int());
+    g_autofree char *name =
+        g_strdup_printf(HIDDEN_PREFIX "%08x%08x", g_random_int(), g_random_int());
+    return g_strdup_printf("%s/.git/own/%s", name, name);
 }
 
 bool tree_is_hidden_name(const char *name)

@@ -42,6 +42,8 @@ void verdict_move_bases(const Verdict *verdict, bool ours, Tree *tree, Journal *
     bool starts_afresh = change->kind == CHANGE_PUT || verdict->rescued;
     subject->tainted = (subject->tainted && !starts_afresh) || (!ours && !verdict->rescued);
     subject->exists = true;
+    if (change->layer || !ours)
+        subject->digest[0] = '\0';
     if (verdict->has_attr) {
         subject->attr = verdict->attr;
         if (subject->node && change->node)
@@ -75,4 +77,39 @@ void verdict_update_node(const Verdict *verdict, bool ours, gint64 now, guint64 
     node->edits += !verdict->rescued;
     node->generation++;
     tree_distrust_names(node);
+}
+
+void verdict_take_partial(const Verdict *verdict)
+{
+    Change *change = verdict->change;
+    Base *subject = change->subject;
+    guint64 bytes = change->layer ? ranges_total(&change->layer->written) : 0;
+    bool appends = change->layer && (change->flags & CHANGE_APPENDS);
+    change->arrived = appends ? MIN(verdict->arrived, change->layer->size) : 0;
+    if (!subject || !subject->exists || !verdict->has_attr)
+        return;
+    bool has_foreign_bytes =
+        (verdict->differed && !verdict->rescued) ||
+        (appends && verdict->attr.size != change->layer->size - bytes + change->arrived);
+    subject->tainted = has_foreign_bytes || (subject->tainted && appends);
+    subject->attr = verdict->attr;
+    subject->digest[0] = '\0';
+    change->flags &= ~CHANGE_STALE;
+    if (subject->node && subject->node->content)
+        content_forget(subject->node->content);
+}
+
+void verdict_take_flush(const Verdict *verdict)
+{
+    const Change *change = verdict->change;
+    Node *nodes[] = {change->node, change->at ? change->at->parent : NULL};
+    if (change->from)
+        change->from->parent->flushed = false;
+    for (gsize i = 0; i < G_N_ELEMENTS(nodes); i++) {
+        if (nodes[i])
+            nodes[i]->flushed = verdict->flushed;
+    }
+    Node *waited_for = nodes[0] ? nodes[0] : nodes[1];
+    if (waited_for && verdict->flush_failed)
+        waited_for->flush_failed = true;
 }

@@ -10,6 +10,12 @@ typedef struct {
     bool differed; /* the file there was not the version that we knew */
     bool rescued;  /* and that version has been kept as a conflict copy */
     bool unsure;   /* it failed, but an earlier try may have applied it */
+    bool again;    /* it failed since the sandbox removed a file of ours */
+    bool lost;     /* and that file held the earlier pieces of a spill */
+    bool partial;  /* it failed after writing in place */
+    bool flushed, flush_failed;
+    guint64 arrived;
+    const char *digest; /* of the version that a failed change found, and had expected */
     bool has_attr;
     Attr attr; /* of the file afterwards */
     int error;
@@ -24,3 +30,7 @@ void verdict_move_bases(const Verdict *verdict, bool ours, Tree *tree, Journal *
                         JournalWrite *write);
 
 void verdict_update_node(const Verdict *verdict, bool ours, gint64 now, guint64 tick);
+/* After a failure in place, the next try must expect what this one has left. */
+void verdict_take_partial(const Verdict *verdict);
+/* Notes whether the sandbox's disk has the applied change, and the name that it is under. */
+void verdict_take_flush(const Verdict *verdict);

@@ -19,7 +19,7 @@ _islofs_options() {
     local option
     _islofs_offer < <(
         for option in cli= ttl= timeout= cache_size= attr_cache_size= sync create inline \
-            unsafe_links uid= gid= debug ro allow_other; do
+            unsafe_links nonempty uid= gid= debug ro allow_other; do
             printf '%s\n' "${cur%"${cur##*,}"}$option"
         done
     )
@@ -69,7 +69,7 @@ _islofs_exec() {
     -C/*) _filedir -d ;;
     -e/*) _islofs_offer < <(compgen -e) ;;
     -[tc]/*) ;;
-    "$prev"/-*) _islofs_offer < <(printf '%s\n' -m -C -e -t -n -c --help --version) ;;
+    "$prev"/-*) _islofs_offer < <(printf '%s\n' -m -C -e -t -n -c --no-sync --help --version) ;;
     *) _islofs_offer < <(compgen -c -- "$cur") ;;
     esac
 }

@@ -22,6 +22,7 @@ _islofs_options() {
         'create[let the CLI create a missing sandbox]' \
         'inline[use no islo cp]' \
         'unsafe_links[show symlinks that leave the mount]' \
+        'nonempty[mount although the mount point holds files]' \
         'uid[the owner to show]:number' \
         'gid[the group to show]:number' \
         'debug[log each call]' \
@@ -36,6 +37,7 @@ if [[ $service == islofs-exec ]]; then
         '*-e[pass a variable]:variable:_parameters -g "*export*"' \
         '-t[time limit]:seconds' \
         '-n[pass no stdin]' \
+        '--no-sync[run despite unsent or held changes]' \
         '(*)-c[run a shell command]:command' \
         '(- *)--help' '(- *)--version' \
         '*::command:_normal'

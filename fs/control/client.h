@@ -10,6 +10,8 @@
  *               "work", "root", "directory", "timeout" (seconds), "create", "inline", "verified",
  *               and "scan": the arguments of `scan` in scan.sh, to run after the command.
  *               It may name its "spool" in the work directory, which goes when the connection does.
+ *   exec-begin-now  the same without the sync
+ *   unmounted   ends the daemon, unless its own namespace still has the mount
  *   exec-end    takes "scan", that function's output in base64, if there is any; answered once the
  *               mount shows what the command did. Closing the connection has the same effect. */
 #pragma once
@@ -18,8 +20,11 @@
 
 #include <cJSON.h>
 #include <gio/gio.h>
+#include <stdbool.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
+
+#define CLIENT_UNKNOWN_REQUEST "the mount does not know this request"
 
 typedef struct Client Client;
 
@@ -28,15 +33,20 @@ typedef void (*ClientProgress)(const cJSON *progress, gpointer data);
 
 /* The address that the daemon of `mount` listens on. */
 GSocketAddress *client_address(const MountInfo *mount);
+/* It also listens on a file, for clients in other network namespaces. The path is good while the
+ * folder is open. */
+int client_open_socket_folder(void);
+char *client_socket_path(int folder, const MountInfo *mount);
 
 /* Fails if the mount is another user's, or with G_IO_ERROR_CONNECTION_REFUSED if it is dead. */
 Client *client_connect(const MountInfo *mount, GError **error);
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
-/* `fields` are pairs of a name and a string, up to a NULL. It and `progress` may be NULL. */
+/* `fields` are pairs of a name and a string, up to a NULL. It and `progress` may be NULL. A held
+ * change fails a sync with G_IO_ERROR_PENDING. */
 cJSON *client_ask(Client *client, const char *request, const char *const *fields,
                   ClientProgress progress, gpointer data, GError **error);
 
-/* Returns when the daemon has exited. */
-void client_await_exit(Client *client);
+/* Call after unmounting. Returns when the daemon has exited, or says why it stays. */
+bool client_await_exit(Client *client, GError **error);

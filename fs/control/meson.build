@@ -1,5 +1,6 @@
 control_sources = files(
   'client.c',
+  'environment.c',
   'mounts.c',
 )
 control_dependencies = [gio, cjson]

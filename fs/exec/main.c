@@ -1,5 +1,6 @@
 /* islofs-exec: runs a command in the sandbox behind a mount, between a barrier and a refresh. */
 #include "fs/control/client.h"
+#include "fs/control/environment.h"
 #include "fs/exec/job.h"
 #include "fs/exec/options.h"
 #include "fs/exec/place.h"
@@ -116,12 +117,16 @@ static int run(const ExecOptions *options, GError **error)
     g_autoptr(Client) client = place ? client_connect(place_mount(place), error) : NULL;
     if (!client)
         return OWN_FAILURE;
+    environment_avoid(place_mount(place)->point);
     g_autofree char *token = command_token();
     g_autofree char *spool = g_strconcat("exec-", token, NULL);
     const char *fields[] = {"spool", spool, NULL};
-    g_autoptr(cJSON) begun = client_ask(client, "exec-begin", fields, NULL, NULL, error);
+    g_autoptr(cJSON) begun = client_ask(client, options->no_sync ? "exec-begin-now" : "exec-begin",
+                                        fields, NULL, NULL, error);
     if (!begun) {
-        g_prefix_error(error, "the command was not run: ");
+        bool is_held = (*error)->code == G_IO_ERROR_PENDING;
+        g_prefix_error(error, "the command was not run%s: ",
+                       is_held ? " (--no-sync runs it despite held changes)" : "");
         return OWN_FAILURE;
     }
 

@@ -5,6 +5,8 @@
 
 /* Thirty years: more is a mistake. */
 #define MOST_SECONDS 1e9
+/* What getopt_long returns for an option without a letter. */
+#define NO_SYNC 256
 
 static const char HELP[] =
     "Runs a command in the sandbox behind an islofs mount, as if it were local.\n"
@@ -19,6 +21,7 @@ static const char HELP[] =
     "  -t SECONDS        End the command after this long\n"
     "  -n                Give the command no input\n"
     "  -c STRING         Run STRING with bash\n"
+    "  --no-sync         Run at once, also while changes are unsent or held\n"
     "  -h, --help        Show this\n"
     "  -V, --version     Show the version\n"
     "\n"
@@ -74,6 +77,9 @@ static bool take_option(ExecOptions *options, int letter, const char *word, GErr
     case 'n':
         options->no_input = true;
         return true;
+    case NO_SYNC:
+        options->no_sync = true;
+        return true;
     case 'e':
         return add_variable(options, optarg, error);
     case 't':
@@ -87,16 +93,18 @@ static bool take_option(ExecOptions *options, int letter, const char *word, GErr
     case ':':
         return refuse(error, "-%c needs a value", optopt);
     default:
-        return optopt ? refuse(error, "unknown option -%c", optopt)
-                      : refuse(error, "unknown option %s", word);
+        return optopt && optopt != NO_SYNC ? refuse(error, "unknown option -%c", optopt)
+                                           : refuse(error, "unknown option %s", word);
     }
 }
 
 /* GOption would go on reading options among the command's own arguments, and recode them. */
 static bool parse(ExecOptions *options, int argc, char **argv, GError **error)
 {
-    static const struct option WORDS[] = {
-        {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {0}};
+    static const struct option WORDS[] = {{"help", no_argument, NULL, 'h'},
+                                          {"no-sync", no_argument, NULL, NO_SYNC},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {0}};
     for (int letter; (letter = getopt_long(argc, argv, "+:m:C:e:t:nc:hV", WORDS, NULL)) != -1;) {
         if (!take_option(options, letter, argv[optind - 1], error))
             return false;

@@ -8,7 +8,7 @@ typedef struct {
     const char *mountpoint, *directory; /* may be NULL */
     GPtrArray *variables;               /* NAME=VALUE */
     double time_limit;                  /* seconds; 0 for none */
-    bool no_input;
+    bool no_input, no_sync;
     const char *script; /* -c; otherwise there is `command` */
     char **command;
     const char *notice; /* --help or --version: print this, and run nothing */

@@ -51,8 +51,9 @@ Command *task_start_command(const Task *task, const Poll *poll, bool carries_req
                             gint64 timeout)
 {
     for (bool scans = true;; scans = false) {
-        g_autoptr(Command) command = command_new("exec_start", remote_blob, remote_records,
-                                                 remote_scan, remote_exec, remote_exec_start, NULL);
+        g_autoptr(Command) command =
+            command_new("exec_start", remote_blob, remote_records, remote_mounts, remote_scan,
+                        remote_exec, remote_exec_start, NULL);
         add_start(command, task, carries_request, timeout);
         add_poll(command, task, poll, scans);
         if (!scans || command_fits(command))
@@ -63,8 +64,8 @@ Command *task_start_command(const Task *task, const Poll *poll, bool carries_req
 Command *task_poll_command(const Task *task, const Poll *poll)
 {
     for (bool scans = true;; scans = false) {
-        g_autoptr(Command) command =
-            command_new("exec_poll", remote_blob, remote_records, remote_scan, remote_exec, NULL);
+        g_autoptr(Command) command = command_new("exec_poll", remote_blob, remote_records,
+                                                 remote_mounts, remote_scan, remote_exec, NULL);
         add_poll(command, task, poll, scans);
         if (!scans || command_fits(command))
             return g_steal_pointer(&command);

@@ -3,6 +3,7 @@
 #include "fs/islo/clock.h"
 #include "fs/islo/frame.h"
 #include "fs/islo/gzip.h"
+#include "fs/islo/litter.h"
 #include "fs/islo/process.h"
 #include "fs/islo/sandboxes.h"
 #include "fs/islo/text.h"
@@ -23,7 +24,6 @@
 #define REPLY_BYTES (64 << 20)
 #define SMALLEST_PART (64 << 10)
 #define LARGEST_PART (16 << 20)
-#define MOST_DISCARDS 32
 
 G_DEFINE_QUARK(islofs - link - error, link_error)
 
@@ -34,7 +34,7 @@ typedef struct {
     char *download_directory;
     guint64 download_size;
     char *nonce, *work;
-    guint discards; /* the link's count of discards ever made, when this call took them along */
+    guint swept; /* what litter_list gave, when this call took the litter along */
     LinkFlags flags;
     Process *process;
     GCancellable *cancellable;
@@ -47,16 +47,17 @@ typedef struct {
 struct Link {
     LinkConfig config;
     LinkIdentity identity;
-    GQueue waiting, running, discards;
-    guint discards_made;
+    GQueue waiting, running;
+    Litter *litter;
     guint unanswered; /* callbacks still to run */
     Process *listing;
     bool waking, closed, adopted;
     bool need_list, need_wake;
+    bool asleep;   /* by the list, and it has not answered since */
     bool replaced; /* final, unlike a name that is missing from the list */
     char *gone, *last_error;
     guint failures, timer;
-    gint64 failed_at, not_before, heard_at, latency;
+    gint64 failed_at, not_before, heard_at, answered_at, latency;
     gint64 lag_ends; /* set from a wipe until the new work directory exists */
     guint64 calls, part_size;
 };
@@ -159,7 +160,8 @@ static void note_lost(Link *link, const char *fingerprint)
 static void note_success(const Call *call, gint64 elapsed)
 {
     Link *link = call->link;
-    link->heard_at = clock_now();
+    link->heard_at = link->answered_at = clock_now();
+    link->asleep = false;
     if (!link->waking) {
         link->failures = 0;
         link->not_before = 0;
@@ -171,8 +173,8 @@ static void note_success(const Call *call, gint64 elapsed)
         link->latency += (elapsed - link->latency) / (!link->latency            ? 1
                                                       : elapsed < link->latency ? 2
                                                                                 : 8);
-    while (link->discards.length > link->discards_made - call->discards)
-        g_free(g_queue_pop_head(&link->discards));
+    if (call->command && call->work)
+        litter_forget(link->litter, call->swept);
 }
 
 static void on_reply_blob(GBytes *packed, const GError *error, gpointer data)
@@ -240,8 +242,10 @@ static void on_call_ended(const ProcessResult *result, gpointer data)
     if (status == FRAME_DAMAGED) {
         g_autofree char *why = process_explain(result);
         note_failure(link, why);
+        /* A sandbox that resumes keeps its caller waiting. */
+        link->asleep &= result->stopped != NULL;
         if (call->command) {
-            link_discard(link, call->nonce);
+            link_abandon(link, call->nonce);
         } else {
             /* `cp` does not resume a paused sandbox, and may have a size limit. */
             link->need_wake = true;
@@ -271,7 +275,6 @@ static void call_start(Call *call)
     gint64 limit = time_limit(link, call->flags);
     link->calls++;
     g_queue_push_tail(&link->running, call);
-    call->discards = link->discards_made - link->discards.length;
     if (!call->command) {
         const char *argv[] = {link->config.cli, "cp", call->from, call->to, NULL};
         call->process = process_start(argv, limit, on_call_ended, call);
@@ -281,9 +284,7 @@ static void call_start(Call *call)
     }
 
     g_autoptr(GString) spent = g_string_new(NULL);
-    GList *name = link->discards.head;
-    for (int i = 0; name && i < MOST_DISCARDS; name = name->next, i++, call->discards++)
-        g_string_append_printf(spent, "%s ", (const char *)name->data);
+    call->swept = litter_list(link->litter, spent);
     call->nonce = command_token();
     const char *root = link->identity.root ? link->identity.root : link->config.directory;
     const char *context[] = {call->nonce, call->work ? call->work : "", root, spent->str, NULL};
@@ -312,7 +313,10 @@ static void judge_list(Link *link, const GPtrArray *sandboxes)
             link->identity.id = g_strdup(sandbox->id);
         g_clear_pointer(&link->gone, g_free);
         link->need_list = false;
-        link->need_wake |= link->identity.work && !g_str_equal(sandbox->status, "running");
+        bool runs = g_str_equal(sandbox->status, "running");
+        link->asleep = g_strv_contains((const char *[]){"paused", "resuming", "starting", NULL},
+                                       sandbox->status);
+        link->need_wake |= link->identity.work && !runs;
         link->heard_at = clock_now();
     }
 }
@@ -495,8 +499,12 @@ void link_copy_down(Link *link, const char *name, const char *local, guint64 siz
 
 void link_discard(Link *link, const char *name)
 {
-    g_queue_push_tail(&link->discards, g_strdup(name));
-    link->discards_made++;
+    litter_add(link->litter, name, false);
+}
+
+void link_abandon(Link *link, const char *name)
+{
+    litter_add(link->litter, name, true);
 }
 
 Link *link_new(const LinkConfig *config)
@@ -504,6 +512,7 @@ Link *link_new(const LinkConfig *config)
     Link *link = g_new0(Link, 1);
     link->config = *config;
     link->need_list = true;
+    link->litter = litter_new();
     link->part_size = LARGEST_PART / 2;
     return link;
 }
@@ -537,7 +546,7 @@ void link_close(Link *link)
 void link_free(Link *link)
 {
     link_close(link);
-    g_queue_clear_full(&link->discards, g_free);
+    litter_free(link->litter);
     g_free(link->identity.id);
     g_free(link->identity.fingerprint);
     g_free(link->identity.work);
@@ -566,9 +575,14 @@ LinkHealth link_health(const Link *link)
 {
     return (LinkHealth){
         .state = link->gone       ? "gone"
+                 : link->asleep   ? "resuming"
                  : link->failures ? "retrying"
                                   : "up",
-        .last_error = link->gone ? link->gone : link->last_error,
+        .last_error = link->gone     ? link->gone
+                      : link->asleep ? LINK_RESUMING
+                                     : link->last_error,
+        .answered_at = link->answered_at,
+        .failed_at = link->failed_at,
         .calls = link->calls,
         .latency = link->latency,
         .verified = !link->need_list && clock_now() - link->heard_at < IDLE_SPELL,

@@ -9,6 +9,8 @@
 
 #include <gio/gio.h>
 
+#define LINK_RESUMING "the sandbox is resuming, which can take minutes"
+
 #define LINK_ERROR (link_error_quark())
 GQuark link_error_quark(void);
 
@@ -36,10 +38,10 @@ typedef struct {
 } LinkIdentity;
 
 typedef struct {
-    const char *state; /* "up", "retrying" or "gone" */
+    const char *state; /* "up", "retrying", "resuming" or "gone" */
     const char *last_error;
     guint64 calls;
-    gint64 latency;
+    gint64 latency, answered_at, failed_at;
     bool verified; /* heard from so lately that no look at the list is due */
 } LinkHealth;
 
@@ -82,6 +84,8 @@ void link_copy_down(Link *link, const char *name, const char *local, guint64 siz
 
 /* Has the next command remove the files in the work directory whose names start with `name`. */
 void link_discard(Link *link, const char *name);
+/* The same for files that a call which failed may yet make. */
+void link_abandon(Link *link, const char *name);
 
 /* Has the next call look in the list first, however lately the sandbox was heard from. */
 void link_doubt(Link *link);

@@ -3,6 +3,7 @@ islo_sources = files(
   'frame.c',
   'gzip.c',
   'link.c',
+  'litter.c',
   'process.c',
   'quote.c',
   'sandboxes.c',

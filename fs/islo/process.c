@@ -33,6 +33,14 @@ struct Process {
     gpointer data;
 };
 
+/* Each leads a session. */
+static GSList *running;
+
+bool process_is_ours(pid_t pid)
+{
+    return running && pid && g_slist_find(running, GINT_TO_POINTER(getsid(pid)));
+}
+
 void process_stop(Process *process, const char *reason)
 {
     if (!process->result.stopped)
@@ -94,6 +102,7 @@ static void on_exit_status(GPid pid, int status, gpointer data)
 {
     Process *process = data;
     process->pid = 0;
+    running = g_slist_remove(running, GINT_TO_POINTER(pid));
     process->result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
     stream_close(&process->out);
     stream_close(&process->err);
@@ -155,6 +164,7 @@ Process *process_start(const char *const *argv, gint64 time_limit, ProcessDone d
         g_idle_add(finish, process);
         return process;
     }
+    running = g_slist_prepend(running, GINT_TO_POINTER(process->pid));
     stream_watch(&process->out);
     stream_watch(&process->err);
     process->watchdog = clock_after(WATCH_INTERVAL, on_watchdog, process);

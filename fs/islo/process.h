@@ -27,3 +27,6 @@ void process_stop(Process *process, const char *reason);
 
 /* One printable line on why the process failed, in its own words where it had any. */
 char *process_explain(const ProcessResult *result);
+
+/* Whether `pid` is a CLI that we are waiting for, or one of its helpers. */
+bool process_is_ours(pid_t pid);

@@ -38,6 +38,8 @@ static GBytes *run(Link *link, const char *function, const char *script,
         if (outcome.reply)
             return outcome.reply;
         if (outcome.error->code != LINK_ERROR_FAILED || tries == TRIES || clock_now() > deadline) {
+            if (g_str_equal(link_health(link).state, "resuming"))
+                g_prefix_error(&outcome.error, LINK_RESUMING "; try again later: ");
             g_propagate_error(error, outcome.error);
             return NULL;
         }
@@ -96,11 +98,13 @@ static bool remove_work(Link *link)
     return reply != NULL;
 }
 
-bool session_resume(Link *link, const char *work, GError **error)
+bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **error)
 {
     LinkIdentity *identity = link_identity(link);
-    g_autoptr(GBytes) found = run(link, "has_work", NULL, (const char *[]){work, NULL}, error);
+    g_autoptr(GBytes) found = run(link, "last_batch", NULL, (const char *[]){work, NULL}, error);
     if (found && g_bytes_get_size(found)) {
+        g_autofree char *number = g_strndup(g_bytes_get_data(found, NULL), g_bytes_get_size(found));
+        g_ascii_string_to_unsigned(number, 10, 0, G_GUINT64_CONSTANT(1) << 48, last_batch, NULL);
         remove_work(link);
         identity->work = g_strdup(work);
     }

@@ -8,8 +8,9 @@
  * its output is returned; that is empty if it would not fit in one reply. */
 GBytes *session_open(Link *link, const char *script, const char *const *first, GError **error);
 
-/* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists. */
-bool session_resume(Link *link, const char *work, GError **error);
+/* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists.
+ * Then sets `last_batch` to the highest batch that it has seen. */
+bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **error);
 
 /* Removes everything of ours from the sandbox. Returns whether it could be reached. */
 bool session_end(Link *link);

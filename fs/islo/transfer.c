@@ -152,8 +152,10 @@ static gboolean finish(gpointer data)
         if (!g_str_equal(md5, transfer->md5))
             transfer->error = g_error_new(LINK_ERROR, LINK_ERROR_FAILED, "a download is damaged");
     }
-    if (!transfer->source || transfer->error)
+    if (!transfer->source)
         link_discard(transfer->link, transfer->name);
+    else if (transfer->error)
+        link_abandon(transfer->link, transfer->name);
     transfer->done(transfer->error ? NULL : bytes, transfer->error, transfer->data);
     g_clear_error(&transfer->error);
     g_clear_pointer(&transfer->source, g_bytes_unref);

@@ -63,6 +63,8 @@ static int handle_setattr(Request *request)
     int result = request->file.fh ? 0 : request_need_attributes(request, request->node);
     if (!result)
         result = check_setattr(request, which);
+    if (!result && resizes)
+        result = request_check_file_lock(request, false);
     if (result || is_moot(request) || (!which && !resizes))
         return result ? result : view_reply_attributes(request);
     result = request_admit(request, NULL, 0);
@@ -95,6 +97,8 @@ static int handle_access(Request *request)
     int result = request_need_attributes(request, request->node);
     if (!result && !attr_allows(&request->node->attr, (guint32)request->flags))
         result = -EACCES;
+    if (!result && (request->flags & W_OK))
+        result = request_check_file_lock(request, true);
     /* This is all that a filesystem hears of chdir. */
     if (request->node->directory && request->flags == X_OK)
         request->node->directory->entered = true;

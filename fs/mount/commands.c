@@ -1,8 +1,10 @@
 #include "fs/mount/commands.h"
 
+#include "cache/orphans.h"
 #include "cache/salvage.h"
 #include "cache/slots.h"
 #include "fs/control/client.h"
+#include "fs/control/environment.h"
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
 #include "fs/mount/mountpoint.h"
@@ -69,8 +71,7 @@ static bool sync_and_unmount(Client *client, const char *mountpoint, GError **er
 {
     for (int tries = 1; ask_sync(client, error); tries++) {
         if (mountpoint_unmount(mountpoint, false, tries == UNMOUNT_TRIES ? error : NULL)) {
-            client_await_exit(client);
-            return true;
+            return client_await_exit(client, error);
         }
         if (tries == UNMOUNT_TRIES)
             break;
@@ -93,6 +94,7 @@ bool command_unmount(const Options *options, GError **error)
                     mount->point);
         return false;
     }
+    environment_avoid(mount->point);
     /* This process may be all that keeps the mount busy. */
     if (chdir("/") != 0)
         g_debug("cannot leave the working directory");
@@ -142,21 +144,50 @@ static bool salvage_mount(const MountInfo *mount, const char *folder, guint *cou
     return true;
 }
 
-static bool salvage_journal(const char *path, const char *folder, guint *count, GError **error)
+static bool print_paths(GPtrArray *files, guint *count)
+{
+    if (!files)
+        return false;
+    for (guint i = 0; i < files->len; i++)
+        print_path(files->pdata[i], count);
+    g_ptr_array_unref(files);
+    return true;
+}
+
+static bool salvage_rows(const char *path, const char *folder, guint *count, GError **error)
 {
     Journal *journal = journal_open(path, error);
-    g_autofree char *bytes = journal ? slots_cache_directory(journal) : NULL;
-    Cache *cache = journal ? cache_new(journal, bytes, 0, 0, error) : NULL;
-    if (!cache)
+    if (!journal)
         return false;
+    g_autofree char *bytes = slots_cache_directory(journal);
+    Cache *cache = cache_new(journal, bytes, 0, 0);
     g_autoptr(GPtrArray) changes = g_ptr_array_new();
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next)
         g_ptr_array_add(changes, item->data);
-    g_autoptr(GPtrArray) files = salvage_changes(cache, changes, folder, NULL, error);
-    for (guint i = 0; files && i < files->len; i++)
-        print_path(files->pdata[i], count);
+    bool done = print_paths(salvage_changes(cache, changes, folder, NULL, error), count);
     cache_free(cache);
-    return files != NULL;
+    return done;
+}
+
+static bool salvage_leftover(const Leftover *leftover, const char *folder, guint *count,
+                             GError **error)
+{
+    G_GNUC_UNUSED g_auto(SlotsLock) lock = slots_lock();
+    if (leftover->is_damaged ? !orphans_adopt_all(leftover->path, error)
+                             : (leftover->changes || leftover->problem) &&
+                                   !salvage_rows(leftover->path, folder, count, error))
+        return false;
+    return print_paths(salvage_orphans(leftover->path, folder, error), count);
+}
+
+static bool has_leftover_at(const char *mountpoint)
+{
+    g_autoptr(GPtrArray) leftovers = slots_list_leftovers();
+    for (guint i = 0; i < leftovers->len; i++) {
+        if (leftover_is_at(leftovers->pdata[i], mountpoint))
+            return true;
+    }
+    return false;
 }
 
 static char *prepare_folder(const char *given, const GPtrArray *mounts, GError **error)
@@ -180,7 +211,7 @@ bool command_salvage(const Options *options, GError **error)
     g_autoptr(GPtrArray) mounts = mounts_list();
     const MountInfo *mount = mounts_holding(mounts, options->mountpoint);
     const char *mountpoint = mount ? mount->point : options->mountpoint;
-    if (!mount && !count_left_at(mountpoint)) {
+    if (!mount && !has_leftover_at(mountpoint)) {
         mountpoint_set_not_mounted(mountpoint, error);
         return false;
     }
@@ -191,8 +222,8 @@ bool command_salvage(const Options *options, GError **error)
     g_autoptr(GPtrArray) leftovers = slots_list_leftovers();
     for (guint i = 0; i < leftovers->len; i++) {
         const Leftover *leftover = leftovers->pdata[i];
-        if (g_strcmp0(leftover->mountpoint, mountpoint) == 0 &&
-            !salvage_journal(leftover->path, folder, &count, error))
+        if (leftover_is_at(leftover, mountpoint) &&
+            !salvage_leftover(leftover, folder, &count, error))
             return false;
     }
     if (!count)

@@ -2,6 +2,8 @@
 
 #include "cache/open_file.h"
 #include "cache/salvage.h"
+#include "fs/control/client.h"
+#include "fs/control/mounts.h"
 #include "fs/islo/clock.h"
 #include "fs/mount/status.h"
 #include "fs/sync/barrier.h"
@@ -45,7 +47,7 @@ static cJSON *answer_empty(Conversation *conversation)
 
 static cJSON *answer_unknown(Conversation *conversation)
 {
-    return refusal("the mount does not know this request; mount again with this version of islofs");
+    return refusal(CLIENT_UNKNOWN_REQUEST "; mount again with this version of islofs");
 }
 
 static cJSON *answer_status(Conversation *conversation)
@@ -58,14 +60,29 @@ static cJSON *await_barrier(Conversation *conversation)
     Mount *mount = conversation->mount;
     const Change *refused = NULL;
     int result = barrier_check(mount->sync, &conversation->barrier, &refused);
-    if (result == SYNC_WAIT && mount_has_stalled(mount, conversation->began_at, true))
+    if (result == SYNC_WAIT && mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
         result = -ETIMEDOUT;
     if (result == SYNC_WAIT)
         return NULL;
     if (!result)
         return conversation->after_barrier(conversation);
     g_autofree char *message = mount_explain_failure(mount, result, refused);
-    return refusal(message);
+    cJSON *answer = refusal(message);
+    cJSON_AddBoolToObject(answer, "held", refused != NULL);
+    return answer;
+}
+
+/* A copy of the mount in another namespace would keep the kernel from ending this one. */
+static cJSON *answer_unmounted(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    g_autoptr(GPtrArray) mounts = mounts_list();
+    const MountInfo *ours = mounts_holding(mounts, mount->options->mountpoint);
+    if (!mount->ended && ours && g_str_equal(ours->device, mount->device))
+        return refusal("every change is sent, but the mount stays in the mount namespace where it "
+                       "was made; unmount it there");
+    mount->stopping = true;
+    return cJSON_CreateObject();
 }
 
 static void end_rider(Conversation *conversation, GBytes *scan)
@@ -122,6 +139,9 @@ static cJSON *begin_exec_end(Conversation *conversation)
     guchar *decoded = encoded ? g_base64_decode(encoded, &size) : NULL;
     g_autoptr(GBytes) scan = decoded ? g_bytes_new_take(decoded, size) : NULL;
     end_rider(conversation, scan);
+    /* The command may have been the cure. */
+    push_retry_held(conversation->mount->sync->pusher);
+    push_now(conversation->mount->sync->pusher);
     conversation->outwait_until = conversation->mount->kernel_expiry;
     conversation->step = await_kernel;
     return await_kernel(conversation);
@@ -137,6 +157,16 @@ static bool is_retrying_held(const Backlog *backlog)
     return false;
 }
 
+/* The delivered pieces of a spill share the fate of the change that follows them. */
+static const Change *first_unsent(const Change *piece)
+{
+    for (const GList *item = piece->subject->changes.head; item; item = item->next) {
+        if (!(((const Change *)item->data)->flags & CHANGE_DELIVERED))
+            return item->data;
+    }
+    return NULL;
+}
+
 static GPtrArray *choose_salvage(Sync *sync, bool is_gone)
 {
     GPtrArray *changes = g_ptr_array_new();
@@ -148,7 +178,8 @@ static GPtrArray *choose_salvage(Sync *sync, bool is_gone)
         push_abandon(sync->pusher);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (!change->draft && (change->stuck || (is_gone && !push_is_sending(sync->pusher))))
+        const Change *last = change->flags & CHANGE_DELIVERED ? first_unsent(change) : change;
+        if (last && !change->draft && (last->stuck || (is_gone && !push_is_sending(sync->pusher))))
             g_ptr_array_add(changes, change);
     }
     return changes;
@@ -162,7 +193,7 @@ static cJSON *answer_salvage(Conversation *conversation)
     if (!folder)
         return answer_unknown(conversation);
     if (is_gone ? push_is_calling(mount->sync->pusher) : is_retrying_held(mount->cache->backlog)) {
-        if (!mount_has_stalled(mount, conversation->began_at, true))
+        if (!mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
             return NULL;
         return refusal("a change is being tried again, and the sandbox does not answer; stop "
                        "the mount, and then salvage");
@@ -188,9 +219,10 @@ void conversation_hear(Conversation *conversation, cJSON *request)
         const char *name;
         Step step, after_barrier;
     } REQUESTS[] = {
-        {"status", answer_status},    {"sync", await_barrier, answer_empty},
-        {"salvage", answer_salvage},  {"exec-begin", await_barrier, answer_exec_begin},
-        {"exec-end", begin_exec_end},
+        {"status", answer_status},       {"sync", await_barrier, answer_empty},
+        {"salvage", answer_salvage},     {"exec-begin", await_barrier, answer_exec_begin},
+        {"exec-end", begin_exec_end},    {"exec-begin-now", answer_exec_begin},
+        {"unmounted", answer_unmounted},
     };
     cJSON_Delete(conversation->request);
     conversation->request = request;

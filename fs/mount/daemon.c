@@ -4,8 +4,11 @@
 #include "cache/open_file.h"
 #include "cache/restore.h"
 #include "cache/slots.h"
+#include "fs/control/environment.h"
 #include "fs/islo/clock.h"
+#include "fs/islo/quote.h"
 #include "fs/islo/session.h"
+#include "fs/mount/advice.h"
 #include "fs/mount/kernel.h"
 #include "fs/mount/log.h"
 #include "fs/mount/mountpoint.h"
@@ -33,12 +36,11 @@ typedef struct {
     char *recorded_work;
     int ready; /* where to tell the waiting parent, or -1 */
     guint signal_watches[G_N_ELEMENTS(SIGNALS)];
-    bool signalled;
 } Daemon;
 
 static gboolean on_signal(gpointer data)
 {
-    ((Daemon *)data)->signalled = true;
+    ((Daemon *)data)->mount.stopping = true;
     return G_SOURCE_CONTINUE;
 }
 
@@ -69,10 +71,11 @@ static bool drain(Daemon *daemon)
     const Change *refused = NULL;
     gint64 began_at = clock_now();
     guint ticker = clock_after(DRAIN_TICK, on_drain_tick, mount->sync->pusher);
-    daemon->signalled = false;
+    mount->stopping = false;
     int result = 0;
     while (!result && (result = barrier_check(mount->sync, &barrier, &refused)) == SYNC_WAIT) {
-        result = daemon->signalled || mount_has_stalled(mount, began_at, true) ? -ETIMEDOUT : 0;
+        result =
+            mount->stopping || mount_has_stalled(mount, began_at, WAIT_OF_COMMAND) ? -ETIMEDOUT : 0;
         g_main_context_iteration(NULL, !result);
     }
     g_source_remove(ticker);
@@ -96,12 +99,17 @@ static void replay(Daemon *daemon)
     restore_pending(cache);
 }
 
-static void mention_foreign_journals(const Options *options)
+static void mention_leftovers(const Options *options)
 {
     g_autoptr(GPtrArray) leftovers = slots_list_leftovers();
     for (guint i = 0; i < leftovers->len; i++) {
         const Leftover *leftover = leftovers->pdata[i];
-        if (g_strcmp0(leftover->sandbox, options->sandbox) == 0)
+        if (g_strcmp0(leftover->sandbox, options->sandbox) != 0)
+            continue;
+        if (leftover->orphans->len)
+            g_message("%s keeps bytes that no change explains; see `islofs --status`",
+                      leftover->path);
+        if (leftover->changes)
             g_message("not sending the journal in %s, which is of another sandbox or mount by this "
                       "name; see `islofs --status`",
                       leftover->path);
@@ -122,9 +130,43 @@ static bool open_cache(Daemon *daemon, GError **error)
     daemon->cache_directory = slots_cache_directory(journal);
     daemon->scratch = g_build_filename(daemon->cache_directory, "transit", NULL);
     link_set_scratch(daemon->link, daemon->scratch);
-    daemon->mount.cache = cache_new(journal, daemon->cache_directory, options->cache_size,
-                                    options->attr_cache_size, error);
-    return daemon->mount.cache != NULL;
+    daemon->mount.cache =
+        cache_new(journal, daemon->cache_directory, options->cache_size, options->attr_cache_size);
+    return true;
+}
+
+static bool find_ledgers(Daemon *daemon, GError **error)
+{
+    Cache *cache = daemon->mount.cache;
+    guint64 last_batch = 0;
+    if (daemon->recorded_work &&
+        !session_resume(daemon->link, daemon->recorded_work, &last_batch, error))
+        return false;
+    if (journal_missed_batch(cache->journal, last_batch)) {
+        g_message("the journal has lost its latest rows; what may have been sent already is "
+                  "checked first");
+        backlog_doubt_all(cache->backlog);
+    }
+    return true;
+}
+
+static bool check_journals(const Options *options, GError **error)
+{
+    if (slots_check(options->sandbox, options->directory, error))
+        return true;
+    g_autoptr(GPtrArray) leftovers = slots_list_leftovers();
+    for (guint i = 0; i < leftovers->len; i++) {
+        const Leftover *leftover = leftovers->pdata[i];
+        if (!leftover->is_damaged || !g_str_equal(leftover->problem, (*error)->message))
+            continue;
+        g_autofree char *salvage =
+            advice_salvage(leftover->mountpoint ? leftover->mountpoint : options->mountpoint);
+        g_clear_error(error);
+        g_set_error(error, G_IO_ERROR, G_IO_ERROR_INVALID_DATA,
+                    "%s; get its bytes back with %s, and mount again", leftover->problem, salvage);
+        break;
+    }
+    return false;
 }
 
 static bool connect_sandbox(Daemon *daemon, GError **error)
@@ -132,29 +174,30 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     Mount *mount = &daemon->mount;
     const Options *options = mount->options;
     g_auto(GStrv) first_scan = scan_first_call(options->attr_cache_size);
-    g_autofree char *scripts = g_strconcat(remote_records, remote_scan, NULL);
+    g_autofree char *scripts = g_strconcat(remote_records, remote_mounts, remote_scan, NULL);
     g_autoptr(GBytes) listing =
         session_open(daemon->link, scripts, (const char *const *)first_scan, error);
     if (!listing && (*error)->code != LINK_ERROR_GONE)
         g_prefix_error(error, "cannot mount %s: ", options->sandbox);
-    if (!listing || !open_cache(daemon, error) ||
-        (daemon->recorded_work && !session_resume(daemon->link, daemon->recorded_work, error)))
+    if (!listing || !open_cache(daemon, error) || !find_ledgers(daemon, error))
         return false;
 
     mount->sync = sync_new(mount->cache, daemon->link, options->ttl);
     mount->sync->wake = on_wake;
     mount->sync->wake_data = daemon;
     on_wake(daemon);
-    mention_foreign_journals(options);
+    mention_leftovers(options);
     bool replays = backlog_first(mount->cache->backlog) != NULL;
     if (replays)
         replay(daemon);
     scan_take_first(mount->sync->scanner, listing, replays);
     if (tree_root(mount->cache->tree)->attr.inode)
         return true;
+    g_autofree char *cli = quote_for_user(options->cli);
+    g_autofree char *directory = quote_for_user(options->directory);
     g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED,
-                "cannot list %s in sandbox %s; try `islofs --check %s`", options->directory,
-                options->sandbox, options->sandbox);
+                "cannot list %s in sandbox %s; try `islofs -o cli=%s --check %s:%s`",
+                options->directory, options->sandbox, cli, options->sandbox, directory);
     return false;
 }
 
@@ -164,6 +207,7 @@ static bool listen_for_control(Mount *mount, GError **error)
     const MountInfo *info = mounts_holding(mounts, mount->options->mountpoint);
     if (!info)
         mountpoint_set_not_mounted(mount->options->mountpoint, error);
+    mount->device = info ? g_strdup(info->device) : NULL;
     mount->server = info ? server_new(mount, info, error) : NULL;
     mount_update_busy(mount);
     return mount->server != NULL;
@@ -193,7 +237,7 @@ static bool serve(Daemon *daemon, GError **error)
     if (listens) {
         if (daemon->ready >= 0)
             detach(daemon);
-        kernel_serve(mount, &daemon->signalled);
+        kernel_serve(mount, &mount->stopping);
         server_stop(mount->server);
     }
     mount->ended = true;
@@ -228,6 +272,7 @@ static void clean_up(Daemon *daemon)
     g_clear_pointer(&mount->session, fuse_session_destroy);
     g_hash_table_destroy(mount->handles);
     g_free(daemon->cache_directory);
+    g_free(mount->device);
     g_free(daemon->scratch);
     g_free(daemon->recorded_work);
 }
@@ -246,8 +291,7 @@ static int run(const Options *options, int ready)
     umask(077);
     g_autoptr(GError) error = NULL;
     bool served = chdir("/") == 0 && kernel_prepare(&daemon.mount, &error) &&
-                  mountpoint_prepare(options, &error) &&
-                  slots_check(options->sandbox, options->directory, &error) &&
+                  mountpoint_prepare(options, &error) && check_journals(options, &error) &&
                   connect_sandbox(&daemon, &error) && serve(&daemon, &error);
     if (error)
         log_error(error);
@@ -257,6 +301,7 @@ static int run(const Options *options, int ready)
 
 int daemon_run(const Options *options)
 {
+    environment_avoid(options->mountpoint);
     if (options->foreground)
         return run(options, -1);
     /* Before GLib starts its threads, which a fork would lose. */

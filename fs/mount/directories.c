@@ -121,8 +121,8 @@ static void on_releasedir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *
 
 static int handle_fsyncdir(Request *request)
 {
-    request->barrier.general = true;
-    return request_await_barrier(request, request_reply_ok);
+    request->barrier = (Barrier){.general = true, .file = request->node->id, .durable = true};
+    return request_await_barrier(request, request_reply_flushed);
 }
 
 static void on_fsyncdir(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_file_info *file)

@@ -3,6 +3,7 @@
 
 #include "cache/draft.h"
 #include "cache/edit.h"
+#include "cache/spill.h"
 #include "fs/islo/clock.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/pass.h"
@@ -34,6 +35,12 @@ static bool opens_for_writing(const struct fuse_file_info *file)
     return (file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC);
 }
 
+static void handle_free(gpointer data)
+{
+    pass_clear(&((Handle *)data)->pass);
+    g_free(data);
+}
+
 /* The node is open already. */
 static void add_handle(Request *request, Node *node)
 {
@@ -45,7 +52,7 @@ static void add_handle(Request *request, Node *node)
     node->tainted &= !reads;
     if (handle->writes)
         node->open->writer = handle->opener;
-    request->file.fh = request_add_handle(request->mount, handle, g_free);
+    request->file.fh = request_add_handle(request->mount, handle, handle_free);
 }
 
 static void close_handle(Mount *mount, Handle *handle)
@@ -63,6 +70,8 @@ static int need_head(Request *request, Node *node)
     Range gap;
     Range head = {0, MIN(node->attr.size, HEAD_BYTES)};
     Content *content = cache_content(sync->cache, node);
+    if (!request->checked && content_expire(content, clock_now() - sync->ttl))
+        node->generation++;
     request->checked |= content_find_gap(content, head, &gap);
     if (request->checked)
         return fetch_need(sync->fetcher, node, head, 0);
@@ -88,6 +97,10 @@ static int check_open(Request *request)
         return -ESTALE;
     if (!attr_allows(&node->attr, rights))
         return -EACCES;
+    if (opens_for_writing(&request->file))
+        result = request_check_file_lock(request, (flags & (O_APPEND | O_TRUNC)) == O_APPEND);
+    if (result)
+        return result;
     if (flags & O_TRUNC)
         return request_admit(request, NULL, 0);
     if (is_replaced)
@@ -201,6 +214,8 @@ static int handle_read(Request *request)
         result = content_read(node->content, buffer, size, range.start);
     if (result == -ENODATA)
         result = fetch_need(fetcher, node, needed, handle->appetite);
+    if (!result)
+        result = pass_confirm(&handle->pass, request->mount->sync, &request->query, node, range);
     if (result)
         return result == -ENOENT ? -ESTALE : result;
     fuse_reply_buf(request->req, buffer, size);
@@ -286,7 +301,7 @@ static int handle_fsync(Request *request)
     if (file && file->failure)
         return file->failure;
     request->barrier = (Barrier){.file = request->node->id, .durable = true};
-    return request_await_barrier(request, request_reply_ok);
+    return request_await_barrier(request, request_reply_flushed);
 }
 
 static void on_fsync(fuse_req_t req, fuse_ino_t id, int only_data, struct fuse_file_info *file)
@@ -311,6 +326,15 @@ static bool is_mid_save(const Request *request, const Handle *handle)
     return local && caller_is_writing(handle->opener, local);
 }
 
+static void give_up_spill(Request *request, int error)
+{
+    const Base *file = request->node->base;
+    const Change *first = file && file->changes.head ? file->changes.head->data : NULL;
+    if (first && first->error == EIO)
+        spill_discard(request->mount->cache, request->node);
+    push_soon(request->mount->sync->pusher);
+}
+
 static int handle_flush(Request *request)
 {
     const Handle *handle = request_handle(&request->file);
@@ -324,8 +348,15 @@ static int handle_flush(Request *request)
     if (request->mount->options->sync)
         return handle_fsync(request);
     request->on_failure = give_up_save;
+    bool spilled = node->open->spill_to != NULL;
     int result = draft_flush(request->mount->cache, node);
     push_soon(request->mount->sync->pusher);
+    /* The sandbox has the only copy of its start, under a name that anything there may remove. */
+    if (!result && spilled && !spill_is_backed(node)) {
+        request->on_failure = give_up_spill;
+        request->barrier = (Barrier){.file = node->id};
+        return request_await_barrier(request, request_reply_ok);
+    }
     return result ? result : request_reply_ok(request);
 }
 

@@ -1,4 +1,5 @@
 mount_sources = files(
+  'advice.c',
   'attributes.c',
   'caller.c',
   'commands.c',

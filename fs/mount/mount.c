@@ -2,8 +2,10 @@
 
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
+#include "fs/mount/advice.h"
 #include "fs/mount/request.h"
 #include "fs/mount/server.h"
+#include "fs/sync/outage.h"
 #include "fs/sync/push.h"
 #include "fs/sync/scan.h"
 
@@ -59,13 +61,16 @@ void mount_watch(Mount *mount)
         mount->ticker = clock_after(TICK, on_tick, mount);
 }
 
-bool mount_has_stalled(const Mount *mount, gint64 began_at, bool waits_on_push)
+bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)
 {
     gint64 timeout = mount->options->timeout;
-    gint64 progress = waits_on_push
+    gint64 progress = wait != WAIT_ON_PULL
                           ? mount->sync->pushed_at
                           : MIN(mount->sync->fetched_at, began_at + MOST_TIMEOUTS * timeout);
-    return clock_now() - MAX(began_at, progress) > timeout;
+    if (clock_now() - MAX(began_at, progress) <= timeout)
+        return outage_ends_wait(mount->sync->outage, began_at, wait == WAIT_OF_COMMAND);
+    outage_note_timeout(mount->sync->outage);
+    return true;
 }
 
 char *mount_explain_failure(const Mount *mount, int error, const Change *refused)
@@ -73,18 +78,17 @@ char *mount_explain_failure(const Mount *mount, int error, const Change *refused
     const Options *options = mount->options;
     BacklogTotals totals = backlog_totals(mount->cache->backlog);
     const char *cause = link_health(mount->sync->link).last_error;
+    g_autofree char *salvage = advice_salvage(options->mountpoint);
     if (refused) {
         g_autofree char *path = text_printable(change_shown_path(refused->path));
         g_autofree char *more = totals.changes > 1
                                     ? g_strdup_printf(", with %u more changes", totals.changes - 1)
                                     : g_strdup("");
-        return g_strdup_printf(
-            "%s is held%s: %s; fix that and sync again, or use `islofs --salvage LOCALDIR %s`",
-            path, more, refused->cause ? refused->cause : g_strerror(-error), options->mountpoint);
+        return g_strdup_printf("%s is held%s: %s; fix that and sync again, or use %s", path, more,
+                               refused->cause ? refused->cause : g_strerror(-error), salvage);
     }
     if (error == -EHOSTDOWN)
-        return g_strdup_printf("%s; rescue unsent changes with `islofs --salvage LOCALDIR %s`",
-                               cause, options->mountpoint);
+        return g_strdup_printf("%s; rescue unsent changes with %s", cause, salvage);
     if (error == -ETIMEDOUT)
         return g_strdup_printf(
             "timed out waiting for sandbox %s (%s); the journal keeps %u unsent change%s",

@@ -20,7 +20,8 @@ typedef struct {
     pid_t renamer;  /* the last caller of rename */
     gint64 renamed_at, aside_wait;
     guint ticker;
-    bool ended;
+    char *device; /* MAJOR:MINOR */
+    bool stopping, ended;
 } Mount;
 
 /* Runs again all that waits. */
@@ -32,8 +33,15 @@ void mount_watch(Mount *mount);
 void mount_set_busy(Mount *mount, bool busy);
 void mount_update_busy(Mount *mount);
 
-/* Whether a wait that began at `began_at` has gone without progress for the whole timeout. */
-bool mount_has_stalled(const Mount *mount, gint64 began_at, bool waits_on_push);
+typedef enum {
+    WAIT_ON_PULL,
+    WAIT_ON_PUSH,
+    WAIT_OF_COMMAND, /* on a push, by someone who has asked for just that */
+} WaitKind;
+
+/* Whether a wait that began at `began_at` has gone without progress for the whole timeout, or meets
+ * an outage that is known already. */
+bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait);
 
 /* Why a barrier failed with `error`, and what to do. `refused` may be NULL. */
 char *mount_explain_failure(const Mount *mount, int error, const Change *refused);

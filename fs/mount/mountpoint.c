@@ -1,12 +1,14 @@
 #include "fs/mount/mountpoint.h"
 
 #include "fs/control/client.h"
+#include "fs/islo/quote.h"
 #include "fs/islo/text.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
+
+#define MOST_NAMES_SHOWN 10
 
 bool mountpoint_unmount(const char *path, bool lazily, GError **error)
 {
@@ -17,10 +19,11 @@ bool mountpoint_unmount(const char *path, bool lazily, GError **error)
                       NULL, NULL, NULL, &said, &status, error))
         return false;
     g_autofree char *cause = text_summary(said, strlen(said));
+    g_autofree char *word = quote_for_user(path);
     if (status && text_errno(cause) == EBUSY)
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_BUSY,
                     "%s is busy; close the programs that use it (`fuser -vm %s` lists them)", path,
-                    path);
+                    word);
     else if (status)
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED, "cannot unmount %s: %s", path, cause);
     return status == 0;
@@ -44,9 +47,9 @@ static bool clear_if_dead(const char *path, GError **error)
                     mount->point);
         return false;
     }
-    g_autoptr(Client) client = client_connect(mount, NULL);
-    struct statfs figures;
-    if (client || statfs(path, &figures) == 0 || errno != ENOTCONN) {
+    g_autoptr(GError) failure = NULL;
+    G_GNUC_UNUSED g_autoptr(Client) client = client_connect(mount, &failure);
+    if (!g_error_matches(failure, G_IO_ERROR, G_IO_ERROR_CONNECTION_REFUSED)) {
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_ALREADY_MOUNTED,
                     "%s is already mounted at %s; unmount it, or choose another directory",
                     mount->source, path);
@@ -76,6 +79,26 @@ static bool check_hides_nothing(const Options *options, GError **error)
     return true;
 }
 
+/* Such as a save that an editor made while nothing was mounted. */
+static bool check_is_empty(const char *path, GError **error)
+{
+    g_autoptr(GString) names = g_string_new(NULL);
+    g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+    guint count = 0;
+    for (const char *name; directory && (name = g_dir_read_name(directory)); count++) {
+        if (count < MOST_NAMES_SHOWN)
+            g_string_append_printf(names, "%s%s", count ? ", " : "", name);
+    }
+    if (count > MOST_NAMES_SHOWN)
+        g_string_append_printf(names, " and %u more", count - MOST_NAMES_SHOWN);
+    if (count)
+        g_set_error(
+            error, G_IO_ERROR, G_IO_ERROR_NOT_EMPTY,
+            "%s is not empty, and a mount would hide %s; move that away, or pass -o nonempty", path,
+            names->str);
+    return !count;
+}
+
 bool mountpoint_prepare(const Options *options, GError **error)
 {
     const char *path = options->mountpoint;
@@ -92,5 +115,6 @@ bool mountpoint_prepare(const Options *options, GError **error)
                     failure == ENOENT ? "create it with mkdir" : "choose a directory of your own");
         return false;
     }
-    return check_hides_nothing(options, error);
+    return check_hides_nothing(options, error) &&
+           (options->nonempty || check_is_empty(path, error));
 }

@@ -26,14 +26,16 @@ static int need_entry(Request *request, Node *parent, const char *name, Entry **
     return result;
 }
 
-static int check_new_name(const Request *request, const Node *parent, const char *name)
+static int check_new_name(Request *request, Node *parent, const char *name)
 {
     if (!attr_allows(&parent->attr, W_OK))
         return -EACCES;
     if (tree_is_hidden_name(name))
         return -EINVAL;
     g_autofree char *path = tree_path(request->mount->cache->tree, parent);
-    return strlen(path) + strlen(name) < LONGEST_PATH ? 0 : -ENAMETOOLONG;
+    return strlen(path) + strlen(name) < LONGEST_PATH
+               ? request_check_lock(request, parent, name, false)
+               : -ENAMETOOLONG;
 }
 
 int names_check_free(Request *request, Node *parent, const char *name)
@@ -56,6 +58,9 @@ static bool is_foreign_git_lock(const Entry *entry)
 
 static int handle_lookup(Request *request)
 {
+    /* At once, since this is how a client tells that the mount is alive. */
+    if (tree_is_hidden_name(request->name))
+        return -ENOENT;
     Entry *entry = NULL;
     int result = need_entry(request, request->node, request->name, &entry);
     if (entry && is_foreign_git_lock(entry))
@@ -193,14 +198,16 @@ static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
     request_run(&(Request){req, handle_link, parent, id, .name = name, .is_by_name = true});
 }
 
-static int check_may_lose_name(const Entry *entry)
+static int check_may_lose_name(Request *request, const Entry *entry)
 {
     const Attr *parent = &entry->parent->attr;
     if (!attr_allows(parent, W_OK))
         return -EACCES;
     if ((parent->mode & S_ISVTX) && !attr_owned(parent) && !attr_owned(&entry->node->attr))
         return -EPERM;
-    return entry->node->directory && entry->node->attr.device != parent->device ? -EBUSY : 0;
+    return entry->node->directory && entry->node->attr.device != parent->device
+               ? -EBUSY
+               : request_check_lock(request, entry->parent, entry->name, false);
 }
 
 static int check_empty(Request *request, Node *directory)
@@ -222,7 +229,7 @@ static int check_empty(Request *request, Node *directory)
 
 static int check_may_remove(Request *request, const Entry *entry, bool as_directory)
 {
-    int result = check_may_lose_name(entry);
+    int result = check_may_lose_name(request, entry);
     if (result)
         return result;
     if (!entry->node->directory)
@@ -264,14 +271,14 @@ static bool is_within(const Node *node, const Node *directory)
 static int check_rename(Request *request, const Entry *from, const Entry *to)
 {
     const Node *node = from->node;
-    const Node *parent = request->other;
+    Node *parent = request->other;
     if (to && (request->flags & RENAME_NOREPLACE))
         return -EEXIST;
     if (from->parent->attr.device != parent->attr.device)
         return -EXDEV;
     if (node->directory && is_within(parent, node))
         return -EINVAL;
-    int result = check_may_lose_name(from);
+    int result = check_may_lose_name(request, from);
     if (!result)
         result = check_new_name(request, parent, request->other_name);
     if (!result && to && (to->node->directory != NULL) != (node->directory != NULL))

@@ -32,6 +32,7 @@ static const char MOUNT_OPTIONS[] =
     "  create                 Let the CLI create the sandbox if it is missing\n"
     "  inline                 Use no `islo cp`; file bytes then show in `islo logs`\n"
     "  unsafe_links           Show symlinks that leave the mount\n"
+    "  nonempty               Mount although the mount point holds files\n"
     "  uid=N, gid=N           The owner to show for every file (you)\n"
     "  debug                  Log each call and its time\n"
     "  ro, allow_other, and most other options of FUSE and fstab\n";
@@ -112,10 +113,10 @@ static bool set_id(const char *option, const char *value, guint32 *id, GError **
 static bool is_ignored(const char *name)
 {
     static const char *const IGNORED[] = {
-        "",         "defaults", "auto",     "noauto",     "user",        "users",      "nouser",
-        "owner",    "group",    "nofail",   "_netdev",    "comment",     "dev",        "suid",
-        "async",    "relatime", "nonempty", "norelatime", "strictatime", "nodiratime", "lazytime",
-        "max_read", NULL,
+        "",           "defaults", "auto",     "noauto",   "user",       "users",
+        "nouser",     "owner",    "group",    "nofail",   "_netdev",    "comment",
+        "dev",        "suid",     "async",    "relatime", "norelatime", "strictatime",
+        "nodiratime", "lazytime", "max_read", NULL,
     };
     return g_strv_contains(IGNORED, name) || g_str_has_prefix(name, "x-") ||
            g_str_has_prefix(name, "X-");
@@ -129,11 +130,9 @@ static bool take_option(Options *options, const char *option, GError **error)
     const struct {
         const char *name;
         bool *flag;
-    } flags[] = {{"sync", &options->sync},
-                 {"create", &options->create},
-                 {"inline", &options->inline_bytes},
-                 {"unsafe_links", &options->unsafe_links},
-                 {"debug", &options->debug}};
+    } flags[] = {{"sync", &options->sync},           {"create", &options->create},
+                 {"inline", &options->inline_bytes}, {"unsafe_links", &options->unsafe_links},
+                 {"nonempty", &options->nonempty},   {"debug", &options->debug}};
     for (gsize i = 0; i < G_N_ELEMENTS(flags); i++) {
         if (g_str_equal(name, flags[i].name)) {
             *flags[i].flag = true;

@@ -24,7 +24,7 @@ typedef struct {
     gint64 ttl, timeout;
     guint64 cache_size, attr_cache_size;
     guint32 uid, gid; /* to show */
-    bool sync, create, inline_bytes, unsafe_links, debug;
+    bool sync, create, inline_bytes, unsafe_links, nonempty, debug;
     GString *fuse; /* the options for libfuse, each after a comma */
 } Options;
 

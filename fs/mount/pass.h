@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cache/tree.h"
+#include "fs/sync/query.h"
 
 #define PASS_SAMPLE_BYTES 256
 
@@ -13,11 +14,20 @@ typedef struct {
     struct timespec ctime;
     guint64 size;
     guint64 reach; /* where the reads that were asked for end, or zero outside a pass */
-    Range sampled; /* the last bytes that it got, by which an append is told from a rewrite */
+    Range sampled; /* the last bytes that it got, which show most rewrites without a call */
     char sample[PASS_SAMPLE_BYTES];
+    GChecksum *sum; /* of all that it got; NULL if some of that is not known */
+    guint64 asked,
+        confirmed; /* lengths, of which the sandbox is asked, or has said, that it still has them */
+    bool in_doubt; /* the version has changed since */
 } Pass;
+
+/* Ends the pass. */
+void pass_clear(Pass *pass);
 
 /* Zero if `range` may be read. -ENODATA if `*needed` must be fetched first. */
 int pass_check(Pass *pass, Node *file, Range range, Range *needed);
 
+/* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
+int pass_confirm(Pass *pass, Sync *sync, Query **query, const Node *file, Range range);
 void pass_note_read(Pass *pass, const Node *file, Range range, const char *bytes);

@@ -1,7 +1,9 @@
 #include "fs/mount/report.h"
 
+#include "cache/orphans.h"
 #include "cache/slots.h"
 #include "fs/control/client.h"
+#include "fs/mount/advice.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/status.h"
 
@@ -70,8 +72,8 @@ static void print_mount(const cJSON *status)
     for (const cJSON *row = first(status, "held"); row; row = row->next)
         printf("  held        %s (%s): %s\n", text(row, "path"), text(row, "change"),
                text(row, "cause"));
-    if (first(status, "held"))
-        printf("              Fix the cause and run `islofs --sync`, or use `islofs --salvage`.\n");
+    if (member(status, "advice"))
+        printf("              %s\n", text(status, "advice"));
     for (const cJSON *row = first(status, "conflicts"); row; row = row->next)
         printf("  conflict    %s: the sandbox's version is kept as %s\n", text(row, "path"),
                text(row, "copy"));
@@ -80,17 +82,23 @@ static void print_mount(const cJSON *status)
 static void print_journal(const cJSON *journal)
 {
     printf("%s\n", text(journal, "path"));
-    if (*text(journal, "problem")) {
+    if (*text(journal, "problem"))
         printf("  problem     %s\n", text(journal, "problem"));
-        return;
+    if (*text(journal, "mountpoint"))
+        printf("  journal of  %s:%s, last mounted at %s\n", text(journal, "sandbox"),
+               text(journal, "directory"), text(journal, "mountpoint"));
+    for (const cJSON *row = first(journal, "orphans"); row; row = row->next) {
+        g_autofree char *bytes = size(row, "bytes");
+        printf("  orphan      %s: %s that no change explains\n",
+               text(row, *text(row, "path") ? "path" : "file"), bytes);
     }
-    printf("  journal of  %s:%s, last mounted at %s\n", text(journal, "sandbox"),
-           text(journal, "directory"), text(journal, "mountpoint"));
-    printf("  unsent      %" G_GUINT64_FORMAT " change%s\n", number(journal, "changes"),
-           number(journal, "changes") == 1 ? "" : "s");
+    if (number(journal, "changes"))
+        printf("  unsent      %" G_GUINT64_FORMAT " change%s\n", number(journal, "changes"),
+               number(journal, "changes") == 1 ? "" : "s");
     for (const cJSON *path = first(journal, "paths"); path; path = path->next)
         printf("              %s\n", path->valuestring);
-    printf("              Mount that sandbox to send them, or use `islofs --salvage`.\n");
+    if (member(journal, "advice"))
+        printf("              %s\n", text(journal, "advice"));
 }
 
 static cJSON *describe_dead(const MountInfo *mount, const GError *error)
@@ -102,7 +110,8 @@ static cJSON *describe_dead(const MountInfo *mount, const GError *error)
     status_add_text(status, "directory", source[0] ? source[1] : NULL);
     cJSON_AddTrueToObject(status, "needs_attention");
     cJSON *link = cJSON_AddObjectToObject(status, "link");
-    status_add_text(link, "state", "dead");
+    status_add_text(link, "state",
+                    error->code == G_IO_ERROR_HOST_UNREACHABLE ? "unreachable" : "dead");
     status_add_text(link, "last_error", error->message);
     return status;
 }
@@ -115,13 +124,26 @@ static cJSON *ask_mount(const MountInfo *mount)
     return status ? status : describe_dead(mount, error);
 }
 
+static void add_orphans(cJSON *journal, const GPtrArray *orphans)
+{
+    cJSON *list = cJSON_AddArrayToObject(journal, "orphans");
+    for (guint i = 0; i < orphans->len; i++) {
+        const Orphan *orphan = orphans->pdata[i];
+        cJSON *row = cJSON_CreateObject();
+        cJSON_AddItemToArray(list, row);
+        status_add_text(row, "file", orphan->file);
+        status_add_text(row, "path", orphan->path);
+        cJSON_AddNumberToObject(row, "bytes", (double)(orphan->end - orphan->start));
+    }
+}
+
 static void add_journals(cJSON *report, const char *mountpoint)
 {
     cJSON *list = cJSON_AddArrayToObject(report, "journals");
     g_autoptr(GPtrArray) leftovers = slots_list_leftovers();
     for (guint i = 0; i < leftovers->len; i++) {
         const Leftover *leftover = leftovers->pdata[i];
-        if (mountpoint && g_strcmp0(leftover->mountpoint, mountpoint) != 0)
+        if (mountpoint && !leftover_is_at(leftover, mountpoint))
             continue;
         cJSON *journal = cJSON_CreateObject();
         cJSON_AddItemToArray(list, journal);
@@ -134,6 +156,15 @@ static void add_journals(cJSON *report, const char *mountpoint)
         cJSON *paths = cJSON_AddArrayToObject(journal, "paths");
         for (char **path = leftover->paths; path && *path; path++)
             status_add_text(paths, "path", *path);
+        add_orphans(journal, leftover->orphans);
+        g_autofree char *salvage =
+            advice_salvage(leftover->mountpoint ? leftover->mountpoint : "/");
+        g_autofree char *advice =
+            g_strdup_printf(leftover->changes ? "Mount that sandbox to send them, or use %s."
+                                              : "Get the bytes back with %s.",
+                            salvage);
+        if (!leftover->problem || leftover->is_damaged)
+            status_add_text(journal, "advice", advice);
     }
 }
 

@@ -2,8 +2,10 @@
 
 #include "cache/open_file.h"
 #include "fs/islo/clock.h"
+#include "fs/islo/process.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/retry.h"
+#include "fs/sync/locks.h"
 #include "fs/sync/push.h"
 #include "fs/sync/scan.h"
 
@@ -23,6 +25,7 @@ static void conclude(Request *request, int result)
         retry_expect(request->mount, fuse_req_ctx(request->req)->pid);
     if (result)
         fuse_reply_err(request->req, -result);
+    query_drop(&request->query);
     Node *held[] = {request->node, request->other, request->result};
     for (gsize i = 0; i < G_N_ELEMENTS(held); i++) {
         if (held[i])
@@ -81,6 +84,12 @@ static Node *hold_by_id(Tree *tree, fuse_ino_t id)
     return node ? tree_hold(node) : NULL;
 }
 
+static bool has_stalled(const Request *request)
+{
+    return mount_has_stalled(request->mount, request->began_at,
+                             request->waits_on_push ? WAIT_ON_PUSH : WAIT_ON_PULL);
+}
+
 void request_run(Request *request)
 {
     Mount *mount = request->mount = fuse_req_userdata(request->req);
@@ -94,7 +103,12 @@ void request_run(Request *request)
     request->is_last_try = is_known && request->is_by_name &&
                            retry_is_last(mount, fuse_req_ctx(request->req)->pid,
                                          request->other ? request->other : request->node);
-    int result = is_known ? request->handler(request) : -ESTALE;
+    /* A call that waited on this mount would wait on itself. */
+    int result = process_is_ours(fuse_req_ctx(request->req)->pid) ? -EACCES
+                 : is_known                                       ? request->handler(request)
+                                                                  : -ESTALE;
+    if (result == SYNC_WAIT && has_stalled(request))
+        result = -ETIMEDOUT;
     if (result == SYNC_WAIT)
         park(request);
     else
@@ -112,8 +126,7 @@ void request_run_parked(Mount *mount)
         if (result == SYNC_WAIT && request->interrupted &&
             caller_is_ending(fuse_req_ctx(request->req)->pid))
             result = -EINTR;
-        if (result == SYNC_WAIT &&
-            mount_has_stalled(mount, request->began_at, request->waits_on_push))
+        if (result == SYNC_WAIT && has_stalled(request))
             result = -ETIMEDOUT;
         if (result != SYNC_WAIT) {
             g_queue_delete_link(&mount->parked, item);
@@ -166,9 +179,40 @@ bool request_is_replaced(const Request *request, const Node *node)
     return !node->unlinked && !tree_is_attached(request->mount->cache->tree, node);
 }
 
+/* The kernel may have come by a working directory, or a name that it remembers. The sandbox has to
+ * go by the path. */
+static bool is_reachable(const Node *node)
+{
+    for (; node && node->names; node = node->names->parent) {
+        const Attr *above = &node->names->parent->attr;
+        if (!attr_allows(above, X_OK))
+            return false;
+    }
+    return true;
+}
+
+int request_check_lock(Request *request, Node *directory, const char *name, bool appends)
+{
+    Sync *sync = request->mount->sync;
+    if (!locks_forbid(sync, directory, name, appends))
+        return 0;
+    request->waits_on_push = false;
+    int result = scan_need_newer(sync->scanner, directory, request->tick);
+    return result ? result : -EACCES;
+}
+
+int request_check_file_lock(Request *request, bool appends)
+{
+    const Entry *name = tree_visible_name(request->node);
+    return name ? request_check_lock(request, name->parent, name->name, appends) : 0;
+}
+
 int request_admit(Request *request, Node *file, guint64 bytes)
 {
     Mount *mount = request->mount;
+    if (!file && !request->file.fh &&
+        (!is_reachable(request->node) || !is_reachable(request->other)))
+        return -EACCES;
     request->waits_on_push = true;
     int result = push_admit(mount->sync->pusher, file, bytes, request->tick);
     if (!result) {
@@ -212,6 +256,12 @@ int request_confirm(Request *request, Handler then)
     request->takes_back = true;
     request->barrier.file = request->result ? request->result->id : 0;
     return request_await_barrier(request, then);
+}
+
+int request_reply_flushed(Request *request)
+{
+    int result = query_flush(request->mount->sync, &request->query, request->node);
+    return result ? result : request_reply_ok(request);
 }
 
 int request_reply_ok(Request *request)

@@ -4,6 +4,7 @@
 
 #include "fs/mount/mount.h"
 #include "fs/sync/barrier.h"
+#include "fs/sync/query.h"
 
 #include <fuse_lowlevel.h>
 
@@ -39,6 +40,7 @@ struct Request {
                         */
     bool waits_on_push, interrupted, takes_back;
     Barrier barrier;
+    Query *query;
     Handler then;
 };
 
@@ -55,6 +57,9 @@ int request_need_attributes(Request *request, Node *node);
 /* Whether the sandbox has replaced or removed the node since the kernel looked it up. */
 bool request_is_replaced(const Request *request, const Node *node);
 
+/* EACCES if a lock in the sandbox forbids a change to `name`, or to the request's node. */
+int request_check_lock(Request *request, Node *directory, const char *name, bool appends);
+int request_check_file_lock(Request *request, bool appends);
 /* The last check before a change: zero if the backlog has room for it, and for `bytes` of `file`.
  */
 int request_admit(Request *request, Node *file, guint64 bytes);
@@ -66,6 +71,8 @@ int request_confirm(Request *request, Handler then);
 int request_await_barrier(Request *request, Handler then);
 
 int request_reply_ok(Request *request);
+/* Replies once the sandbox has flushed the request's node to its disk. */
+int request_reply_flushed(Request *request);
 
 /* Registers something that the kernel holds by number, and returns the number. */
 guint64 request_add_handle(Mount *mount, gpointer handle, GDestroyNotify destroy);

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <gio/gunixsocketaddress.h>
 #include <glib-unix.h>
 #include <sys/socket.h>
 
@@ -16,8 +17,10 @@
 
 struct Server {
     Mount *mount;
-    GSocket *socket;
-    guint source;
+    GSocket *sockets[2]; /* at the abstract address, and at the file */
+    guint sources[2];
+    int folder;
+    char *file;
     GList *peers;
 };
 
@@ -107,31 +110,48 @@ static gboolean on_connecting(int listener, GIOCondition condition, gpointer dat
     return G_SOURCE_CONTINUE;
 }
 
-Server *server_new(Mount *mount, const MountInfo *info, GError **error)
+static GSocket *listen_at(GSocketAddress *address, int most_tries, GError **error)
 {
     g_autoptr(GSocket) socket = g_socket_new(G_SOCKET_FAMILY_UNIX, G_SOCKET_TYPE_STREAM, 0, error);
     if (!socket)
         return NULL;
-    g_autoptr(GSocketAddress) address = client_address(info);
-    for (int tries = 1; !g_socket_bind(socket, address, FALSE, tries < BIND_TRIES ? NULL : error);
+    for (int tries = 1; !g_socket_bind(socket, address, FALSE, tries < most_tries ? NULL : error);
          tries++) {
-        if (tries == BIND_TRIES)
+        if (tries == most_tries)
             return NULL;
         g_usleep(BIND_PAUSE_US);
     }
     g_socket_set_listen_backlog(socket, SOMAXCONN);
-    if (!g_socket_listen(socket, error))
+    return g_socket_listen(socket, error) ? g_steal_pointer(&socket) : NULL;
+}
+
+Server *server_new(Mount *mount, const MountInfo *info, GError **error)
+{
+    g_autoptr(GSocketAddress) abstract = client_address(info);
+    GSocket *socket = listen_at(abstract, BIND_TRIES, error);
+    if (!socket)
         return NULL;
     Server *server = g_new(Server, 1);
-    *server = (Server){.mount = mount, .socket = g_steal_pointer(&socket)};
-    server->source = g_unix_fd_add(g_socket_get_fd(server->socket), G_IO_IN, on_connecting, server);
+    *server = (Server){mount, {socket}, .folder = client_open_socket_folder()};
+    server->file = client_socket_path(server->folder, info);
+    unlink(server->file);
+    g_autoptr(GSocketAddress) file = g_unix_socket_address_new(server->file);
+    server->sockets[1] = listen_at(file, 1, NULL);
+    for (gsize i = 0; i < G_N_ELEMENTS(server->sockets) && server->sockets[i]; i++)
+        server->sources[i] =
+            g_unix_fd_add(g_socket_get_fd(server->sockets[i]), G_IO_IN, on_connecting, server);
     return server;
 }
 
 void server_stop(Server *server)
 {
-    g_clear_handle_id(&server->source, g_source_remove);
-    g_clear_object(&server->socket);
+    /* The file goes first: the next mount makes its own once it has the abstract address. */
+    if (server->sockets[1])
+        unlink(server->file);
+    for (gsize i = 0; i < G_N_ELEMENTS(server->sockets); i++) {
+        g_clear_handle_id(&server->sources[i], g_source_remove);
+        g_clear_object(&server->sockets[i]);
+    }
 }
 
 void server_free(Server *server)
@@ -141,6 +161,9 @@ void server_free(Server *server)
     for (GList *item = server->peers; item; item = item->next)
         fcntl(((Peer *)item->data)->fd, F_DUPFD_CLOEXEC, 0);
     g_list_free_full(server->peers, peer_free);
+    if (server->folder >= 0)
+        close(server->folder);
+    g_free(server->file);
     g_free(server);
 }
 

@@ -2,6 +2,7 @@
 
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
+#include "fs/mount/advice.h"
 #include "fs/sync/conflicts.h"
 #include "fs/sync/plan.h"
 #include "fs/sync/push.h"
@@ -79,6 +80,13 @@ cJSON *status_describe(Mount *mount)
     cJSON_AddNumberToObject(use, "attribute_bytes_limit", (double)tree_capacity(cache->tree));
 
     describe_backlog(cache, status);
+    if (backlog_totals(cache->backlog).held) {
+        g_autofree char *sync = advice_sync(mount->options->mountpoint);
+        g_autofree char *salvage = advice_salvage(mount->options->mountpoint);
+        g_autofree char *advice =
+            g_strdup_printf("Fix the cause and run %s, or use %s.", sync, salvage);
+        status_add_text(status, "advice", advice);
+    }
     cJSON *list = cJSON_AddArrayToObject(status, "conflicts");
     for (guint i = 0; i < conflicts->len; i++) {
         const Conflict *conflict = conflicts->pdata[i];

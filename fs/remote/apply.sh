@@ -1,10 +1,11 @@
-# shellcheck shell=bash disable=SC2154,SC2034 # The scripts of a batch share their variables.
+# shellcheck shell=bash disable=SC2154,SC2034 # A change's fields, and a batch's settings, go by name.
 # Applies a batch of changes once, however often and however late it is called.
 #
 # The changes come in steps, within which none depends on another. The ledger records each step's
 # start and its results, and is itself the reply. A step with a failure is the last to run.
 
-field_count=16
+# Raise it with any change to the records, or to how manifest.c lays a batch out in steps.
+ledger_format=2
 # Holds a message that names two paths.
 longest_cause=8192
 # Room for the ledger of a large batch.
@@ -12,13 +13,14 @@ ballast_bytes=262144
 # How long a repeated call waits for an earlier one that is still at work.
 lock_seconds=60
 
-load_change() {
-    local i=$1
-    number=${changes[i++]} step=${changes[i++]} kind=${changes[i++]} flags=${changes[i++]}
-    path=${changes[i++]} source=${changes[i++]} key=${changes[i++]} version=${changes[i++]}
-    victim_key=${changes[i++]} victim=${changes[i++]} mode=${changes[i++]} mtime=${changes[i++]}
-    size=${changes[i++]} bytes=${changes[i++]} slot=${changes[i++]} ranges=${changes[i]}
-    staged=$stage/$slot/${path##*/}
+# with_change CHANGE COMMAND...: runs COMMAND with the change's fields, which docs/protocol.md lists.
+with_change() {
+    local number kind path source keep key version digest victim_key victim victim_digest mode \
+        mtime size bytes arrived slot ranges successor appends aside copies doubtful durable \
+        exclusive fleeting forced from_hidden hidden sets_mode sets_mtime sheltered sparse stale
+    eval "$1"
+    local change=$1 staged=$stage/$slot/${path##*/} data=$stage/$number.data
+    "${@:2}"
 }
 
 # On a full disk the ballast makes room, so that a removal can still be recorded.
@@ -28,22 +30,33 @@ note() {
     printf '\0' >&8 && printf '%s\0' "$@" >&8 || exit "$broken"
 }
 
+# A ledger that another build began is closed as it stands, and the rest of its batch is in doubt.
 read_ledger() {
-    local records record words
-    mapfile -d '' records <"$ledger"
+    local records record words format
+    mapfile -d '' records <"$ledger" || exit "$broken"
     for record in "${records[@]}"; do
         read -ra words <<<"${record:0:64}"
         case ${words[0]} in
         B) begun_step=${words[1]} ;;
         E) ended_step=${words[1]} stopped=${words[2]} ;;
         G) has_staged=1 ;;
+        H) format=${words[1]} ;;
         K) kept[${words[1]}]=1 ;;
+        M) moving[${words[1]}]=${record#M * } ;;
         P) started[${words[1]}]=${words[2]} ;;
-        R) [[ ${words[3]} == differed ]] && tainted[${words[2]}]=1 ;;
+        R) [[ ${words[3]} == differed ]] && differing[${words[2]}]=1 ;;
         U) unstaged[${words[1]}]=${record#U * } ;;
         Z) finished=1 ;;
         esac
     done
+    [[ $finished || $format == "$ledger_format" ]] && return
+    if ((begun_step)); then
+        note '' X Z
+        finished=1
+    else
+        note '' "H $ledger_format"
+        has_staged=
+    fi
 }
 
 # Batches below the floor have been answered. Their ledgers go, and a late call for one does nothing.
@@ -72,93 +85,118 @@ defer() {
     fi
     [[ ${*:2} == "${shared_command[*]}" ]] || run_deferred
     shared_command=("${@:2}") deferred=1
-    shared_items+=("$1") shared_changes+=("$index $number $key $outcome")
+    shared_items+=("$1") shared_changes+=("$change") shared_results+=("R $number $key $outcome")
 }
 
-# Whatever the shared command left undone is tried alone, for its own error.
+# What a shared command may have left undone is tried alone, for its own error.
 run_deferred() {
     ((${#shared_items[@]})) || return 0
-    local i entry status
+    local i status
     "${shared_command[@]}" -- "${shared_items[@]}" 2>/dev/null
     status=$?
     for i in "${!shared_items[@]}"; do
-        entry=${shared_changes[i]}
-        case ${shared_command[0]} in
-        chmod) ((status == 0)) ;;
-        mkdir) [[ -d ${shared_items[i]} ]] ;;
-        *) [[ ! -e ${shared_items[i]} && ! -L ${shared_items[i]} ]] ;;
-        esac && results+=("R ${entry#* }") || undone+=("${entry%% *}")
+        if ((status == 0)) || [[ ${shared_command[0]} == mkdir && -d ${shared_items[i]} ]]; then
+            results+=("${shared_results[i]}")
+        else
+            undone+=("${shared_changes[i]}")
+        fi
     done
-    shared_items=() shared_changes=()
+    shared_items=() shared_changes=() shared_results=()
 }
 
 run_change() {
-    index=$1 outcome=ok said='' deferred=''
-    load_change "$index"
-    [[ $resumed && $restaged ]] && flags+=D
-    if [[ $alone ]]; then
-        seen[$path]=
-        look "$path"
-    fi
-    if ! { [[ $flags != *V* || ${seen[$path]} ]] || may_proceed; } || ! "change_$kind"; then
-        [[ $resumed || $flags == *D* ]] && outcome=unsure || outcome=failed
+    local outcome=ok said='' deferred='' vanished=''
+    [[ $resumed && $restaged ]] && doubtful=1
+    [[ ${relinked[number]} ]] && victim=${victim%|*}\|
+    [[ -z $alone ]] || look "$path" ${source:+"$source"}
+    if ! may_start || ! "change_$kind"; then
+        [[ ${started[$number]} ]] && results+=("A $number ${arrived:-0} $outcome")
+        if [[ $doubtful || ($resumed && ${started[$number]}${moving[$number]}) ]]; then
+            outcome=unsure
+        else
+            outcome=${vanished:-failed}
+        fi
+        [[ $outcome == failed ]] && note_digest
         stopped=1
     fi
-    [[ $outcome == differed ]] && tainted[$key]=1
-    [[ $outcome == ok && $kind == put ]] && tainted[$key]=
+    [[ $outcome == differed ]] && differing[$key]=1
+    [[ $outcome == ok && $kind == put ]] && differing[$key]=
     [[ $deferred ]] || results+=("R $number $key $outcome ${said:0:longest_cause}")
-    [[ $kind == unlink || $kind == rmdir ]] || touched+=("$path")
-    [[ $flags == *Y* ]] && durable+=("${path%/*}") && [[ -f $path ]] && durable+=("$path")
+    if [[ $kind == unlink || $kind == rmdir ]]; then
+        [[ $durable ]] && to_flush[number]=${path%/*}/.
+    else
+        touched+=("$path")
+        [[ $durable ]] && to_flush[number]=$path
+    fi
+    [[ $from_hidden ]] && spent_nests+=("$source")
 }
 
-# run_step FIRST END: the changes at these indexes.
+gather_paths() {
+    path_of[number]=$path
+    [[ $resumed && ${moving[$number]} ]] && undo_half_move
+    present "$path" && paths+=("$path")
+    [[ $source ]] && paths+=("$source")
+    [[ $slot ]] && paths+=("$staged")
+}
+
+# run_step STEP CHANGE...
 run_step() {
-    local i paths=() results=() touched=() durable=() undone=() after alone=''
-    seen=()
-    for ((i = $1; i < $2; i += field_count)); do
-        [[ -e ${changes[i + 4]} || -L ${changes[i + 4]} ]] && paths+=("${changes[i + 4]}")
-        [[ ${changes[i + 2]} == link || ${changes[i + 2]} == rename ]] && paths+=("${changes[i + 5]}")
+    local -A seen=()
+    local paths=() path_of=() results=() touched=() to_flush=() undone=() spent_nests=() alone=''
+    local shared_command=() shared_items=() shared_changes=() shared_results=()
+    local moves=() move_changes=() move_results=() relinked=() each
+    for each in "${@:2}"; do
+        with_change "$each" gather_paths
     done
     ((${#paths[@]} == 0)) || look "${paths[@]}"
-    for ((i = $1; i < $2; i += field_count)); do
-        run_change "$i"
+    for each in "${@:2}"; do
+        with_change "$each" run_change
     done
     run_deferred
+    run_moves
     alone=1
-    for i in "${undone[@]}"; do
-        run_change "$i"
+    for each in "${undone[@]}"; do
+        with_change "$each" run_change
     done
-    ((${#durable[@]} == 0)) || sync -- "${durable[@]}" 2>/dev/null
+    review_displaced
+    remove_spent_nests
+    for each in "${!to_flush[@]}"; do
+        results+=("Y $each $(flush "${to_flush[each]}")")
+    done
     ((${#touched[@]} == 0)) ||
         find_each touched -maxdepth 0 -printf 'S ' "${attributes[@]}" -printf '%p\0' >&8 2>/dev/null
-    note '' "${results[@]}" "E $step $stopped"
+    note '' "${results[@]}" "E $1 $stopped"
 }
 
+# Each step's changes are followed by an empty word.
 run_steps() {
-    local first end
-    for ((first = 0; first < ${#changes[@]}; first = end)); do
-        step=${changes[first + 1]} resumed=''
-        for ((end = first; end < ${#changes[@]}; end += field_count)); do
-            [[ ${changes[end + 1]} == "$step" ]] || break
-        done
-        ((step > ended_step)) || continue
-        [[ $stopped ]] && break
-        ((step == begun_step)) && resumed=1
-        note "B $step"
-        run_step "$first" "$end"
+    local word step=0 members=() resumed
+    for word in "${changes[@]}"; do
+        if [[ $word ]]; then
+            members+=("$word")
+            continue
+        fi
+        if ((++step > ended_step)); then
+            [[ $stopped ]] && break
+            ((step == begun_step)) && resumed=1 || resumed=
+            note "B $step"
+            run_step "$step" "${members[@]}"
+        fi
+        members=()
     done
 }
 
 # Fails if the batch needs a blob that is not here.
 run_batch() {
-    local said
+    local said restaged=''
     if ! said=$(cd -P -- "$root" 2>&1); then
         note "N ${said##*: }" Z
         return
     fi
     enter_root
     choose_stage
-    if [[ $blob_size != none && ! ($has_staged && -d $stage) ]]; then
+    read_locks
+    if [[ $needs_blob && ! ($has_staged && -d $stage) ]]; then
         [[ $has_blob || $inline || $no_blob ]] || return
         unstaged=() restaged=1
         stage_files
@@ -170,15 +208,16 @@ run_batch() {
     return 0
 }
 
-# apply BATCH FLOOR BLOB SIZE MD5 PACKED PATIENCE INLINE NO_BLOB SCAN_COUNT SCAN_ARGUMENT... FIELD...
-# NO_BLOB says why the bytes will never come. The scan, if any, follows the changes.
+# apply SETTINGS CHANGE...: each is a list of assignments. The scan, if any, follows the changes.
 apply() {
-    batch=$1 blob_size=$4 packed=$6 inline=$8 no_blob=$9 changes=("${@:11+${10}}")
-    ledger=$work/ledger.$batch begun_step=0 ended_step=0
-    declare -gA seen=() tainted=() started=() kept=() unstaged=()
+    local batch floor needs_blob blob blob_size blob_md5 packed patience inline no_blob scan=()
+    eval "$1"
+    local changes=("${@:2}") ledger=$work/ledger.$batch has_blob=''
+    local begun_step=0 ended_step=0 stopped='' finished='' has_staged=''
+    local -A differing=() started=() moving=() kept=() unstaged=()
     umask 022
-    raise_floor "$2"
-    [[ $3 ]] && await_blob "$3" "$4" "$5" "$7" && has_blob=1
+    raise_floor "$floor"
+    [[ $blob ]] && await_blob "$blob" "$blob_size" "$blob_md5" "$patience" && has_blob=1
     exec 8>>"$ledger" && flock -w "$lock_seconds" 8 || exit "$broken"
     if is_below_floor; then
         printf 'O\0'
@@ -189,10 +228,10 @@ apply() {
         stat -f --printf 'W %S %a\0' -- "$work"
         return
     fi
-    [[ -z $3 ]] || rm -f -- "$work/$3".*
+    [[ -z $blob ]] || rm -f -- "$work/$blob".*
     cd -P -- "$root" 2>/dev/null && print_volume
     cat -- "$ledger" || exit "$broken"
     exec 8>&-
-    [[ ${10} == 0 || $PWD != "$root" ]] || scan "${@:11:${10}}"
+    [[ ${#scan[@]} == 0 || $PWD != "$root" ]] || scan "${scan[@]}"
     return 0
 }

@@ -1,92 +1,29 @@
-# shellcheck shell=bash disable=SC2154,SC2034,SC2004 # Variables and maps are those of apply.sh.
+# shellcheck shell=bash disable=SC2154,SC2034,SC2004 # Fields and maps are those of apply.sh.
 # Applies one change. Each function fails with the cause in $said, and may set $outcome.
-# docs/protocol.md lists the fields and flags.
 
-# Leaves room in a name for the suffix of a conflict copy.
-longest_stem=220
-
-# A redirection on the command itself would cost bash a second fork.
-attempt() {
-    said=$(exec 2>&1; "$@")
+# The start of a file that comes in pieces is gone. The mount may still have it.
+fail_for_pieces() {
+    vanished=lost
+    fail 'the sandbox removed the start of it, which was in a .islofs- folder'
 }
 
-fail() {
-    said=$1
-    return 1
+has_arrived() {
+    case ${unstaged[$1]} in
+    '') ;;
+    *'No such file or directory') fail_for_now ;;
+    *) fail "${unstaged[$1]}" ;;
+    esac
 }
 
-present() {
-    [[ -e $1 || -L $1 ]]
-}
-
-# Leaves "TYPE INODE SIZE MTIME|MODE LINKS CTIME" in $seen for each path that exists.
-look() {
-    local paths=("$@") name version
-    while IFS= read -rd '' name && read -rd '' version; do
-        seen[$name]=$version
-    done < <(find_each paths -maxdepth 0 -printf '%p\0%y %i %s %T@|%m %n %C@\0' 2>/dev/null)
-}
-
-# Sets $found_inode, $found_size, $found_mode and $found_links.
-examine() {
-    # shellcheck disable=SC2086 # Letters and numbers.
-    set -- ${seen[$1]/|/ }
-    found_inode=$2 found_size=$3 found_mode=$5 found_links=$6
-}
-
-# is_version PATH KEY PATTERN. A ctime that moved means a write only if nothing else explains it.
-is_version() {
-    local found=${seen[$1]} status=${3#*|}
-    # shellcheck disable=SC2053 # The pattern is meant to match as one.
-    [[ -z ${tainted[$2]} && ${found%|*} == ${3%|*} ]] &&
-        [[ ${found#*|} == "$status" || ${found#*|} != "${status% *} "* ]]
-}
-
-same_bytes() {
-    [[ -f $1 && ! -L $1 && ${seen[$path]} == f* ]] &&
-        [[ $(stat -c %s -- "$1") == "$(stat -c %s -- "$path")" ]] &&
-        [[ $(md5sum <"$1") == "$(md5sum <"$path")" ]]
-} 2>/dev/null
-
-# A change that may have run already goes ahead only on the very version that it expected.
-may_proceed() {
-    [[ $flags != *D* ]] || fail 'it may have been applied already, and the ledger is gone'
-}
-
-# keep_conflict mv|ln|cp: keeps the sandbox's version of $path under another name.
-keep_conflict() {
-    local directory=${path%/*} name=${path##*/} copy stamp count=1
-    [[ -z ${kept[$number]} ]] || return 0
-    may_proceed || return
-    # git would take a stray file among its refs or objects for corruption.
-    if [[ $path == */.git/* ]]; then
-        directory=${path%%/.git/*} name=git_${path#*/.git/}
-        name=${name//\//_}
-    fi
-    printf -v stamp '%(%Y%m%d-%H%M%S)T' -1
-    copy=$directory/${name:0:longest_stem}.conflict-$stamp
-    while present "$copy"; do
-        copy=$directory/${name:0:longest_stem}.conflict-$stamp-$((++count))
-    done
-    if [[ $1 == cp ]]; then
-        attempt cp -pT -- "$path" "$copy" || { rm -f -- "$copy" && return 1; }
-    else
-        [[ $1 == ln ]] && attempt ln -T -- "$path" "$copy" || attempt mv -T -- "$path" "$copy" ||
-            return
-    fi
-    kept[$number]=1
-    note "K $number $copy"
-}
-
-# make_way NEW mv|ln|cp: NEW is about to replace what is at $path.
-make_way() {
-    [[ $victim && $flags != *S* ]] && is_version "$path" "$victim_key" "$victim" && return
-    same_bytes "$1" && return
-    if [[ ${seen[$path]} == d* || (-d $1 && ! -L $1) ]]; then
-        keep_conflict mv
-    else
-        keep_conflict "$2"
-    fi
+# from_staged FILE COMMAND...: the bytes are $input, which stays readable if FILE is removed.
+from_staged() {
+    local input=/proc/self/fd/7 status
+    { exec 7<"$1"; } 2>/dev/null || { [[ -e $1 ]] && chmod u+r -- "$1" && exec 7<"$1"; } ||
+        fail_for_now || return
+    "${@:2}"
+    status=$?
+    exec 7<&-
+    return "$status"
 }
 
 has_room() {
@@ -95,15 +32,17 @@ has_room() {
     (($1 <= room)) || fail 'No space left on device'
 }
 
-# writing COMMAND...: a descriptor keeps its right to write when the mode takes that away.
+# writing BYTES COMMAND...: a descriptor keeps its right to write when the mode takes that away.
 writing() {
     local status
+    [[ ${started[$number]} ]] || has_room "$1" || return
+    shift
     # A chmod that failed after an append would have the retry append again.
-    if [[ $flags == *M* && ! -O $path && $EUID != 0 ]]; then
+    if [[ $sets_mode && ! -O $path && $EUID != 0 ]]; then
         fail 'Operation not permitted'
     elif [[ -w $path ]]; then
         "$@"
-    elif [[ $flags == *F* && -O $path ]]; then
+    elif [[ $forced && -O $path ]]; then
         attempt chmod u+w -- "$path" || return
         "$@"
         status=$?
@@ -114,143 +53,159 @@ writing() {
     fi
 }
 
+start_in_place() {
+    started[$number]=$1
+    note "P $number $1"
+}
+
 # Only the owner may set a time, and a write by anyone else is none the worse for it.
 stamp_written() {
     [[ $outcome == differed ]] || touch -c -m -d "@$mtime" -- "$path" 2>/dev/null
-    [[ $flags != *M* ]] || attempt chmod "$mode" -- "$path"
+    [[ -z $sets_mode ]] || attempt chmod "$mode" -- "$path"
 }
 
-# append FILE. After a kill, the ledger says where the bytes began, and those that arrived stay.
+# Bytes that have arrived stay, also after a failure, since others may have appended behind them.
+# After a kill, the ledger says where they began.
 append() {
-    local start=${started[$number]} arrived=0
+    local start=${started[$number]} count=0 ours
+    : "${arrived:=0}"
     examine "$path"
     if [[ $start ]] && ((found_size > start)); then
-        arrived=$((found_size - start < bytes ? found_size - start : bytes))
-        [[ $(dd if="$path" iflag=skip_bytes,count_bytes skip="$start" count="$arrived" bs=1M \
-            status=none | md5sum) == "$(head -c "$arrived" -- "$1" | md5sum)" ]] || arrived=0
+        count=$((found_size - start < bytes - arrived ? found_size - start : bytes - arrived))
+        ours=$(sum_of "$input" skip="$arrived" count="$count") || exit "$broken"
+        [[ $(sum_of "$path" skip="$start" count="$count") == "$ours" ]] || count=0
     fi
-    has_room $((bytes - arrived)) || return
-    ((arrived)) || note "P $number $((start = found_size))"
-    attempt dd if="$1" of="$path" iflag=skip_bytes skip="$arrived" oflag=append conv=notrunc bs=32M \
-        status=none && return
-    truncate -s "<$start" -- "$path"
-    return 1
+    ((count)) || start_in_place "$found_size"
+    arrived=$((arrived + count))
+    if attempt dd if="$input" of="$path" iflag=skip_bytes skip="$arrived" oflag=append,nonblock \
+        conv=notrunc,nocreat bs=32M; then
+        arrived=$bytes said=
+        return
+    fi
+    [[ ${said##*$'\n'} =~ ^([0-9]+)\ byte ]] && arrived=$((arrived + BASH_REMATCH[1]))
+    fail "${said%%$'\n'*}"
 }
 
 overwrite() {
     if [[ -z ${started[$number]} ]]; then
-        has_room $((bytes - found_size)) && make_way "$staged" cp || return
-        note "P $number 0"
+        look "$path"
+        make_way "$staged" cp || return
+        start_in_place 0
     fi
-    attempt cp -T -- "$staged" "$path"
+    attempt dd if="$input" of="$path" oflag=nonblock bs=1M status=none
 }
 
-# move -n|-f FROM TO. mv will not put a symlink in the place of its own target, as rename(2) does.
-move() {
-    if [[ $1 == -f && -L $2 && ! -L $3 && $2 -ef $3 ]]; then
-        attempt ln -PfT -- "$2" "$3" && attempt rm -f -- "$2"
-    else
-        attempt mv "$1" -T -- "$2" "$3"
-    fi
-}
-
-# place -n|-f: renames the staged file to $path. With -n, fails with no cause if the name is taken.
+# Puts the staged file at $path, by way of a copy if a rename cannot reach that far.
 place() {
-    local near=$staged
+    local near
     if ! is_beside_stage "${path%/*}"; then
-        near=${path%/*}/.${work##*/}-$number
-        attempt cp -aT -- "$staged" "$near" || { rm -f -- "$near" && return 1; }
-    elif [[ -z $alone ]]; then
-        defer "$staged" mv "$1" -t "${path%/*}"
-        return
+        choose_nest || return
+        near=$nest/$number
+        attempt cp -aT -- "$staged" "$near" || return
+        staged=$near
+        look "$staged"
     fi
-    move "$1" "$near" "$path"
-    present "$near" || { rm -f -- "$staged" && return; }
-    [[ $near == "$staged" ]] || rm -f -- "$near"
-    [[ $1 == -n ]] && present "$path" && said=
-    return 1
+    move_in "$staged" staged
 }
 
 change_put() {
-    [[ -z ${unstaged[$number]} ]] || fail "${unstaged[$number]}" || return
-    if ! present "$staged"; then
-        [[ $resumed && $flags != *D* ]] || fail 'its bytes did not arrive'
-        return
-    fi
-    [[ $flags == *D* && ${seen[$path]} == ?\ *" $size ${mtime}0|"* ]] && return
+    has_arrived "$number" || return
+    has_moved_in && return
+    [[ $resumed && ${moving[$number]} ]] && ! is_ours "$staged" && doubtful=1
+    is_ours "$staged" || fail_for_now || return
+    [[ $doubtful && ${seen[$path]%|*} == "${seen[$staged]:0:1} "*" $size ${mtime}0" ]] &&
+        { [[ ${seen[$path]} != f* ]] || same_bytes "$staged"; } && return
+    [[ -z $hidden ]] || make_nest_for "$path" || return
     if [[ -z ${seen[$path]} ]]; then
-        [[ -z $victim ]] || may_proceed || return
-        place -n && return
-        [[ -z $said ]] || return
-        look "$path"
-    fi
-
-    if [[ $flags == *X* ]]; then
+        [[ -z $victim ]] || may_proceed && place
+    elif [[ $exclusive ]]; then
         fail 'File exists'
-    elif [[ $flags == *A* && ${seen[$path]} == f* ]]; then
+    elif [[ $appends && ${seen[$path]} == f* ]]; then
         outcome=differed
-        may_proceed && writing append "$staged"
+        may_proceed && writing $((bytes - arrived)) from_staged "$staged" append
     elif [[ $victim_key == "$key" && ${seen[$path]} == f* ]]; then
         rewrite
     else
-        make_way "$staged" ln && place -f
+        make_way "$staged" ln && place
     fi
+}
+
+# After a swap, the staged name holds what was displaced.
+is_ours() {
+    examine "$1"
+    [[ $found_inode && (-z ${moving[$number]} || ${moving[$number]} == "$found_inode "*) ]] ||
+        { [[ $found_inode ]] && ! is_beside_stage "${path%/*}"; }
 }
 
 # A rename would part a file from its other names, or from its owner.
 rewrite() {
     examine "$path"
-    if ((found_links > 1)) && [[ -z ${kept[$number]} ]] || [[ ! -O $path || ! -w ${path%/*} ]]; then
-        writing overwrite && stamp_written
+    if ((found_links > 1)) && [[ -z ${kept[$number]} || ${started[$number]} ]] ||
+        [[ ! -O $path || ! -w ${path%/*} ]]; then
+        writing $((bytes - found_size)) from_staged "$staged" overwrite && stamp_written
         return
     fi
-    [[ -w $path || $flags == *F* ]] || fail 'Permission denied' || return
-    [[ $flags == *M* ]] || ((8#$found_mode == mode)) || chmod "0$found_mode" -- "$staged"
-    make_way "$staged" ln && place -f
+    [[ -w $path || $forced ]] || fail 'Permission denied' || return
+    [[ $sets_mode ]] || ((8#$found_mode == mode)) || attempt chmod "0$found_mode" -- "$staged" ||
+        fail_for_now || return
+    make_way "$staged" ln && place
 }
 
+# The file is cut only where the change cuts it, so that what the sandbox appends meanwhile stays.
 patch_ranges() {
     examine "$path"
-    if [[ -z ${started[$number]} ]]; then
-        has_room "$bytes" || return
-        [[ $flags != *S* ]] && is_version "$path" "$key" "$version" || keep_conflict cp || return
-        note "P $number 0"
-    fi
-    [[ ${kept[$number]} ]] && outcome=rescued
-    ((found_size <= source)) || attempt truncate -s "$source" -- "$path" || return
-    write_ranges "$path"
+    ((found_size <= keep)) || attempt truncate -c -s "$keep" -- "$path" || return
+    write_ranges "$input" "$path"
 }
 
 change_patch() {
-    [[ -z ${unstaged[$number]} ]] || fail "${unstaged[$number]}" || return
-    [[ -f $stage/$number.data ]] || fail 'its bytes did not arrive' || return
-    [[ $flags == *D* && ${seen[$path]} == f\ *" $size ${mtime}0|"* ]] && return
-    if [[ $flags == *A* && -z ${seen[$path]} ]]; then
+    has_arrived "$number" || return
+    [[ $appends || $alone ]] || look "$path"
+    [[ $doubtful && ${seen[$path]} == f\ *" $size ${mtime}0|"* ]] && ! is_subject "$path" && return
+    if [[ $hidden && -z ${started[$number]} ]] && ! is_subject "$path"; then
+        fail_for_pieces
+    elif [[ $appends ]]; then
+        patch_at_end
+    elif [[ ${seen[$path]} == f* ]]; then
+        writing "$bytes" from_staged "$data" patch_in_place
+    elif [[ $hidden ]]; then
+        fail_for_pieces
+    else
+        fail 'No such file or directory'
+    fi && stamp_written
+}
+
+patch_at_end() {
+    if [[ -z ${seen[$path]} ]]; then
         may_proceed && attempt touch -- "$path" || return
         look "$path"
     fi
     [[ ${seen[$path]} == f* ]] || fail 'No such file or directory' || return
-    if [[ $flags == *A* ]]; then
-        examine "$path"
-        if [[ ${started[$number]} ]]; then
-            [[ ${started[$number]} == $((size - bytes)) ]] || outcome=differed
-        elif ! is_version "$path" "$key" "$version"; then
-            may_proceed || return
-            outcome=differed
-        fi
-        writing append "$stage/$number.data"
-    else
-        writing patch_ranges
-    fi && stamp_written
+    if [[ ${started[$number]} ]]; then
+        [[ ${started[$number]} == $((size - bytes + arrived)) ]] || outcome=differed
+    elif ! is_subject "$path"; then
+        may_proceed || return
+        outcome=differed
+    fi
+    writing $((bytes - arrived)) from_staged "$data" append
+}
+
+patch_in_place() {
+    if [[ -z ${started[$number]} ]]; then
+        [[ -z $stale ]] && is_subject "$path" || keep_conflict cp || return
+        start_in_place 0
+    fi
+    [[ ${kept[$number]} ]] && outcome=rescued
+    patch_ranges || { [[ $hidden && ! -e $path ]] && fail_for_pieces; }
 }
 
 # With the file gone, nothing is left to set, and nothing is lost.
 change_attr() {
-    [[ ${started[$number]} ]] || is_version "$path" "$key" "$version" || outcome=differed
+    [[ ${started[$number]} ]] || is_subject "$path" || outcome=differed
     [[ ${seen[$path]:0:1} == "${version:0:1}" ]] || return 0
-    note "P $number 0"
+    start_in_place 0
     examine "$path"
-    if [[ $flags == *T* ]]; then
+    if [[ $sets_mtime ]]; then
         # Of another's file, the mount allows only a touch to the present.
         if [[ -O $path || -L $path || $EUID == 0 ]]; then
             attempt touch -c -h -d "@$mtime" -- "$path"
@@ -258,7 +213,7 @@ change_attr() {
             attempt touch -c -- "$path"
         fi || return
     fi
-    [[ $flags == *M* ]] && ((8#$found_mode != mode)) || return 0
+    [[ $sets_mode ]] && ((8#$found_mode != mode)) || return 0
     if [[ $version == d* ]]; then
         defer "$path" chmod "$mode"
     else
@@ -278,65 +233,83 @@ change_mkdir() {
 # Checks the file that a link or rename starts from. Sets $twins if $path is that file already.
 check_source() {
     local inode
+    [[ -z $from_hidden ]] || is_subject "$source" || fail_for_pieces || return
     [[ ${seen[$source]} ]] || fail 'No such file or directory' || return
     examine "$source"
     inode=$found_inode twins=
     examine "$path"
     [[ $found_inode == "$inode" ]] && twins=1 && return
-    is_version "$source" "$key" "$version" || { may_proceed && outcome=differed; }
+    is_subject "$source" || { may_proceed && outcome=differed; }
 }
 
 # A backup must not stay a hard link to the file, or the next save would overwrite both. So it waits
 # for its successor's bytes, and without a successor it is a copy.
 change_link() {
-    [[ -z $ranges || -z ${unstaged[$ranges]} ]] || fail "${unstaged[$ranges]}" || return
-    if [[ $flags == *L* && -z ${seen[$source]} ]]; then
+    local twins
+    [[ -z $successor ]] || has_arrived "$successor" || return
+    if [[ ($aside || $hidden) && -z ${seen[$source]} ]]; then
         outcome=differed
         return
     fi
-    [[ $flags != *L* || -w ${source%/*} ]] || fail 'Permission denied' || return
+    [[ -z $aside || -w ${source%/*} ]] || fail 'Permission denied' || return
     check_source || return
     [[ $twins ]] && return
-    [[ -z ${seen[$path]} ]] || make_way "$source" ln || return
-    [[ $flags != *C* ]] && attempt ln ${seen[$path]:+-f} -T -- "$source" "$path" && return
-    [[ $flags == *L* ]] || return
-    attempt cp -pT --remove-destination -- "$source" "$path" || { rm -f -- "$path" && return 1; }
+    [[ -z $hidden ]] || make_nest_for "$path" || return
+    if [[ -z ${seen[$path]} ]]; then
+        copy_or_link "$path"
+        return
+    fi
+    choose_nest && rm -f -- "$nest/$number" && copy_or_link "$nest/$number" || return
+    look "$nest/$number"
+    make_way "$source" ln && move_in "$nest/$number" staged
+}
+
+copy_or_link() {
+    [[ -z $copies ]] && attempt ln -T -- "$source" "$1" && return
+    present "$1" && { fail_for_now 'the sandbox keeps changing it' || return; }
+    [[ $aside ]] || return
+    attempt cp -RpT -- "$source" "$1" || { rm -f -- "$1" && return 1; }
 }
 
 change_rename() {
+    local twins
     examine "$path"
-    if [[ $found_inode && ($found_inode == "${started[$number]}" ||
-        ($flags == *D* && -z ${seen[$source]})) && ${seen[$source]} != "l $found_inode "* ]]; then
-        return
-    fi
+    [[ ${seen[$source]} != "l $found_inode "* ]] && has_moved_in && return
+    # shellcheck disable=SC2053 # The pattern is meant to match as one.
+    [[ $doubtful && -z ${seen[$source]} && ${seen[$path]%|*} == ${version%|*} ]] && return
     check_source || return
     if [[ $twins ]]; then
         attempt rm -f -- "$source"
         return
     fi
-    examine "$source"
-    note "P $number $found_inode"
-    if [[ -z ${seen[$path]} ]]; then
-        move -n "$source" "$path"
-        present "$source" || return 0
-        look "$path"
-        [[ ${seen[$path]} ]] || return
-    fi
-    make_way "$source" ln && move -f "$source" "$path"
+    [[ -z ${seen[$path]} ]] || make_way "$source" ln || return
+    # The sandbox has put something in a directory that the mount showed as empty.
+    [[ ${seen[$path]} != d* || -z $alone ]] || ! has_entries || keep_conflict mv || return
+    move_in "$source"
+}
+
+has_entries() {
+    [[ $(find "$path" -mindepth 1 -printf 1 -quit 2>/dev/null) ]]
 }
 
 change_unlink() {
+    if [[ $hidden ]]; then
+        defer "${path%/"$nest_inside"/*}" rm -rf
+        return
+    fi
     [[ ${seen[$path]} ]] || return 0
-    if [[ $flags != *U* ]] && ! is_version "$path" "$victim_key" "$victim"; then
+    # An earlier try has removed it, and this is another.
+    [[ $resumed && ${moving[$number]} && ${moving[$number]} != "0 ${seen[$path]%|*}|"* ]] && return
+    if ! is_victim; then
         examine "$path"
         # A version that an earlier change found, and that has another name, is kept already.
-        if [[ (-z ${tainted[$victim_key]} && $victim != *none*) || ${seen[$path]} == d* ]] ||
-            [[ $found_links == 1 || $flags == *O* ]]; then
+        if [[ (-z ${differing[$victim_key]} && $victim != *none*) || ${seen[$path]} == d* ]] ||
+            [[ $found_links == 1 || $sheltered ]]; then
             keep_conflict mv
             return
         fi
     fi
-    defer "$path" rm -f
+    move_out
 }
 
 change_rmdir() {

@@ -6,15 +6,22 @@
 largest_in_place=$((16 << 20))
 # A neighbour may have been swapped for a FIFO.
 neighbour_seconds=10
+open_seconds=3
+# For a file that changes while it is copied.
+most_tries=5
 
 # The file is read through a descriptor, since its name may pass to another at any time.
 source=/proc/self/fd/3
 
-# open_source PATH: or leaves the reason in $said.
+# open_source PATH: or leaves the reason in $said. bash cannot open without blocking, so a guard ends
+# the call if a FIFO has just taken the name. The next call then finds that.
 open_source() {
+    local self=$BASHPID guard
     if [[ -f $1 && ! -L $1 ]]; then
-        { exec 3<"$1"; } 2>/dev/null && return
-        said=$({ : <"$1"; } 2>&1)
+        exec {guard}> >(exec >/dev/null 9>&-; read -rt "$open_seconds"; (($? > 128)) && kill -KILL "$self")
+        { exec 3<"$1"; } 2>/dev/null && exec {guard}>&- && return
+        exec {guard}>&-
+        said=$(dd if="$1" iflag=nonblock count=0 status=none 2>&1)
     else
         said=$(stat --printf '' -- "$1" 2>&1)
     fi
@@ -25,32 +32,46 @@ describe_source() {
     find -H "$source" -maxdepth 0 "${attributes[@]}"
 }
 
+# Whether the blob holds one version's bytes although the file has changed: the start of a log, or a
+# quiet part of a busy file.
+is_steady() {
+    local now sum
+    read -ra now <<<"$after"
+    ((now[5] > fields[5] || (now[5] == fields[5] && count < now[5]))) && sum=$(md5sum <"$blob") &&
+        [[ $(print_range "$offset" "$count" | md5sum) == "$sum" ]]
+}
+
+print_range() {
+    dd if="$source" iflag=skip_bytes,count_bytes skip="$1" count="$2" bs=1M status=none "${@:3}"
+}
+
 # read_range PATH OFFSET LENGTH: prints the file's record and the range, or leaves why not in $said.
 read_range() {
-    local path=$1 offset=$2 length=$3 before try fields count
-    for try in 1 2 3; do
-        before=$(describe_source)
-        [[ $before == 'f '* ]] || break
+    local path=$1 offset=$2 length=$3 before after try fields count
+    for ((try = 0; try < most_tries; try++)); do
+        before=$(describe_source) || exit "$broken"
+        [[ $before == 'f '* ]] || return
         read -ra fields <<<"$before"
         count=$((fields[5] - offset < length ? fields[5] - offset : length))
         ((count > 0)) || count=0
         # A write in the clock tick of the last one would leave the version as it is.
         sleep 0.005
-        if ! said=$(dd if="$source" of="$blob" iflag=skip_bytes,count_bytes \
-            skip="$offset" count="$count" bs=1M status=none 2>&1); then
+        if ! said=$(print_range "$offset" "$count" of="$blob" 2>&1); then
             [[ $said == *'No space left on device' && ${fields[5]} -le $largest_in_place ]] || return
             ln -sf -- "$PWD/$path" "$blob" || return
             offset=0 count=${fields[5]} neighbours=()
         fi
-        # A log never holds still. Its first bytes do.
-        if [[ $try == 3 || $(describe_source) == "$before" ]] &&
+        after=$(describe_source)
+        # A file that has only lost its name has the same bytes.
+        if { [[ $after == "$before" || $after == "${fields[*]:0:2} 0 ${fields[*]:3:4} "* ]] || is_steady; } &&
             [[ $(stat -Lc %s -- "$blob") == "$count" && (! -L $blob || $blob -ef $source) ]]; then
             printf 'B %s%s\0P %d %d\0' "$before" "$path" "$offset" "$count"
             return 0
         fi
         rm -f -- "$blob"
     done
-    exit "$broken"
+    said='Stale file handle'
+    return 1
 }
 
 describe_neighbours() {
@@ -80,7 +101,8 @@ read_neighbours() {
 read_files() {
     local blob=$work/$1 neighbours=("${@:6}") packed=0 said
     enter_root
-    stat --printf 'V %d\0' . || exit "$broken"
+    : >"$work/clock"
+    find . "$work/clock" -maxdepth 0 \( -type d -printf 'V %D\0' -o -printf 'T %C@\0' \) || exit "$broken"
     if ! open_source "$2" || ! read_range "$2" "$3" "$4"; then
         rm -f -- "$blob"
         said=${said##*: }
@@ -95,6 +117,15 @@ read_files() {
         packed=1
     fi 2>/dev/null
     ((${#neighbours[@]})) && rm -f -- "$blob".*
-    printf 'Z %s %d\0' "$(describe_blob "${blob##*/}")" "$packed"
+    said=$(describe_blob "${blob##*/}") || exit "$broken"
+    printf 'Z %s %d\0' "$said" "$packed"
     print_births "$2"
+}
+
+# sum_start PATH LENGTH: prints the MD5 of the file's first bytes, or nothing.
+sum_start() {
+    local said
+    enter_root
+    open_source "$1" && print_range 0 "$2" | md5sum
+    return 0
 }

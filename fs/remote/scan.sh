@@ -54,6 +54,8 @@ scan() {
     # The kernel's own stamp, taken before the first look: programs may see another clock.
     : >"$work/clock"
     stat --printf 'T %Z\0' -- "$work/clock" && print_volume || exit "$broken"
+    read_locks
+    printf 'L %s\0' "${!locked[*]}"
 
     printf 'D\0'
     list known "$limit" \( -type d -o -newerct "$since" \)

@@ -43,8 +43,14 @@ wake() {
     make_work "$2" || refuse "cannot make $2 in the sandbox"
 }
 
-has_work() {
-    [[ ! -O $1/clock ]] || echo yes
+# last_batch WORK: prints the highest batch that has a ledger there, or nothing if WORK is gone.
+last_batch() {
+    local file last=0
+    [[ -O $1/clock ]] || return 0
+    for file in "$1"/ledger.*; do
+        ((${file##*.} > last)) && last=${file##*.}
+    done
+    printf %s "$last"
 }
 
 # goodbye WORK FINGERPRINT. The rename keeps a call that is late, or still running, from adding files.

@@ -1,38 +1,44 @@
-# shellcheck shell=bash disable=SC2154,SC2034,SC2004 # Variables and maps are those of apply.sh.
+# shellcheck shell=bash disable=SC2154,SC2034,SC2004 # Fields and maps are those of apply.sh.
 # Unpacks a batch's files where a rename can put them in place.
+#
+# Our files in the workspace lie in a nest: a hidden folder that git leaves alone. `git add` does not
+# look into anything called .git, and `git clean` spares what looks like a repository.
 
-read_mount_points() {
-    local point
-    mount_points=()
-    while read -r _ _ _ _ point _; do
-        printf -v point %b "${point//\\/\\0}"
-        mount_points+=("${point%/}/")
-        [[ $point == "${root%/}"/* ]] && has_inner_mounts=1
-    done </proc/self/mountinfo
+# cache/tree.c has the same name.
+nest_inside=.git/own
+
+# make_nest FOLDER. A `git clean` can remove it in the moment before it is whole.
+make_nest() {
+    local repository=$1/$nest_inside/.git
+    for _ in 1 2 3 4 5; do
+        [[ -s $repository/HEAD && -d $repository/objects && -d $repository/refs ]] && return
+        said=$(exec 2>&1; umask 077; exec mkdir -p -- "$repository"/{objects,refs}) &&
+            echo 'ref: refs/heads/none' 2>/dev/null >"$repository/HEAD"
+    done
+    [[ -d $1/$nest_inside ]]
 }
 
-# Sets $mount. A rename fails between two mounts even of one filesystem, and mv would then copy.
-mount_of() {
-    local point
-    mount=/
-    for point in "${mount_points[@]}"; do
-        [[ $1/ == "$point"* && ${#point} -gt ${#mount} ]] && mount=$point
-    done
+# A journal of format 1 has hidden names that are plain files.
+make_nest_for() {
+    [[ $1 != */"$nest_inside"/* ]] || make_nest "${1%/"$nest_inside"/*}"
 }
 
 choose_stage() {
-    local work_mount
-    read_mount_points 2>/dev/null
+    local i work_mount
+    read_mounts
     mount_of "$work"
     work_mount=$mount
     mount_of "${root%/}"
-    stage=$work/stage.$batch stage_mount=$work_mount
-    [[ $mount == "$work_mount" ]] && return
-    if [[ -w . ]]; then
-        stage=./.${work##*/}-$batch stage_mount=$mount
-    else
+    stage_top=$work/stage.$batch stage_mount=$work_mount has_inner_mounts=
+    for i in "${!mount_points[@]}"; do
+        [[ ${mount_points[i]} == "${root%/}"/?* ]] && has_inner_mounts=1
+    done
+    if [[ $mount != "$work_mount" && -w . ]]; then
+        stage_top=./.${work##*/}-$batch stage_mount=$mount
+    elif [[ $mount != "$work_mount" ]]; then
         has_inner_mounts=1
     fi
+    stage=$stage_top/$nest_inside
 }
 
 is_beside_stage() {
@@ -41,9 +47,31 @@ is_beside_stage() {
     [[ $mount == "$stage_mount" ]]
 }
 
+# Sets $nest to a folder of ours from which a rename reaches $path.
+choose_nest() {
+    local top=${path%/*}/.${work##*/}-$batch
+    if is_beside_stage "${path%/*}"; then
+        nest=$stage
+        [[ -d $stage ]] || unnoticed make_nest "$stage_top"
+    else
+        nest=$top/$nest_inside
+        spent_nests+=("$nest/-")
+        make_nest "$top"
+    fi
+}
+
+# $spent_nests names a file in each. One that is still there keeps its nest.
+remove_spent_nests() {
+    local file tops=()
+    for file in "${spent_nests[@]}"; do
+        [[ $file == */"$nest_inside"/* ]] && ! present "$file" && tops+=("${file%/"$nest_inside"/*}")
+    done
+    ((${#tops[@]} == 0)) || rm -rf -- "${tops[@]}"
+}
+
 # A stage in the root must not show in the root's mtime.
 unnoticed() {
-    local mtime status
+    local mtime='' status
     [[ $stage == ./* ]] && mtime=$(stat -c %.9Y .)
     "$@"
     status=$?
@@ -52,14 +80,12 @@ unnoticed() {
 }
 
 remove_stage() {
-    [[ ! -e $stage ]] || unnoticed rm -rf -- "$stage"
+    [[ ! -e $stage_top ]] || unnoticed rm -rf -- "$stage_top"
 }
 
 unpack() {
     remove_stage
-    unnoticed mkdir -m 700 -- "$stage" || return
-    # For a `git add -A` that runs in the sandbox just now.
-    echo '*' >"$stage/.gitignore"
+    unnoticed make_nest "$stage_top" || { echo "$said" && return 1; }
     if [[ $inline ]]; then
         printf %s "$inline" | base64 -d
     else
@@ -67,31 +93,44 @@ unpack() {
     fi | tar -x ${packed:+-z} -p --no-same-owner --warning=no-timestamp -C "$stage" -f -
 }
 
-# write_ranges FILE: puts the bytes of change $number at the offsets in $ranges.
+# write_ranges FROM TO: puts the bytes at the offsets in $ranges. It never makes TO, which would
+# then lack what came before.
 write_ranges() {
     local range taken=0
     for range in $ranges; do
-        attempt dd if="$stage/$number.data" of="$1" iflag=skip_bytes,count_bytes oflag=seek_bytes \
-            conv=notrunc skip="$taken" seek="${range%+*}" count="${range#*+}" bs=1M status=none ||
-            return
+        attempt dd if="$1" of="$2" iflag=skip_bytes,count_bytes oflag=seek_bytes,nonblock \
+            conv=notrunc,nocreat skip="$taken" seek="${range%+*}" count="${range#*+}" bs=1M \
+            status=none || return
         taken=$((taken + ${range#*+}))
     done
-    attempt truncate -s "$size" -- "$1"
+    attempt truncate -c -s ">$size" -- "$2"
 }
 
 build_sparse_file() {
-    attempt mkdir -p -- "${staged%/*}" && write_ranges "$staged" &&
-        attempt chmod "$mode" -- "$staged" && attempt touch -d "@$mtime" -- "$staged"
+    attempt mkdir -p -- "${staged%/*}" && attempt touch -- "$staged" &&
+        write_ranges "$data" "$staged" && attempt chmod "$mode" -- "$staged" &&
+        attempt touch -c -d "@$mtime" -- "$staged"
+}
+
+check_staged() {
+    local member=$staged said=$stage_error
+    [[ $slot || $kind == patch ]] || return 0
+    [[ $kind == patch || $sparse ]] && member=$data
+    if [[ $stage_error && ${lengths[$member]} != "${bytes:-0}" ]] ||
+        { [[ $sparse ]] && ! build_sparse_file; }; then
+        rm -f -- "$member" "$staged"
+        unstaged[$number]=$said
+        note "U $number $said"
+    fi
 }
 
 # Notes in the ledger each change whose bytes could not be staged. A full disk stops only those.
 stage_files() {
-    local index member name length
+    local each name length stage_error=$no_blob
     local -A lengths=()
-    stage_error=$no_blob
     if [[ -z $no_blob ]] && ! stage_error=$(unpack 2>&1); then
-        # A newer try has had this one's blob removed, and will do the work.
-        [[ $inline || -e ${parts[0]} ]] || exit "$broken"
+        # A newer try has had this one's blob removed, and will do the work. Or tar was killed.
+        [[ ($inline || -e ${parts[0]}) && $stage_error ]] || exit "$broken"
         stage_error=${stage_error%%$'\n'*}
         [[ $stage_error == *'Wrote only'* ]] && stage_error='No space left on device'
         while IFS= read -rd '' name && read -rd '' length; do
@@ -100,18 +139,8 @@ stage_files() {
     else
         [[ $no_blob ]] || stage_error=
     fi
-    for ((index = 0; index < ${#changes[@]}; index += field_count)); do
-        [[ $stage_error || ${changes[index + 3]} == *H* ]] || continue
-        load_change "$index"
-        [[ $slot ]] || continue
-        member=$staged said=$stage_error
-        [[ $kind == patch || $flags == *H* ]] && member=$stage/$number.data
-        if [[ $stage_error && ${lengths[$member]} != "$bytes" ]] ||
-            { [[ $flags == *H* ]] && ! build_sparse_file; }; then
-            rm -f -- "$member" "$staged"
-            unstaged[$number]=$said
-            note "U $number $said"
-        fi
+    for each in "${changes[@]}"; do
+        [[ $each && ($stage_error || $each == *sparse=*) ]] && with_change "$each" check_staged
     done
     note G
 }

@@ -1,6 +1,7 @@
 #include "fs/sync/barrier.h"
 
 #include "cache/draft.h"
+#include "fs/sync/order.h"
 #include "fs/sync/plan.h"
 #include "fs/sync/push.h"
 
@@ -13,7 +14,7 @@ static bool is_own(const Barrier *barrier, const Change *change)
 
 static bool concerns(const Barrier *barrier, const Node *file, const Change *change)
 {
-    if (change->born > barrier->upto)
+    if (change->born > barrier->upto || (change->flags & CHANGE_DELIVERED))
         return false;
     if (barrier->general || is_own(barrier, change) || (file && change->node == file))
         return true;
@@ -42,21 +43,33 @@ int barrier_begin(Sync *sync, Barrier *barrier)
         return push_is_sending(sync->pusher) ? 0 : result;
     }
     barrier->upto = journal_next_number(cache->journal);
+    Change *last_inside = NULL;
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (!concerns(barrier, file, change))
             continue;
+        if (change->at && change->at->parent == file)
+            last_inside = change;
         change->wanted = true;
         change->asked_again = change->error && change->batch;
         change->urgent |= !barrier->general;
         change->durable |= barrier->durable && change->node == file;
     }
+    if (last_inside)
+        last_inside->durable |= barrier->durable;
     if (barrier->general)
         push_retry_held(sync->pusher);
     else
         plan_spread_urgency(cache);
     push_now(sync->pusher);
     return 0;
+}
+
+/* One refusal since the barrier began is its answer, whatever tries others have asked for since. */
+static bool has_failed(const Barrier *barrier, const Change *change)
+{
+    return change->error &&
+           (change->refused_in > barrier->upto || (!change->retrying && !change->batch));
 }
 
 int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
@@ -68,24 +81,32 @@ int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
         return result ? result : SYNC_WAIT;
     const Node *file = tree_find(sync->cache->tree, barrier->file);
     const Change *failure = NULL;
-    if (backlog_totals(sync->cache->backlog).held)
-        plan_mark_stuck(sync->cache);
+    int failure_error = 0;
+    g_autoptr(Order) failed = order_new();
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
         const Change *change = item->data;
+        int error =
+            has_failed(barrier, change) ? change->error : (int)order_rank_loosely(failed, change);
+        if (error)
+            order_add(failed, change, (guint)error);
         if (!concerns(barrier, file, change))
             continue;
-        if (!change->stuck || !backlog_totals(sync->cache->backlog).held)
+        if (!error || (change->batch && !change->error))
             return g_str_equal(link_health(sync->link).state, "gone") ? -EHOSTDOWN : SYNC_WAIT;
-        failure = failure ? failure : change;
+        if (!failure) {
+            failure = change;
+            failure_error = error;
+        }
     }
     if (refused)
         *refused = failure;
-    return failure ? -failure->stuck : 0;
+    return -failure_error;
 }
 
 void barrier_take_back(Sync *sync, const Barrier *barrier)
 {
     g_autoptr(GPtrArray) failed = g_ptr_array_new();
+    plan_mark_stuck(sync->cache);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (is_own(barrier, change) && change->stuck && !change->batch && !change->draft &&

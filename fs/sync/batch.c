@@ -1,6 +1,7 @@
 #include "fs/sync/batch.h"
 
 #include "fs/islo/clock.h"
+#include "fs/islo/quote.h"
 #include "fs/islo/text.h"
 #include "fs/islo/transfer.h"
 #include "fs/remote/scripts.h"
@@ -12,6 +13,7 @@
 
 /* Room in the command for what is added to the changes: the blob's name, or why there is none. */
 #define HEADER_BYTES 1536
+#define LONGEST_CAUSE 400
 #define INLINE_BLOB_BYTES (30 << 10)
 #define FIRST_PAUSE (100 * MILLISECOND)
 #define HURRIED_PAUSE SECOND
@@ -38,15 +40,16 @@ struct Batch {
     Survey *rider;
     guint64 tick;
     guint tries, timer;
-    gint64 failed_at;
+    gint64 began_at, failed_at;
 };
 
 static void try_next(Batch *batch);
 
 static Command *new_command(const char *padding, bool with_scan)
 {
-    return command_new("apply", remote_records, remote_blob, remote_stage, remote_changes,
-                       remote_apply, with_scan ? remote_scan : "", padding, NULL);
+    return command_new("apply", remote_records, remote_blob, remote_mounts, remote_flush,
+                       remote_versions, remote_moves, remote_stage, remote_changes, remote_apply,
+                       with_scan ? remote_scan : "", padding, NULL);
 }
 
 void batch_fit(GPtrArray *changes)
@@ -63,22 +66,29 @@ void batch_fit(GPtrArray *changes)
 
 static Command *build_command(Batch *batch, const char *inline_blob, gint64 patience)
 {
+    g_autoptr(GString) settings = g_string_new(NULL);
+    quote_assign_number(settings, "batch", batch->number);
+    quote_assign_number(settings, "floor", batch->events->floor(batch->data));
+    quote_assign(settings, "needs_blob", manifest_needs_blob(batch->tasks) ? "1" : "");
+    if (batch->blob) {
+        quote_assign(settings, "blob", batch->blob);
+        quote_assign_number(settings, "blob_size", g_bytes_get_size(batch->archive.bytes));
+        quote_assign(settings, "blob_md5", batch->archive.md5);
+        quote_assign_number(settings, "patience", (guint64)(patience / SECOND));
+    }
+    quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
+    quote_assign(settings, "inline", inline_blob);
+    g_autofree char *no_blob = g_strndup(batch->no_blob, LONGEST_CAUSE);
+    quote_assign(settings, "no_blob", no_blob);
+    if (batch->rider) {
+        g_auto(GStrv) scan = survey_arguments(batch->rider);
+        g_string_append(settings, "scan=(");
+        for (char **word = scan; *word; word++)
+            quote_append(g_string_append_c(settings, ' '), *word);
+        g_string_append_c(settings, ')');
+    }
     Command *command = new_command(NULL, batch->rider != NULL);
-    command_addf(command, "%" G_GUINT64_FORMAT, batch->number);
-    command_addf(command, "%" G_GUINT64_FORMAT, batch->events->floor(batch->data));
-    command_add(command, batch->blob ? batch->blob : "");
-    if (manifest_needs_blob(batch->tasks))
-        command_addf(command, "%zu", batch->blob ? g_bytes_get_size(batch->archive.bytes) : 0);
-    else
-        command_add(command, "none");
-    command_add(command, batch->blob ? batch->archive.md5 : "");
-    command_add(command, batch->archive.packed ? "1" : "");
-    command_addf(command, "%" G_GINT64_FORMAT, patience / SECOND);
-    command_add(command, inline_blob ? inline_blob : "");
-    command_addf(command, "%.400s", batch->no_blob ? batch->no_blob : "");
-    g_auto(GStrv) scan = batch->rider ? survey_arguments(batch->rider) : g_new0(char *, 1);
-    command_addf(command, "%u", g_strv_length(scan));
-    command_add_all(command, (const char *const *)scan);
+    command_add(command, settings->str);
     manifest_add_fields(batch->tasks, command);
     return command;
 }
@@ -141,12 +151,27 @@ static void give_up(Batch *batch)
     settle(batch, NULL, verdicts, NULL);
 }
 
+/* The sandbox has put something in a directory that the mount showed as empty. Had the rmdir come a
+ * moment later it would have failed, so the directory stays. One that waits is told so. */
+static bool keeps_directory(Verdict *verdict)
+{
+    Change *change = verdict->change;
+    if (change->kind != CHANGE_RMDIR || verdict->error != ENOTEMPTY || change->urgent)
+        return false;
+    g_autofree char *path = text_printable(change_shown_path(change->path));
+    g_message("%s stays, since the sandbox has put files in it", path);
+    *verdict = (Verdict){change, .applied = true, .differed = true};
+    return true;
+}
+
 static void take_verdicts(Batch *batch, Ledger *ledger, GBytes *reply)
 {
     g_autoptr(GPtrArray) causes = g_ptr_array_new_with_free_func(g_free);
     for (guint i = 0; i < ledger->verdicts->len; i++) {
         Verdict *verdict = &g_array_index(ledger->verdicts, Verdict, i);
         if (!verdict->error)
+            continue;
+        if (keeps_directory(verdict))
             continue;
         bool damaged = verdict->change->flags & CHANGE_DAMAGED;
         const char *ending = verdict->error == EIO ? verdict->cause : g_strerror(verdict->error);
@@ -186,7 +211,7 @@ static void try_again(Batch *batch)
 static void forget_upload(Batch *batch)
 {
     if (batch->blob)
-        link_discard(batch->sync->link, batch->blob);
+        link_abandon(batch->sync->link, batch->blob);
     g_clear_pointer(&batch->blob, g_free);
 }
 
@@ -230,6 +255,7 @@ static void on_applied(GBytes *reply, const GError *error, gpointer data)
 /* Returns false, having done nothing, if `inline_blob` makes the command too long. */
 static bool apply(Batch *batch, const char *inline_blob, gint64 patience)
 {
+    end_rider(batch, NULL);
     if (takes_a_lock(batch) && !moves_a_directory(batch))
         batch->rider = scan_begin_rider(batch->sync->scanner);
     g_autoptr(Command) command = build_command(batch, inline_blob, patience);
@@ -343,6 +369,7 @@ Batch *batch_new(Sync *sync, const GPtrArray *changes, bool replayed, const Batc
         .flags = LINK_BACKGROUND,
         .events = events,
         .data = data,
+        .began_at = clock_now(),
         .replayed = replayed,
         .may_have_run = replayed,
     };
@@ -385,6 +412,9 @@ void batch_free(Batch *batch)
     while (batch->packing || batch->uploading || batch->applying)
         g_main_context_iteration(NULL, TRUE);
     end_rider(batch, NULL);
+    /* A part that failed, and was sent again, may still land. */
+    if (batch->blob && link_health(batch->sync->link).failed_at > batch->began_at)
+        link_abandon(batch->sync->link, batch->blob);
     archive_clear(&batch->archive);
     g_array_unref(batch->tasks);
     g_free(batch->work);

@@ -13,6 +13,10 @@
 
 /* Neighbours may have grown since they were listed. */
 #define BUDGET_SLACK (64 << 10)
+/* How long one write may take: seconds, and bytes a second. read.sh outwaits a small one. */
+#define WRITE_DELAY 0.1
+#define SLOWEST_WRITE 25e6
+#define LEAST_LONG_WRITE (128 << 10)
 
 struct Download {
     Sync *sync;
@@ -167,11 +171,25 @@ static bool accept_version(const Download *download, Node *file, const Attr *att
     return merge_attributes(file, attr, download->tick);
 }
 
+/* A write stamps the file as it begins, and one that is long may have been at work still. */
+static bool may_be_mid_write(const Download *download, const Attr *attr)
+{
+    struct timespec clock = download->reply.clock;
+    double age = (double)(clock.tv_sec - attr->ctime.tv_sec) +
+                 (double)(clock.tv_nsec - attr->ctime.tv_nsec) / 1e9;
+    return attr->size >= LEAST_LONG_WRITE &&
+           age < WRITE_DELAY + (double)MIN(attr->size, G_MAXINT32) / SLOWEST_WRITE;
+}
+
 static int fill(const Download *download, Node *file, const DownloadPiece *piece,
                 const guint8 *bytes)
 {
-    return content_fill(cache_content(download->sync->cache, file), bytes,
-                        piece->range.end - piece->range.start, piece->range.start);
+    Content *content = cache_content(download->sync->cache, file);
+    int result =
+        content_fill(content, bytes, piece->range.end - piece->range.start, piece->range.start);
+    if (!result && may_be_mid_write(download, &piece->attr))
+        content_mark_unsure(content, clock_now());
+    return result;
 }
 
 static void take_neighbour(const Download *download, const DownloadPiece *piece,
@@ -273,7 +291,7 @@ static void on_staged(GBytes *bytes, const GError *error, gpointer data)
                       download->flags, &download->sync->fetched_at, on_blob, download);
         return;
     }
-    link_discard(download->sync->link, download->name);
+    (bytes ? link_discard : link_abandon)(download->sync->link, download->name);
     bool is_gone = reply->error == ENOENT || reply->error == ENOTDIR || reply->error == ELOOP;
     int failure = bytes ? -EIO : sync_link_errno(error);
     if (is_sensible)

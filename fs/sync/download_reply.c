@@ -53,6 +53,8 @@ bool download_reply_read(GBytes *bytes, const DownloadAsk *ask, DownloadReply *r
     Records records = records_begin(bytes);
     const char *text = NULL;
     char tag = records_next(&records, &text);
+    if (tag == 'T' && record_time(&text, &reply->clock))
+        tag = records_next(&records, &text);
     if (tag == 'N') {
         reply->error = text_errno(text);
         return true;

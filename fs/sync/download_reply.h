@@ -18,9 +18,10 @@ typedef struct {
 } DownloadPiece;
 
 typedef struct {
-    int error;      /* why the awaited file cannot be read: a positive errno, or zero */
-    GArray *pieces; /* in the order of the blob, the awaited file first */
-    guint64 total;  /* of the pieces */
+    int error;             /* why the awaited file cannot be read: a positive errno, or zero */
+    GArray *pieces;        /* in the order of the blob, the awaited file first */
+    guint64 total;         /* of the pieces */
+    struct timespec clock; /* the sandbox's, before it read */
     guint64 blob_size;
     char md5[33];
     bool packed; /* with gzip */

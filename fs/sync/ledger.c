@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* A change may keep what it finds, and then what it displaces. */
+#define MOST_COPIES 2
+
 typedef struct {
     Ledger *ledger;
     Records records;
@@ -35,6 +38,32 @@ static void refuse(Verdict *verdict, const char *cause)
     verdict->cause = cause;
 }
 
+static void take_attributes(const Reading *reading, Verdict *verdict)
+{
+    const Change *change = verdict->change;
+    const char *attributes = g_hash_table_lookup(reading->attributes, change->path);
+    verdict->has_attr = attributes && change->subject &&
+                        record_attr(&reading->records, &attributes, &verdict->attr) &&
+                        (verdict->attr.mode & S_IFMT) == (change->mode & S_IFMT);
+}
+
+static void take_outcome(const Reading *reading, Verdict *verdict, const char *outcome)
+{
+    verdict->rescued = g_str_has_prefix(outcome, "rescued");
+    verdict->differed = !g_str_has_prefix(outcome, "ok");
+    take_attributes(reading, verdict);
+}
+
+static void read_partial(const Reading *reading, const char *text)
+{
+    Verdict *verdict = verdict_for(reading, &text);
+    if (!verdict || !record_number(&text, &verdict->arrived))
+        return;
+    verdict->partial = true;
+    take_outcome(reading, verdict, text);
+}
+
+/* Only an outcome that is known to mean success counts as one. */
 static void read_result(Reading *reading, const char *text)
 {
     Verdict *verdict = verdict_for(reading, &text);
@@ -42,29 +71,52 @@ static void read_result(Reading *reading, const char *text)
     if (!verdict || !record_number(&text, &key))
         return;
     reading->has_verdict = true;
-    const Change *change = verdict->change;
-    *verdict = (Verdict){
-        .change = verdict->change,
-        .applied = true,
-        .rescued = g_str_has_prefix(text, "rescued"),
-        .differed = !g_str_has_prefix(text, "ok"),
-        .unsure = g_str_has_prefix(text, "unsure "),
-    };
-    if (verdict->unsure || g_str_has_prefix(text, "failed ")) {
-        refuse(verdict, strchr(text, ' ') + 1);
+    if (g_str_has_prefix(text, "ok") || g_str_has_prefix(text, "differed") ||
+        g_str_has_prefix(text, "rescued")) {
+        *verdict = (Verdict){verdict->change, .applied = true};
+        take_outcome(reading, verdict, text);
         return;
     }
-    const char *attributes = g_hash_table_lookup(reading->attributes, change->path);
-    verdict->has_attr = attributes && change->subject &&
-                        record_attr(&reading->records, &attributes, &verdict->attr) &&
-                        (verdict->attr.mode & S_IFMT) == (change->mode & S_IFMT);
+    verdict->has_attr &= verdict->partial;
+    verdict->again = g_str_has_prefix(text, "again ");
+    verdict->lost = g_str_has_prefix(text, "lost ");
+    verdict->unsure = !verdict->again && !verdict->lost && !g_str_has_prefix(text, "failed ");
+    const char *space = strchr(text, ' ');
+    refuse(verdict, space ? space + 1 : text);
+}
+
+static void read_digest(const Reading *reading, const char *text)
+{
+    Verdict *verdict = verdict_for(reading, &text);
+    if (verdict)
+        verdict->digest = text;
+}
+
+static void read_flush(const Reading *reading, const char *text)
+{
+    Verdict *verdict = verdict_for(reading, &text);
+    if (verdict) {
+        verdict->flushed = g_str_equal(text, "ok");
+        verdict->flush_failed = !verdict->flushed;
+    }
+}
+
+/* Another build began this ledger, and its steps may not be ours. */
+static void doubt_rest(Reading *reading)
+{
+    for (guint i = 0; i < reading->ledger->verdicts->len; i++) {
+        Verdict *verdict = &g_array_index(reading->ledger->verdicts, Verdict, i);
+        verdict->unsure |= !verdict->applied && !verdict->error;
+    }
+    reading->has_verdict = true;
 }
 
 static void read_conflict(Reading *reading, const char *text)
 {
     const Verdict *verdict = verdict_for(reading, &text);
     GArray *conflicts = reading->ledger->conflicts;
-    if (verdict && strlen(text) < PATH_MAX && conflicts->len < reading->ledger->verdicts->len)
+    if (verdict && strlen(text) < PATH_MAX &&
+        conflicts->len < MOST_COPIES * reading->ledger->verdicts->len)
         g_array_append_val(conflicts, ((LedgerConflict){verdict->change, text}));
 }
 
@@ -111,9 +163,15 @@ Ledger ledger_read(GBytes *reply, const GArray *tasks)
     const char *text = NULL;
     for (char tag; !ledger.state && (tag = records_next(&reading.records, &text));) {
         switch (tag) {
+        case 'A':
+            read_partial(&reading, text);
+            break;
         case 'B':
             had_begun = true;
             g_hash_table_remove_all(attributes);
+            break;
+        case 'D':
+            read_digest(&reading, text);
             break;
         case 'F':
             ledger.space = text;
@@ -135,6 +193,12 @@ Ledger ledger_read(GBytes *reply, const GArray *tasks)
             break;
         case 'W':
             read_room(&ledger, text);
+            break;
+        case 'X':
+            doubt_rest(&reading);
+            break;
+        case 'Y':
+            read_flush(&reading, text);
             break;
         case 'Z':
             ledger.state = reading.has_verdict ? LEDGER_FINISHED : LEDGER_SENSELESS;

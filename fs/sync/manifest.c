@@ -1,13 +1,16 @@
 #include "fs/sync/manifest.h"
 
+#include "fs/islo/quote.h"
 #include "fs/sync/order.h"
 
 #include <string.h>
 
-/* Versions are checked at the start of a step, so a short one leaves little time for a race. */
+/* A step that is cut off is looked at again as a whole. */
 #define STEP_CHANGES 256
 /* Holes that add up to less than this travel as zeros. */
 #define FILLED_HOLES (256 << 10)
+/* A larger file whose ctime has moved counts as changed. */
+#define LARGEST_DIGESTED (4 << 20)
 
 static bool is_placed(const Change *change)
 {
@@ -155,12 +158,10 @@ static char type_letter(guint32 mode)
     return LETTERS[(mode & S_IFMT) >> 12];
 }
 
-/* A pattern for what `look` in changes.sh should find. `earlier` is the task in this batch that
+/* A pattern for what `look` in versions.sh should find. `earlier` is the task in this batch that
  * last wrote the file, or else last named it; what that made of the file is known only in part. */
 static char *expected_version(const Base *base, const Change *earlier)
 {
-    if (!base)
-        return g_strdup("");
     const Attr *attr = &base->attr;
     char type = type_letter(earlier && earlier->subject == base ? earlier->mode : attr->mode);
     if (type == 'd')
@@ -178,74 +179,104 @@ static char *expected_version(const Base *base, const Change *earlier)
     g_string_printf(pattern, "%c %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT " %lld.%09ld0|", type,
                     attr->inode, attr->size, (long long)attr->mtime.tv_sec, attr->mtime.tv_nsec);
     if (attr->ctime.tv_sec)
-        g_string_append_printf(pattern, "%o %u %lld.%09ld0", attr->mode & 07777, attr->links,
-                               (long long)attr->ctime.tv_sec, attr->ctime.tv_nsec);
+        g_string_append_printf(pattern, "%lld.%09ld0", (long long)attr->ctime.tv_sec,
+                               attr->ctime.tv_nsec);
     return g_string_free(pattern, FALSE);
 }
 
-/* Without `earlier`, the version is left out. */
-static void add_base(Command *command, const Base *base, GHashTable *earlier)
+/* A chmod moves the ctime just as a write does. The bytes tell them apart, if we have them. */
+static const char *find_digest(Base *base)
 {
-    g_autofree char *version =
-        earlier ? expected_version(base, g_hash_table_lookup(earlier, base)) : g_strdup("");
-    command_addf(command, "%" G_GUINT64_FORMAT, base ? base->key : 0);
-    command_add(command, version);
+    Content *content = base->node ? base->node->content : NULL;
+    if (!base->digest[0] && content && base->exists && S_ISREG(base->attr.mode) &&
+        base->attr.size <= LARGEST_DIGESTED) {
+        g_autofree char *digest = content_digest(content, base->attr.size);
+        g_strlcpy(base->digest, digest ? digest : "", sizeof base->digest);
+    }
+    return base->digest;
 }
 
-static void add_flags(Command *command, const Task *task)
+static void add_versions(GString *fields, const Task *task, GHashTable *earlier)
 {
     const Change *change = task->change;
     const struct {
-        bool set;
-        char letter;
-    } flags[] = {
-        {change->flags & CHANGE_APPENDS, 'A'},
-        {change->flags & CHANGE_COPIES, 'C'},
-        {change->flags & CHANGE_DOUBTFUL, 'D'},
-        {change->flags & (CHANGE_FORCED | CHANGE_SETS_MODE), 'F'},
-        {task->sparse, 'H'},
-        {change->flags & CHANGE_ASIDE, 'L'},
-        {change->flags & CHANGE_SETS_MODE, 'M'},
-        {change->flags & CHANGE_SHELTERED, 'O'},
-        {change->flags & CHANGE_STALE, 'S'},
-        {change->flags & CHANGE_SETS_MTIME, 'T'},
-        {change->kind == CHANGE_UNLINK && tree_is_hidden_name(strrchr(change->path, '/') + 1), 'U'},
-        {task->fleeting, 'V'},
-        {change->flags & CHANGE_EXCLUSIVE, 'X'},
-        {change->durable, 'Y'},
-    };
-    char letters[G_N_ELEMENTS(flags) + 1] = "";
-    for (gsize i = 0, length = 0; i < G_N_ELEMENTS(flags); i++) {
-        if (flags[i].set)
-            letters[length++] = flags[i].letter;
+        Base *base;
+        const char *key, *version, *digest;
+    } roles[] = {{change->subject, "key", task->slot ? NULL : "version", "digest"},
+                 {change->victim, "victim_key", "victim", "victim_digest"}};
+    if (!change->subject)
+        quote_assign(fields, "key", "0");
+    for (gsize i = 0; i < G_N_ELEMENTS(roles); i++) {
+        Base *base = roles[i].base;
+        if (base)
+            quote_assign_number(fields, roles[i].key, base->key);
+        if (!base || !roles[i].version)
+            continue;
+        const Change *before = g_hash_table_lookup(earlier, base);
+        g_autofree char *version = expected_version(base, before);
+        quote_assign(fields, roles[i].version, version);
+        quote_assign(fields, roles[i].digest, before ? "" : find_digest(base));
     }
-    command_add(command, letters);
 }
 
-static void add_content_fields(Command *command, const Task *task)
+static void add_flags(GString *fields, const Task *task)
+{
+    const Change *change = task->change;
+    const struct {
+        const char *name;
+        bool set;
+    } flags[] = {
+        {"appends", change->flags & CHANGE_APPENDS},
+        {"aside", change->flags & CHANGE_ASIDE},
+        {"copies", change->flags & CHANGE_COPIES},
+        {"doubtful", change->flags & CHANGE_DOUBTFUL},
+        {"durable", change->durable},
+        {"exclusive", change->flags & CHANGE_EXCLUSIVE},
+        {"fleeting", task->fleeting},
+        {"forced", change->flags & (CHANGE_FORCED | CHANGE_SETS_MODE)},
+        {"from_hidden", change->kind == CHANGE_RENAME && change_path_is_hidden(change->source)},
+        {"hidden", change_path_is_hidden(change->path)},
+        {"sets_mode", change->flags & CHANGE_SETS_MODE},
+        {"sets_mtime", change->flags & CHANGE_SETS_MTIME},
+        {"sheltered", change->flags & CHANGE_SHELTERED},
+        {"sparse", task->sparse},
+        {"stale", change->flags & CHANGE_STALE},
+    };
+    for (gsize i = 0; i < G_N_ELEMENTS(flags); i++)
+        quote_assign(fields, flags[i].name, flags[i].set ? "1" : "");
+}
+
+static void add_content_fields(GString *fields, const Task *task)
 {
     const Change *change = task->change;
     const Layer *layer = change->layer;
-    bool is_plain_put = change->kind == CHANGE_PUT && !task->sparse;
-    bool uses_time = layer || task->slot || (change->flags & CHANGE_SETS_MTIME);
-    g_autofree char *mtime = uses_time ? manifest_format_time(change->mtime) : g_strdup("");
-    command_addf(command, "0%04o", change->mode & 07777);
-    command_add(command, mtime);
-    command_addf(command, "%" G_GUINT64_FORMAT, layer ? layer->size : task_bytes(task));
-    command_addf(command, "%" G_GUINT64_FORMAT, task_bytes(task));
-    if (task->slot || layer)
-        command_addf(command, "%u", task->slot);
-    else
-        command_add(command, "");
+    if (change->subject)
+        g_string_append_printf(fields, "mode=0%04o ", change->mode & 07777);
+    if (layer || task->slot || (change->flags & CHANGE_SETS_MTIME)) {
+        g_autofree char *mtime = manifest_format_time(change->mtime);
+        quote_assign(fields, "mtime", mtime);
+    }
+    if (layer || task->slot) {
+        quote_assign_number(fields, "size", layer ? layer->size : task_bytes(task));
+        quote_assign_number(fields, "bytes", task_bytes(task));
+    }
+    if (task->slot)
+        quote_assign_number(fields, "slot", task->slot);
+    if (change->kind == CHANGE_PATCH)
+        quote_assign_number(fields, "keep", layer->keep);
+    if (change->arrived)
+        quote_assign_number(fields, "arrived", change->arrived);
+    if (task->successor)
+        quote_assign_number(fields, "successor", task->successor->number);
+
     g_autoptr(GString) ranges = g_string_new(NULL);
-    for (guint i = 0; layer && !is_plain_put && i < layer->written.count; i++) {
+    bool has_ranges = change->kind == CHANGE_PATCH || task->sparse;
+    for (guint i = 0; has_ranges && i < layer->written.count; i++) {
         const Range *range = &layer->written.items[i];
         g_string_append_printf(ranges, "%" G_GUINT64_FORMAT "+%" G_GUINT64_FORMAT " ", range->start,
                                range->end - range->start);
     }
-    if (task->successor)
-        g_string_append_printf(ranges, "%" G_GUINT64_FORMAT, task->successor->number);
-    command_add(command, ranges->str);
+    quote_assign(fields, "ranges", ranges->str);
 }
 
 void manifest_add_fields(const GArray *tasks, Command *command)
@@ -254,18 +285,17 @@ void manifest_add_fields(const GArray *tasks, Command *command)
     for (guint i = 0; i < tasks->len; i++) {
         const Task *task = &g_array_index(tasks, Task, i);
         Change *change = task->change;
-        command_addf(command, "%" G_GUINT64_FORMAT, change->number);
-        command_addf(command, "%u", task->step);
-        command_add(command, task->slot ? "put" : change_kind_name(change->kind));
-        add_flags(command, task);
-        command_add(command, change->path);
-        if (change->kind == CHANGE_PATCH)
-            command_addf(command, "%" G_GUINT64_FORMAT, change->layer->keep);
-        else
-            command_add(command, change->source && !task->slot ? change->source : "");
-        add_base(command, change->subject, task->slot ? NULL : earlier);
-        add_base(command, change->victim, earlier);
-        add_content_fields(command, task);
+        g_autoptr(GString) fields = g_string_new(NULL);
+        quote_assign_number(fields, "number", change->number);
+        quote_assign(fields, "kind", task->slot ? "put" : change_kind_name(change->kind));
+        quote_assign(fields, "path", change->path);
+        quote_assign(fields, "source", task->slot ? NULL : change->source);
+        add_flags(fields, task);
+        add_versions(fields, task, earlier);
+        add_content_fields(fields, task);
+        command_add(command, fields->str);
+        if (i + 1 == tasks->len || task[1].step != task->step)
+            command_add(command, "");
 
         if (change->victim && !g_hash_table_contains(earlier, change->victim))
             g_hash_table_insert(earlier, change->victim, change);

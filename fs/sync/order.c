@@ -118,5 +118,6 @@ guint order_rank(const Order *order, const Change *change)
 
 guint order_rank_loosely(const Order *order, const Change *change)
 {
-    return rank_change(order, change, change->flags & CHANGE_LOOSE);
+    return rank_change(order, change,
+                       (change->flags & CHANGE_LOOSE) || change_opens_directory(change));
 }

@@ -16,5 +16,5 @@ void order_add(Order *order, const Change *change, guint rank);
 /* The highest rank among the changes that `change` cannot swap places with, or zero. */
 guint order_rank(const Order *order, const Change *change);
 
-/* The same, but a directory's loose attributes pass what is inside the directory. */
+/* The same, but a directory's attributes pass what is inside it, if they are loose or open it. */
 guint order_rank_loosely(const Order *order, const Change *change);

@@ -27,10 +27,6 @@ BacklogTotals plan_mark_stuck(const Cache *cache)
         order_add(stuck, change, (guint)change->stuck);
         totals.changes++;
         totals.bytes += change->bytes;
-        /* The usual cure for a refusal is a chmod, which must not then pass for a write. */
-        Base *base = change->victim ? change->victim : change->subject;
-        if (base && !(change->flags & CHANGE_DOUBTFUL))
-            base->attr.ctime = (struct timespec){0};
     }
     return totals;
 }
@@ -96,6 +92,7 @@ static bool should_avoid_bulk(const Cache *cache, const Change *change)
 static bool passes(const Cache *cache, const Change *change, PlanFilter filter)
 {
     return !(filter.only_urgent && !change->urgent && !should_avoid_bulk(cache, change)) &&
+           !(filter.only_wanted && !change->wanted) &&
            !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
            (!change->error || filter.retries);
 }
@@ -121,7 +118,7 @@ Plan plan_choose(const Cache *cache, PlanFilter filter)
     guint forks = 0;
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (change->stuck)
+        if (change->stuck || (change->flags & CHANGE_DELIVERED))
             continue;
         bool waits = !change->batch && (awaits_successor(cache, change, filter, now) ||
                                         yields_to_reader(cache, change));

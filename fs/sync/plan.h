@@ -7,7 +7,7 @@
 #define PLAN_BULK_BYTES (1 << 20)
 
 typedef struct {
-    bool only_urgent, only_small;
+    bool only_urgent, only_wanted, only_small;
     bool retries;        /* held changes that are due a try may go too */
     gint64 editor_delay; /* how long an editor in the middle of a save may be held up just now */
 } PlanFilter;
@@ -19,8 +19,8 @@ typedef struct {
 
 Plan plan_choose(const Cache *cache, PlanFilter filter);
 
-/* Sets `stuck` on every change that is held, or depends on one that is. Their versions are
- * from then on compared without the ctime. Returns their count and bytes. */
+/* Sets `stuck` on every change that is held, or depends on one that is. Returns their count and
+ * bytes. */
 BacklogTotals plan_mark_stuck(const Cache *cache);
 
 /* Makes urgent whatever an urgent change depends on. */

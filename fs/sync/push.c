@@ -3,6 +3,7 @@
 #include "cache/draft.h"
 #include "cache/fold.h"
 #include "cache/moot.h"
+#include "cache/spill.h"
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
 #include "fs/sync/batch.h"
@@ -32,7 +33,7 @@ struct Pusher {
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
     gint64 editor_pause; /* how long after a wait it may take to go on with the save */
     BacklogTotals stuck; /* as of the last launch */
-    bool editor_waits, frees_space, stopped;
+    bool editor_waits, frees_space, grants_rights, stopped;
 };
 
 static void launch(Pusher *pusher);
@@ -63,7 +64,8 @@ static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
         pusher->frees_space |= verdict->error == ENOSPC && !change->error &&
                                change->bytes <= PLAN_BULK_BYTES &&
                                batch_bytes(batch) > PLAN_BULK_BYTES;
-        if (!verdict->error || verdict->error == change->error ||
+        pusher->grants_rights |= verdict->applied && change_opens_directory(change);
+        if (!verdict->error || verdict->error == change->error || verdict->again || verdict->lost ||
             (change->flags & CHANGE_EXCLUSIVE))
             continue;
         g_autofree char *path = text_printable(change_shown_path(change->path));
@@ -80,8 +82,12 @@ static void mark_retries(Pusher *pusher, int only_error)
          item = item->next) {
         Change *change = item->data;
         if (change->error && !(change->flags & (CHANGE_DAMAGED | CHANGE_EXCLUSIVE)) &&
-            (!only_error || change->error == only_error))
+            (!only_error || change->error == only_error)) {
             change->retrying = true;
+            /* Its cause may be gone, so a barrier waits for this try too. */
+            if (only_error)
+                change->refused_in = 0;
+        }
     }
 }
 
@@ -91,7 +97,9 @@ static void on_ended(Batch *batch, gpointer data)
     g_ptr_array_remove(pusher->batches, batch);
     if (pusher->frees_space)
         mark_retries(pusher, ENOSPC);
-    pusher->frees_space = false;
+    if (pusher->grants_rights)
+        mark_retries(pusher, EACCES);
+    pusher->frees_space = pusher->grants_rights = false;
     pusher->retried_at = clock_now();
     launch(pusher);
     sync_wake(pusher->sync);
@@ -165,11 +173,33 @@ static bool has_bulk_batch(const Pusher *pusher)
     return false;
 }
 
+static bool is_sending_wanted(const Pusher *pusher)
+{
+    for (const GList *item = backlog_first(pusher->sync->cache->backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if (change->batch && change->wanted)
+            return true;
+    }
+    return false;
+}
+
+/* A stream of new changes must not keep a barrier waiting for the retry of a held one. */
+static bool launch_wanted(Pusher *pusher)
+{
+    return launch_one(pusher,
+                      (PlanFilter){.only_wanted = true, .only_small = has_bulk_batch(pusher)}) ||
+           launch_one(pusher,
+                      (PlanFilter){.only_wanted = true, .only_small = true, .retries = true}) ||
+           (!is_sending_wanted(pusher) &&
+            launch_one(pusher, (PlanFilter){.only_wanted = true, .retries = true}));
+}
+
 static void launch(Pusher *pusher)
 {
     Cache *cache = pusher->sync->cache;
     g_clear_handle_id(&pusher->timer, g_source_remove);
     pusher->first_change_at = 0;
+    spill_release_spare_pieces(cache);
     if (backlog_totals(cache->backlog).held)
         moot_drop_held(cache);
     bool has_held = backlog_totals(cache->backlog).held > 0;
@@ -184,7 +214,8 @@ static void launch(Pusher *pusher)
      */
     while (
         pusher->batches->len < MOST_BATCHES &&
-        (launch_one(pusher, (PlanFilter){.only_small = has_bulk_batch(pusher)}) ||
+        ((has_held && launch_wanted(pusher)) ||
+         launch_one(pusher, (PlanFilter){.only_small = has_bulk_batch(pusher)}) ||
          (has_held && launch_one(pusher, (PlanFilter){.only_small = true, .retries = true})) ||
          (has_held && !pusher->batches->len && launch_one(pusher, (PlanFilter){.retries = true}))))
         continue;

@@ -51,7 +51,7 @@ bool record_number(const char **text, guint64 *number)
 }
 
 /* find prints the seconds, a dot, the nanoseconds and a zero, also for a time before 1970. */
-static bool read_time(const char **text, struct timespec *time)
+bool record_time(const char **text, struct timespec *time)
 {
     bool negative = **text == '-';
     *text += negative;
@@ -103,8 +103,8 @@ bool record_attr(const Records *records, const char **text, Attr *attr)
     if (!type || !read_digits(text, 8, &mode) || !end_field(text) || mode > 07777 ||
         !record_number(text, &links) || !record_number(text, &device) ||
         !record_number(text, &attr->inode) || !record_number(text, &attr->size) ||
-        attr->size > G_MAXINT64 || !read_time(text, &attr->mtime) ||
-        !read_time(text, &attr->ctime) || !read_access(text, &attr->access))
+        attr->size > G_MAXINT64 || !record_time(text, &attr->mtime) ||
+        !record_time(text, &attr->ctime) || !read_access(text, &attr->access))
         return false;
     attr->mode = type | (guint32)mode;
     attr->links = (guint32)CLAMP(links, 1, G_MAXINT32);
@@ -121,7 +121,7 @@ bool record_birth(const Records *records, const char *text, Attr *file, struct t
     if (!record_number(&text, &device) || !record_number(&text, &file->inode))
         return false;
     file->device = short_device(records, device);
-    return read_time(&text, birth);
+    return record_time(&text, birth);
 }
 
 bool record_space(const char *text, struct statvfs *space)

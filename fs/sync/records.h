@@ -18,6 +18,7 @@ char records_next(Records *records, const char **rest);
 
 /* Each of these reads one field from `*text`, and steps past it and its space. */
 bool record_number(const char **text, guint64 *number);
+bool record_time(const char **text, struct timespec *time);
 bool record_attr(const Records *records, const char **text, Attr *attr);
 
 /* The body of a C record. `file` gets only what identifies a regular file. */

@@ -22,7 +22,7 @@
 #define LARGEST_GUESS (512 << 10)
 #define MOST_SCANS 3
 /* What a rider leaves for the arguments of the call that carries it. */
-#define RIDER_PADDING (32 << 10)
+#define RIDER_PADDING (40 << 10)
 
 struct Scanner {
     Sync *sync;
@@ -178,7 +178,7 @@ static Command *fitted_command(Survey *survey, const char *padding)
 {
     for (;;) {
         g_autoptr(Command) command =
-            command_new("scan", remote_records, remote_scan, padding, NULL);
+            command_new("scan", remote_records, remote_mounts, remote_scan, padding, NULL);
         g_auto(GStrv) arguments = survey_arguments(survey);
         command_add_all(command, (const char *const *)arguments);
         if (command_fits(command) || !survey_halve(survey))

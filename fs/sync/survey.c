@@ -4,6 +4,7 @@
 #include "fs/islo/clock.h"
 #include "fs/islo/text.h"
 #include "fs/sync/births.h"
+#include "fs/sync/locks.h"
 #include "fs/sync/records.h"
 
 #include <errno.h>
@@ -408,6 +409,8 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
             take_clock(survey, text, &block.listing.clock);
         } else if (tag == 'F') {
             sync_take_space(survey->sync, text, tick);
+        } else if (tag == 'L') {
+            locks_take(survey->sync, text, tick);
         } else if (tag != 'C') {
             section = tag == 'D' ? ASK_CHANGES : tag == 'W' ? ASK_WHOLE : ASK_GUESS;
             block.listing.complete = section != ASK_CHANGES;

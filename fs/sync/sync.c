@@ -2,6 +2,7 @@
 
 #include "fs/islo/text.h"
 #include "fs/sync/fetch.h"
+#include "fs/sync/outage.h"
 #include "fs/sync/push.h"
 #include "fs/sync/records.h"
 #include "fs/sync/scan.h"
@@ -13,6 +14,8 @@ Sync *sync_new(Cache *cache, Link *link, gint64 ttl)
     Sync *sync = g_new(Sync, 1);
     *sync = (Sync){.cache = cache, .link = link, .ttl = ttl};
     sync->failures = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    sync->locked = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    sync->outage = outage_new(sync);
     sync->scanner = scanner_new(sync);
     sync->fetcher = fetcher_new(sync);
     sync->pusher = pusher_new(sync);
@@ -27,6 +30,8 @@ void sync_free(Sync *sync)
     pusher_free(sync->pusher);
     fetcher_free(sync->fetcher);
     scanner_free(sync->scanner);
+    g_free(sync->outage);
+    g_hash_table_destroy(sync->locked);
     g_hash_table_destroy(sync->failures);
     g_free(sync);
 }

@@ -14,6 +14,7 @@
 typedef struct Scanner Scanner;
 typedef struct Fetcher Fetcher;
 typedef struct Pusher Pusher;
+typedef struct Outage Outage;
 
 typedef struct {
     Cache *cache;
@@ -30,6 +31,9 @@ typedef struct {
     struct statvfs space;
     guint64 space_tick;
 
+    GHashTable *locked; /* the inodes that programs in the sandbox have locked */
+    guint64 locks_tick;
+    Outage *outage;
     GHashTable *failures;
     void (*wake)(gpointer data);
     gpointer wake_data;

@@ -13,7 +13,7 @@ static void check_verdict(const Verdict *verdict, const Change *change)
     g_assert_false(verdict->applied && verdict->error);
     g_assert_true(!verdict->error || verdict->cause);
     if (verdict->has_attr) {
-        g_assert_true(verdict->applied);
+        g_assert_true(verdict->applied || verdict->partial);
         g_assert_cmpuint(verdict->attr.mode & S_IFMT, ==, change->mode & S_IFMT);
         g_assert_cmpuint(verdict->attr.size, <=, G_MAXINT64);
         g_assert_cmpuint(verdict->attr.inode, !=, 0);
@@ -38,7 +38,7 @@ static void check_ledger(GBytes *reply)
     g_assert_cmpuint(ledger.verdicts->len, ==, tasks->len);
     for (guint i = 0; i < tasks->len; i++)
         check_verdict(&g_array_index(ledger.verdicts, Verdict, i), &changes[i]);
-    g_assert_cmpuint(ledger.conflicts->len, <=, tasks->len);
+    g_assert_cmpuint(ledger.conflicts->len, <=, (guint64)2 * tasks->len);
     for (guint i = 0; i < ledger.conflicts->len; i++)
         g_assert_cmpuint(strlen(g_array_index(ledger.conflicts, LedgerConflict, i).copy), <,
                          PATH_MAX);

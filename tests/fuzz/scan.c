@@ -89,7 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         set_up();
     Cache cache = {.journal = journal, .store = store_new(journal_directory(journal), 0)};
     cache.tree = tree_new(cache.store, CAPACITY);
-    cache.backlog = backlog_new(cache.tree, journal, NULL);
+    cache.backlog = backlog_new(cache.tree, journal);
     g_autoptr(Link) link = link_new(&(LinkConfig){0});
     Sync *sync = sync_new(&cache, link, 0);
 

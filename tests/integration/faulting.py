@@ -81,13 +81,17 @@ def settle(mount):
 
 
 def patiently(action):
-    """Repeats `action` while it gives ETIMEDOUT, as a short timeout may on a busy machine."""
-    for _ in range(8):
+    """Repeats `action` while it gives ETIMEDOUT, as a short timeout may on a busy machine.
+
+    After one timeout the rest fail at once, until the mount has heard from the sandbox again.
+    """
+    for _ in range(40):
         try:
             return action()
         except OSError as error:
             if error.errno != errno.ETIMEDOUT:
                 raise
+        time.sleep(0.2)
     return action()
 
 
@@ -126,6 +130,11 @@ def held(mount):
 def litter(sandbox):
     """What islofs has left in the sandbox."""
     return [*sandbox.var_tmp.iterdir(), *sandbox.tmp.iterdir(), *sandbox.path.rglob(".islofs-*")]
+
+
+def pieces(sandbox):
+    """The hidden files in which large saves are arriving."""
+    return list(sandbox.path.glob(".islofs-*/.git/own/.islofs-*"))
 
 
 def journal(sandbox):

@@ -12,13 +12,14 @@ from faulting import (
     fsync, held, litter, outwait, outwait_ttl, small_disk, strike, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, mount_table, random_bytes
+from hooks import hooked
 
 MIB = 1 << 20
 # How long fs/islo/link.c trusts that the sandbox still exists.
 IDLE_SPELL = 10
 # Goes ahead of each command's text. Kills it once /tmp/left tools have run.
 COUNTDOWN = """
-for tool in chmod cp dd ln mkdir mv rm rmdir tar touch truncate; do
+for tool in chmod cp dd ln mkdir mv perl rm rmdir tar touch truncate; do
     eval "$tool() { command $tool \\"\\$@\\"; count \\$?; }"
 done
 count() {
@@ -33,14 +34,7 @@ count() {
 def counting_down(sandbox):
     """Returns the option for a CLI that runs COUNTDOWN."""
     sandbox.run("echo 0 > /tmp/left")
-    (sandbox.local / "countdown").write_text(COUNTDOWN)
-    cli = sandbox.local / "islo"
-    cli.write_text(f"""#!/bin/bash
-        [[ $3 == use ]] && set -- "${{@:1:$#-1}}" "$(<{sandbox.local}/countdown)"$'\\n'"${{!#}}"
-        exec {sandbox.cli} "$@"
-    """)
-    cli.chmod(0o755)
-    return f"cli={cli}"
+    return hooked(sandbox, COUNTDOWN)
 
 
 def wipe(sandbox):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from faulting import (
-    LONG_TTL, await_strike, files, fill, held, litter, opened, outwait, start, striking,
+    LONG_TTL, await_strike, files, fill, held, litter, opened, outwait, pieces, start, striking,
 )
 from harness import eventually, random_bytes
 
@@ -83,8 +83,7 @@ def test_a_large_save_that_overtakes_an_earlier_one_is_read_back_whole(sandbox, 
         (mount.path / "d/f").write_bytes(random_bytes(900_000, "earlier"))
         await_strike(sandbox, "hang")
         (mount.path / "d/f").write_bytes(data)
-        eventually(lambda: [path.stat().st_size for path in sandbox.path.glob(".islofs-*")] == [
-            len(data)])
+        eventually(lambda: [path.stat().st_size for path in pieces(sandbox)] == [len(data)])
     mount.sync()
     assert files(sandbox.path) == {"d/f": data}
     with open(mount.path / "d/f", "rb") as file:

@@ -21,8 +21,7 @@ void scene_open(Scene *scene)
     Journal *journal = journal_open(scene->journal_directory, &error);
     g_assert_no_error(error);
     g_autofree char *bytes = g_build_filename(scene->directory, "bytes", NULL);
-    scene->cache = cache_new(journal, bytes, BYTE_CAPACITY, ATTRIBUTE_CAPACITY, &error);
-    g_assert_no_error(error);
+    scene->cache = cache_new(journal, bytes, BYTE_CAPACITY, ATTRIBUTE_CAPACITY);
     restore_pending(scene->cache);
 }
 

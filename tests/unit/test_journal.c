@@ -132,9 +132,8 @@ static void test_a_senseless_row_is_refused_and_its_bytes_are_kept(Scene *scene)
     g_autofree char *layer = g_strdup(scene_change(scene, 0)->layer->path);
     scene_close(scene);
     run_sql(scene, "UPDATE changes SET layer = NULL");
-    g_autoptr(Journal) journal = journal_open(scene->journal_directory, NULL);
     g_autoptr(GError) error = NULL;
-    g_assert_null(journal_load(journal, &error));
+    g_assert_null(journal_open(scene->journal_directory, &error));
     g_assert_error(error, G_IO_ERROR, G_IO_ERROR_INVALID_DATA);
     g_assert_true(g_file_test(layer, G_FILE_TEST_EXISTS));
 }
@@ -195,7 +194,7 @@ static void test_format_1_opens_whole(Scene *scene)
     assert_sent_put(scene_change(scene, 0));
     assert_held_patch(scene_change(scene, 1));
     g_assert_cmpint(scene_change(scene, 3)->flags, ==, CHANGE_SETS_MTIME | CHANGE_LOOSE);
-    scene_assert_names(scene, "", "a e p");
+    scene_assert_names(scene, "", "a b e p");
     scene_assert_text(scene, "e/c", "hello\n");
     g_assert_cmpstr(scene_node(scene, "e/\xff")->target, ==, "../a");
 

@@ -1,0 +1,16 @@
+"""Aims a test's own shell at one moment inside a call."""
+
+
+def hooked(sandbox, functions):
+    """Returns the option for a CLI whose commands define `functions` first.
+
+    A function that has a tool's name runs in its place.
+    """
+    (sandbox.root / "hook").write_text(functions)
+    cli = sandbox.root / "bin/hooked"
+    cli.write_text(f"""#!/bin/bash
+        [[ $3 == use ]] && set -- "${{@:1:$#-1}}" "$(<{sandbox.root}/hook)"$'\\n'"${{!#}}"
+        exec {sandbox.cli} "$@"
+    """)
+    cli.chmod(0o755)
+    return f"cli={cli}"

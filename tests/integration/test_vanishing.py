@@ -1,0 +1,191 @@
+"""The sandbox cleans, removes and rewrites files while saves are on their way."""
+
+import contextlib
+import errno
+import os
+import subprocess
+
+import pytest
+
+from faulting import LONG_TTL, append, files, held, litter, opened, pieces
+from harness import eventually, fails_with, random_bytes
+from hooks import hooked
+
+MIB = 1 << 20
+COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty"
+
+
+@contextlib.contextmanager
+def looping(sandbox, script):
+    sandbox.run(f"touch /tmp/go; (while [ -e /tmp/go ]; do {script}; done; touch /tmp/done)"
+                " </dev/null &>/dev/null &")
+    try:
+        yield
+    finally:
+        (sandbox.tmp / "go").unlink()
+        eventually((sandbox.tmp / "done").exists)
+
+
+def before_moves(sandbox, script):
+    """Returns the option for a CLI under which `script` runs once, as files are about to move."""
+    return hooked(sandbox, f"""perl() {{
+        mkdir /tmp/raced 2>/dev/null && {{ {script}; }} >/dev/null
+        command perl "$@"
+    }}""")
+
+
+@pytest.mark.parametrize("hidden_tools", [[], ["perl"]], ids=["perl", "coreutils"])
+def test_saves_arrive_while_git_cleans(sandbox, mounter, hidden_tools):
+    sandbox.run(f"for n in {{1..200}}; do echo old > f$n; done; {COMMIT}")
+    sandbox.configure(hidden_tools=hidden_tools)
+    mount = mounter(LONG_TTL)
+    with looping(sandbox, "git clean -fdxq"):
+        mount.run("for n in {1..200}; do echo new > f$n; done")
+        mount.sync()
+    assert {path.read_text() for path in sandbox.path.glob("f*")} == {"new\n"}
+    assert len(list(sandbox.path.glob("f*"))) == 200
+
+
+@pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["plain", "appending"])
+def test_a_large_save_arrives_whole_while_git_cleans_and_adds(sandbox, mounter, flags):
+    sandbox.run(f"echo old > big; {COMMIT}")
+    mount = mounter(LONG_TTL, "cache_size=8M")
+    data = random_bytes(12 * MIB)
+    with looping(sandbox, "git clean -fdxq; git add -An >> /tmp/added"):
+        with opened(mount.path / "big", os.O_WRONLY | os.O_TRUNC | flags) as fd:
+            assert os.write(fd, data) == len(data)
+        mount.sync()
+    assert sandbox.read("big") == data
+    assert "islofs" not in (sandbox.tmp / "added").read_text()
+
+
+def test_a_large_save_is_sent_again_when_its_pieces_are_removed(sandbox, mounter):
+    sandbox.write("big", "old")
+    mount = mounter(LONG_TTL, "cache_size=16M")
+    data = random_bytes(6 * MIB)
+    with opened(mount.path / "big", os.O_WRONLY | os.O_TRUNC) as fd:
+        os.write(fd, data[:3 * MIB])
+        eventually(lambda: pieces(sandbox) and mount.status()["unsent"]["bytes"] <= MIB)
+        sandbox.run("rm -rf .islofs-*")
+        os.write(fd, data[3 * MIB:])
+    mount.unmount()
+    assert files(sandbox.path) == {"big": data} and litter(sandbox) == []
+
+
+def test_a_save_too_large_to_send_again_fails_and_leaves_the_old_file(sandbox, mounter):
+    sandbox.write("big", "old")
+    mount = mounter(LONG_TTL, "cache_size=4M")
+    with fails_with(errno.EIO), open(mount.path / "big", "wb", buffering=0) as file:
+        file.write(random_bytes(8 * MIB))
+        sandbox.run("rm -rf .islofs-*")
+        file.write(bytes(MIB))
+    mount.sync()
+    assert files(sandbox.path) == {"big": b"old"} == files(mount.path)
+
+
+def test_a_staged_file_that_vanishes_is_sent_again(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL, before_moves(sandbox, "rm -rf .islofs-*"))
+    mount.run("printf new > f; printf made > g")
+    mount.sync()
+    assert (sandbox.tmp / "raced").exists()
+    assert files(sandbox.path) == {"f": b"new", "g": b"made"}
+
+
+@pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
+@pytest.mark.parametrize("theirs", ["echo theirs >> f", "echo theirs > t; mv t f"])
+def test_a_write_between_the_check_and_the_move_is_kept(sandbox, mounter, ours, theirs):
+    sandbox.run("touch f; echo mine > g")
+    mount = mounter(LONG_TTL, before_moves(sandbox, theirs))
+    mount.run(ours)
+    mount.sync()
+    [conflict] = mount.status()["conflicts"]
+    assert sandbox.read(conflict["copy"]) == b"theirs\n"
+    assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
+
+
+@pytest.mark.parametrize("rewrites", [True, False], ids=["rewrite", "chmod"])
+def test_a_chmod_hides_no_rewrite_that_keeps_size_and_mtime(sandbox, mounter, rewrites):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL)
+    assert (mount.path / "f").read_text() == "old"
+    sandbox.run(f"touch -r f ~/t; printf {'new' if rewrites else 'old'} > f; touch -r ~/t f;"
+                "chmod 600 f")
+    (mount.path / "f").write_text("mine")
+    mount.sync()
+    assert sorted(files(sandbox.path).values()) == [b"mine", b"new"][:1 + rewrites]
+
+
+def test_an_append_that_fails_on_a_full_disk_leaves_the_sandboxs_lines(sandbox, mounter):
+    sandbox.configure(disk_size=2 * MIB)
+    sandbox.run("echo start > log; head -c 1M /dev/zero > spare")
+    ours = b"ours\n" * 100_000
+    # The disk fills after the check for room, and the sandbox appends behind what fitted.
+    hook = ('dd() { [[ $* == *oflag=append* ]] && mkdir /tmp/raced 2>/dev/null || '
+            '{ command dd "$@"; return; }; head -c 800K /dev/zero > filler; command dd "$@";'
+            'rm filler; echo theirs >> log; return 1; }')
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    append(mount.path / "log", ours)
+    eventually(lambda: mount.sync(check=False).returncode == 0)
+    log = sandbox.read("log")
+    assert not log.endswith(b"theirs\n") and log.replace(b"theirs\n", b"") == b"start\n" + ours
+    assert b"theirs\n" in log and mount.status()["conflicts"] == []
+
+
+def test_a_full_sandbox_makes_no_conflict_with_our_own_bytes(sandbox, mounter):
+    sandbox.configure(disk_size=MIB)
+    sandbox.run("for f in a b c; do echo old > $f; done; ln a twin")
+    mount = mounter(LONG_TTL)
+    sandbox.run("head -c 700K /dev/zero > filler")
+    expected = {name: random_bytes(200_000, name) for name in "abc"}
+    (mount.path / "a").write_bytes(expected["a"])
+    with open(mount.path / "b", "r+b") as file:
+        file.write(expected["b"])
+    (mount.path / "c").write_bytes(expected["c"])
+    assert mount.sync(check=False).returncode and set(held(mount).values()) == {"ENOSPC"}
+    sandbox.run("rm filler")
+    mount.sync()
+    assert files(sandbox.path) == {**expected, "twin": expected["a"]}
+
+
+SERVER = """
+import sqlite3, sys
+db = sqlite3.connect("db", isolation_level=None)
+db.execute("PRAGMA journal_mode=WAL")
+db.execute("CREATE TABLE t (n)")
+for line in sys.stdin:
+    db.execute("INSERT INTO t VALUES (?)", (int(line),))
+    print("done", flush=True)
+"""
+
+
+def test_a_database_that_a_server_has_open_can_be_read_and_is_left_alone(sandbox, mounter):
+    with subprocess.Popen(["/usr/bin/python3", "-c", SERVER], cwd=sandbox.path, text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        def insert(number):
+            print(number, file=server.stdin, flush=True)
+            assert server.stdout.readline() == "done\n"
+
+        insert(1)
+        sandbox.adopt()
+        before = {path.name: path.stat().st_ino for path in sandbox.path.iterdir()}
+        mount = mounter("ttl=0.2")
+        assert mount.run("sqlite3 db 'SELECT n FROM t'").stdout == "1\n"
+        assert "readonly" in mount.run("sqlite3 db 'INSERT INTO t VALUES (9)'", check=False).stderr
+        assert mount.run("rm -f db-wal", check=False).returncode
+        mount.sync()
+        assert {path.name: path.stat().st_ino for path in sandbox.path.iterdir()} == before
+        insert(2)
+    eventually(lambda: not (mount.path / "db-wal").exists())
+    assert mount.run("sqlite3 db 'INSERT INTO t VALUES (3); SELECT sum(n) FROM t'").stdout == "6\n"
+
+
+def test_a_lock_newer_than_the_cache_holds_the_change(sandbox, mounter):
+    sandbox.run("touch db db-wal")
+    mount = mounter(LONG_TTL)
+    hold = "touch /tmp/locked; while [ -e /tmp/go ]; do sleep 0.1; done"
+    with looping(sandbox, f"flock db sh -c '{hold}'"):
+        eventually((sandbox.tmp / "locked").exists)
+        mount.run("rm db-wal")
+        assert mount.sync(check=False).returncode and held(mount) == {"db-wal": "EBUSY"}
+        assert (sandbox.path / "db-wal").exists()
