@@ -14,6 +14,7 @@ struct Tree {
     Store *store;
     Node *root;
     GHashTable *by_id, *by_file;
+    GHashTable *nameless; /* nodes that only the kernel's lookups keep */
     GQueue by_use;
     guint64 capacity, used, last_id, tick;
 };
@@ -43,6 +44,7 @@ Tree *tree_new(Store *store, guint64 capacity)
     /* A node starts with its id, so both tables are sets of nodes. */
     tree->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     tree->by_file = g_hash_table_new(hash_file, equal_file);
+    tree->nameless = g_hash_table_new(NULL, NULL);
     tree->last_id = ROOT_ID - 1;
     tree->root = tree_add_node(tree, &(Attr){.mode = S_IFDIR | 0700, .links = 1}, NULL);
     return tree;
@@ -65,6 +67,7 @@ void tree_free(Tree *tree)
     g_list_free_full(g_hash_table_get_keys(tree->by_id), (GDestroyNotify)free_records);
     g_hash_table_destroy(tree->by_id);
     g_hash_table_destroy(tree->by_file);
+    g_hash_table_destroy(tree->nameless);
     g_free(tree);
 }
 
@@ -159,6 +162,7 @@ static void free_node(Tree *tree, Node *node)
     }
     unidentify(tree, node);
     g_hash_table_remove(tree->by_id, node);
+    g_hash_table_remove(tree->nameless, node);
     tree->used -= node_cost(node);
     free_records(node);
 }
@@ -185,7 +189,9 @@ static void collect(Tree *tree, Node *node)
         return;
     if (!node->names && !node->lookups) {
         free_node(tree, node);
-    } else if (node->names && is_leftover(node) && !node->names->parent->holds) {
+    } else if (!node->names) {
+        g_hash_table_add(tree->nameless, node);
+    } else if (is_leftover(node) && !node->names->parent->holds) {
         node->lookups = 0;
         Node *parent = tree_hold(node->names->parent);
         remove_entry(tree, node->names);
@@ -445,8 +451,20 @@ guint64 tree_cost(const char *name, const Attr *attr, const char *target)
            (S_ISDIR(attr->mode) ? DIRECTORY_BYTES : 0);
 }
 
+static void evict_nameless(Tree *tree)
+{
+    g_autoptr(GList) nodes = g_hash_table_get_keys(tree->nameless);
+    for (GList *item = nodes; item; item = item->next) {
+        Node *node = item->data;
+        if (g_hash_table_remove(tree->nameless, node) && !node->names && !node->holds)
+            tree_forget(tree, node, node->lookups);
+    }
+}
+
 bool tree_make_room(Tree *tree, guint64 bytes)
 {
+    if (tree->used + bytes > tree->capacity)
+        evict_nameless(tree);
     /* An eviction may free other directories, so the walk restarts from the last one kept. */
     const GList *kept = NULL;
     while (tree->used + bytes > tree->capacity) {

@@ -378,6 +378,19 @@ static gint64 time_of_look(const Survey *survey)
     return now - survey->made_at > link_config(survey->sync->link)->timeout ? survey->made_at : now;
 }
 
+/* Or the rest of the reply could evict them before anyone has looked. */
+static GPtrArray *hold_awaited(const Survey *survey)
+{
+    GPtrArray *held = g_ptr_array_new();
+    for (guint i = 0; i < survey->places->len; i++) {
+        const Place *place = survey->places->pdata[i];
+        Node *node = place->awaited ? node_of(survey, place) : NULL;
+        if (node)
+            g_ptr_array_add(held, tree_hold(node));
+    }
+    return held;
+}
+
 void survey_take(Survey *survey, GBytes *reply, guint64 tick)
 {
     survey->merge_tick = tick;
@@ -387,6 +400,7 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
         return;
     }
     births_take(survey->sync->cache, reply);
+    g_autoptr(GPtrArray) awaited = hold_awaited(survey);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
     Block block = {.listing = {.tick = tick, .now = time_of_look(survey)}, .found = found};
@@ -418,6 +432,8 @@ void survey_take(Survey *survey, GBytes *reply, guint64 tick)
     }
     take_block(survey, &block, false);
     take_silence(survey, ended);
+    for (guint i = 0; i < awaited->len; i++)
+        tree_release(survey->sync->cache->tree, awaited->pdata[i]);
 }
 
 void survey_fail(Survey *survey, int error)

@@ -10,6 +10,20 @@ from pathlib import Path
 
 from islo_local import container
 
+SEEDS = range(*map(int, os.environ.get("ISLOFS_MODEL_SEEDS", "0:1").split(":")))
+OPERATIONS = int(os.environ.get("ISLOFS_MODEL_OPERATIONS", 600))
+LINK_FAULTS = [
+    {"action": "fail"},
+    {"action": "lose_reply"},
+    {"action": "rate_limit"},
+    {"action": "late", "seconds": 0.3},
+    {"action": "cut", "verb": "use"},
+    {"action": "corrupt", "verb": "use"},
+    {"action": "corrupt", "verb": "download"},
+    {"action": "half", "verb": "cp"},
+    {"action": "kill", "verb": "use", "seconds": 0.03},
+    {"action": "kill", "verb": "use", "seconds": 0.07},
+]
 NAMES = ["a", "b", "c", "a~", "x.lock", "sp ace", "\udcff$(x)\n"]
 DIRECTORIES = ["d", "e", "-f"]
 # Every file stays readable, so that any tree can be compared.
@@ -33,6 +47,11 @@ def as_sandbox_user():
     finally:
         _libc.setfsuid(os.geteuid())
         _libc.setfsgid(os.getegid())
+
+
+def rename_without_replacing(old, new):
+    """Returns zero if it has worked."""
+    return _libc.renameat2(-100, os.fsencode(old), -100, os.fsencode(new), 1)
 
 
 def describe(info):

@@ -12,23 +12,9 @@ import time
 import pytest
 from harness import assert_same_tree, snapshot
 from islo_local import container
-from model import Script, Side, as_sandbox_user, describe
+from model import LINK_FAULTS, OPERATIONS, SEEDS, Script, Side, as_sandbox_user, describe
 
-SEEDS = range(*map(int, os.environ.get("ISLOFS_MODEL_SEEDS", "0:1").split(":")))
-OPERATIONS = int(os.environ.get("ISLOFS_MODEL_OPERATIONS", 600))
 TTL = 0.4
-LINK_FAULTS = [
-    {"action": "fail"},
-    {"action": "lose_reply"},
-    {"action": "rate_limit"},
-    {"action": "late", "seconds": 0.3},
-    {"action": "cut", "verb": "use"},
-    {"action": "corrupt", "verb": "use"},
-    {"action": "corrupt", "verb": "download"},
-    {"action": "half", "verb": "cp"},
-    {"action": "kill", "verb": "use", "seconds": 0.03},
-    {"action": "kill", "verb": "use", "seconds": 0.07},
-]
 
 
 def shape(root):

@@ -169,7 +169,8 @@ def test_a_small_attribute_cache_survives_folders_that_come_and_go(sandbox, moun
                   f"touch ours{number}/{{1..60}}")
     mount.sync()
     assert len(files(mount.path)) == 120
-    assert mount.status()["cache"]["attribute_bytes"] <= 256 << 10
+    # Local changes are counted in at the next listing.
+    assert mount.status()["cache"]["attribute_bytes"] <= 300 << 10
 
 
 def test_failed_and_late_calls_leave_no_blobs_behind(sandbox, mounter):

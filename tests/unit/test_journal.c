@@ -1,6 +1,7 @@
 /* What the next mount finds in the journal. */
 #include "cache/disk.h"
 #include "cache/draft.h"
+#include "cache/orphans.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>
@@ -62,14 +63,20 @@ static void test_pending_changes_come_back_and_are_shown(Scene *scene)
     g_assert_cmpstr(scene_node(scene, "l")->target, ==, "e/\xff\n");
 }
 
-static void test_applied_changes_and_stray_layers_leave_nothing(Scene *scene)
+static void test_only_unexplained_layers_become_orphans(Scene *scene)
 {
     scene_save(scene, "a", "new");
     scene_append(scene, "b", "more");
+    g_autofree char *spent = g_strdup(scene_change(scene, 0)->layer->path);
     scene_apply(scene);
+    /* As after a crash between deleting a row and deleting its layer. */
+    g_assert_cmpint(disk_write(spent, "x", 1, 0), ==, 0);
     g_autofree char *stray = journal_file(scene, "layers/999");
-    g_assert_cmpint(disk_write(stray, "x", 1, 0), ==, 0);
+    g_assert_cmpint(disk_write(stray, "xy", 2, 0), ==, 0);
     reopen(scene);
+    g_autoptr(GPtrArray) orphans = orphans_list(scene->journal_directory);
+    g_assert_cmpuint(orphans->len, ==, 1);
+    g_assert_cmpuint(((const Orphan *)orphans->pdata[0])->end, ==, 2);
     scene_assert_backlog(scene, "");
     g_autofree char *layers = journal_file(scene, "layers");
     g_assert_no_errno(rmdir(layers));
@@ -205,13 +212,29 @@ static void test_format_1_opens_whole(Scene *scene)
     g_assert_cmpuint(journal_next_number(journal), >, 4100);
 }
 
+static void test_format_2_opens_whole(Scene *scene)
+{
+    open_fixture(scene, "journal-format-2");
+    scene_assert_backlog(scene, "patch log, rename l>m, put new");
+    const Change *append = scene_change(scene, 0);
+    g_assert_cmpint(append->flags, ==, CHANGE_APPENDS);
+    g_assert_cmpint(append->error, ==, ENOSPC);
+    g_assert_cmpuint(append->arrived, ==, 2);
+    g_assert_cmpstr(append->subject->digest, ==, "0123456789ab");
+    g_assert_cmpuint(scene_node(scene, "log")->attr.size, ==, 7);
+    g_assert_cmpstr(scene_node(scene, "m")->target, ==, "log");
+    scene_assert_text(scene, "new", "hello\n");
+    g_assert_false(journal_missed_batch(scene->cache->journal, append->number));
+    g_assert_true(journal_missed_batch(scene->cache->journal, 5000));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     scene_add_test("/journal/pending-changes-come-back-and-are-shown",
                    test_pending_changes_come_back_and_are_shown);
-    scene_add_test("/journal/applied-changes-and-stray-layers-leave-nothing",
-                   test_applied_changes_and_stray_layers_leave_nothing);
+    scene_add_test("/journal/only-unexplained-layers-become-orphans",
+                   test_only_unexplained_layers_become_orphans);
     scene_add_test("/journal/writes-after-the-last-close-do-not-damage-it",
                    test_writes_after_the_last_close_do_not_damage_it);
     scene_add_test("/journal/a-damaged-layer-is-held-and-not-shown",
@@ -222,5 +245,6 @@ int main(int argc, char **argv)
     scene_add_test("/journal/a-senseless-row-is-refused-and-its-bytes-are-kept",
                    test_a_senseless_row_is_refused_and_its_bytes_are_kept);
     scene_add_test("/journal/format-1-opens-whole", test_format_1_opens_whole);
+    scene_add_test("/journal/format-2-opens-whole", test_format_2_opens_whole);
     return g_test_run();
 }

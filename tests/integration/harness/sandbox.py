@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from islo_local import container, sandboxes
+from islo_local import container, sandboxes, ssh_setup
 from islo_local.home import Home, Switches
 
 from . import mount_table, processes
@@ -24,6 +24,7 @@ class Sandbox:
     local    an empty directory in it, for the test's own files
     path     the host directory that is the sandbox's /workspace; also tmp, var_tmp and home
     cli      the stand-in, needing no environment; it is also `islo` on the PATH of `env`
+    ssh      the system's client, also on that PATH, which reads no configuration but `ssh_config`
     env      the environment for islofs, with private HOME and XDG directories
     as_user  the Popen arguments that make a program run as the test's user
     """
@@ -43,6 +44,9 @@ class Sandbox:
             self._directory / part for part in ("workspace", "tmp", "var-tmp", "home")
         )
         self.cli = self.root / "bin/islo"
+        self.ssh = self.root / "bin/ssh"
+        self.ssh_config = Path(ssh_setup.config_path(self._home))
+        self.host = name + ssh_setup.SUFFIX
         self.env = {
             **{key: os.environ[key] for key in _INHERITED if key in os.environ},
             "PATH": f"{self.cli.parent}:{container.HOST_PATH}:/usr/sbin:/sbin",
@@ -57,11 +61,26 @@ class Sandbox:
         self._switches = {}
         self._rule_ids = itertools.count()
         self._wrap(REPOSITORY / "contrib/islo-local")
+        self._wrap_ssh()
         self.create()
 
     def _wrap(self, program):
         self.cli.write_text(f"#!/bin/sh\nISLO_LOCAL_HOME='{self.state}' exec '{program}' \"$@\"\n")
         self.cli.chmod(0o755)
+
+    def _wrap_ssh(self):
+        """OpenSSH finds ~/.ssh through the passwd entry, so a private HOME does not hide it."""
+        self.ssh_config.parent.mkdir()
+        self.ssh_config.touch()
+        self.ssh.write_text(f"#!/bin/sh\nexec /usr/bin/ssh -F '{self.ssh_config}' \"$@\"\n")
+        self.ssh.chmod(0o755)
+
+    def setup_ssh(self):
+        """Does what `islo ssh --setup` does, but is no call. `ssh NAME.islo` then works."""
+        ssh_setup.set_up(self._home, str(self.cli))
+        if self.as_user:
+            for path in self.ssh_config.parent.rglob("*"):
+                os.chown(path, ORDINARY_USER, ORDINARY_USER)
 
     def hand_to_ordinary_user(self):
         """From now on the CLI, islofs and Mount.run run without privileges."""
@@ -149,23 +168,39 @@ class Sandbox:
         path = self.state / name
         # A line that is still being written has no newline yet.
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in lines]
+        # A call that was killed as it wrote has left the start of a line.
+        return [json.loads(line[line.rindex(b'{"id"'):]) for line in lines]
+
+    def _bytes_so_far(self, call):
+        path = self.state / "traffic" / call["id"]
+        lines = path.read_text().split("\n")[:-1] if call["verb"] == "ssh" and path.exists() else []
+        _, up, down = lines[-1].split() if lines else (0, 0, 0)
+        return {"bytes_up": int(up), "bytes_down": int(down)}
 
     def calls(self, verb=None):
         """The calls so far, as dicts: verb, direction, argv, time, pid, fault.
 
         Those that have ended also have end and status; bytes_up and bytes_down are 0 until then.
-        `verb` may also be "upload" or "download".
+        `verb` may also be "upload" or "download". An SSH connection is a call with the verb "ssh",
+        and its bytes are counted as they pass.
         """
         results = {result["id"]: result for result in self._log("results.jsonl")}
         return [
-            {"bytes_up": 0, "bytes_down": 0, **call, **results.get(call["id"], {})}
+            {**self._bytes_so_far(call), **call, **results.get(call["id"], {})}
             for call in self._log("calls.jsonl")
             if verb is None or verb in (call["verb"], call["direction"])
         ]
 
     def faults_struck(self):
-        return [call["fault"] for call in self.calls() if call["fault"]]
+        """The actions, in order. One on an SSH connection counts once it has taken effect."""
+        calls = [call for call in self.calls() if call["fault"] and call["verb"] != "ssh"]
+        struck = sorted(calls + self._log("strikes.jsonl"), key=lambda record: record["time"])
+        return [record["fault"] for record in struck]
+
+    def open_ssh_connections(self):
+        """How many are open, or opening. A proxy that was killed has logged no end."""
+        return sum("end" not in call and processes.is_running(call["pid"])
+                   for call in self.calls("ssh"))
 
     def status(self):
         """The status in the list, or None when the sandbox does not exist."""
