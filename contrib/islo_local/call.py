@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import time
 
 from . import CliError
 from .faults import Fault
@@ -11,7 +12,7 @@ from .home import Home, Switches
 
 STDOUT, STDERR = 1, 2
 _REPLY_FAULTS = ("lose_reply", "cut", "corrupt", "endless", "filter", "hang")
-_NOISE_BEFORE = b"\x1b[33mA new version of islo is available: 0.48.1 \xe2\x86\x92 0.49.0\x1b[0m\n"
+NOISE_BEFORE = b"\x1b[33mA new version of islo is available: 0.48.1 \xe2\x86\x92 0.49.0\x1b[0m\n"
 _NOISE_AFTER = b"\nRun `islo update` to install it.\n"
 
 
@@ -38,6 +39,10 @@ class Call:
         self.switches = switches
         self.fault = fault
         self.json = json
+        self.id = os.urandom(8).hex()
+        self.argv: list[str] = []
+        # Several rules can strike one SSH connection.
+        self.faults: list[Fault] = []
         self.is_transfer = False
         self.bytes_up = 0
         self.bytes_down = 0
@@ -47,6 +52,18 @@ class Call:
         self._pending = {STDOUT: bytearray(), STDERR: bytearray()}
         self._decoders = {fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in (1, 2)}
         self._started: set[int] = set()
+
+    def carry(self, direction: str, size: int) -> None:
+        """Waits while this many bytes cross the link, "up" or "down"."""
+        if rate := self.switches.rate(direction):
+            from .rate import Rate
+
+            Rate(self.home, direction, rate).carry(size)
+
+    def log_strike(self, fault: Fault) -> None:
+        """For an SSH connection, on which a rule may take effect long after it has opened."""
+        record = {"id": self.id, "time": time.time(), "fault": fault.action}
+        self.home.append("strikes.jsonl", record)
 
     def output(self, fd: int, data: bytes) -> None:
         """Takes output of the remote command, of which the service keeps only the end."""
@@ -91,7 +108,8 @@ class Call:
     def _send(self, fd: int, data: bytes) -> None:
         if self.switches.noise and fd not in self._started:
             self._started.add(fd)
-            write_all(fd, _NOISE_BEFORE)
+            write_all(fd, NOISE_BEFORE)
+        self.carry("down", len(data))
         self.bytes_down += len(data)
         write_all(fd, data)
 

@@ -17,6 +17,7 @@ usage: islo-local [--output json] use NAME [--no-config] -- COMMAND [ARG]...
        islo-local [--output json] ls [--all]
        islo-local cp LOCAL NAME:PATH | NAME:PATH LOCAL
        islo-local pause | resume | stop | rm NAME
+       islo-local ssh --setup | --proxy NAME.islo
        islo-local --version
 """
 _STATUS_AFTER = {"pause": "paused", "resume": "running", "stop": "stopped", "rm": "deleted"}
@@ -29,6 +30,7 @@ _SYNTAX: dict[str, tuple[int, tuple[str, ...]]] = {
     "resume": (1, ()),
     "stop": (1, ()),
     "rm": (1, ("--force",)),
+    "ssh": (1, ("--proxy",)),
 }
 
 
@@ -45,6 +47,11 @@ class Request:
         if self.verb not in _SYNTAX:
             raise ValueError(f"unrecognized subcommand '{self.verb}'")
         count, known_flags = _SYNTAX[self.verb]
+        if self.verb == "ssh" and "--proxy" not in self.flags:
+            if not self.flags:
+                raise ValueError("wrong arguments for 'ssh'")
+            # A verb of its own, so that "ssh" in a rule or in the log is always a connection.
+            self.verb, count, known_flags = "ssh-setup", 0, ("--setup",)
         for flag in self.flags:
             if flag not in known_flags:
                 raise ValueError(f"unexpected argument '{flag}'")
@@ -70,6 +77,13 @@ def _list(call: Call, with_deleted: bool) -> None:
         call.say("".join(f"{name:<24} {status}\n" for name, status in table))
 
 
+def _set_up_ssh(call: Call) -> None:
+    from . import ssh_setup
+
+    ssh_setup.set_up(call.home, f"{os.path.dirname(os.path.dirname(__file__))}/islo-local")
+    call.say(f"SSH is set up. Connect with: ssh -F {ssh_setup.config_path(call.home)} NAME.islo\n")
+
+
 def _perform(call: Call, request: Request) -> int:
     if request.verb == "use":
         from .use import use
@@ -81,6 +95,8 @@ def _perform(call: Call, request: Request) -> int:
         cp(call, *request.operands)
     elif request.verb == "ls":
         _list(call, "--all" in request.flags)
+    elif request.verb == "ssh-setup":
+        _set_up_ssh(call)
     else:
         sandboxes.change(call.home, request.operands[0], _STATUS_AFTER[request.verb])
     return 0
@@ -110,12 +126,12 @@ def _refuse(call: Call, verb: str) -> None:
     switches = call.switches
     if switches.logged_out:
         raise CliError("not logged in. Run `islo login`, or set ISLO_API_KEY")
-    if switches.no_credit and verb in ("use", "cp", "resume"):
+    if switches.no_credit and verb in ("use", "cp", "resume", "ssh"):
         raise CliError("insufficient credit. Add credit to your account to run sandboxes")
     limit = switches.concurrency_limit
     if call.fault.action == "rate_limit" or (limit is not None and not call.home.take_slot(limit)):
         raise CliError("RATE_LIMITED: too many requests")
-    if call.fault.action == "fail":
+    if call.fault.action in ("fail", "refuse"):
         raise CliError(call.fault.message)
 
 
@@ -134,6 +150,19 @@ def _serve(call: Call, request: Request) -> int:
     return status
 
 
+def _connect(call: Call, request: Request) -> int:
+    """Opening a connection costs what a call does, and can be refused like one."""
+    from .proxy import connect
+
+    time.sleep(call.switches.latency)
+    if call.fault.action in faults.REFUSALS:
+        call.log_strike(call.fault)
+    _refuse(call, request.verb)
+    call.home.give_up_slot()
+    connect(call, request.operands[0])
+    return 0
+
+
 def _complain(error: Exception) -> None:
     if not isinstance(error, BrokenPipeError):
         write_all(STDERR, f"Error: {error}\n".encode(errors="replace"))
@@ -143,20 +172,24 @@ def _logged_call(request: Request, argv: list[str]) -> int:
     home = Home()
     switches = home.switches()
     direction = request.direction()
-    fault = faults.choose(home, switches.faults, [request.verb, direction or ""], argv)
+    if request.verb == "ssh":
+        struck = faults.choose_for_connection(home, switches.faults, argv)
+    else:
+        struck = [faults.choose(home, switches.faults, [request.verb, direction or ""], argv)]
+    fault = struck[0] if struck else faults.Fault({})
     call = Call(home, switches, fault, request.json)
-    call_id = os.urandom(8).hex()
+    call.argv, call.faults = argv, struck
     home.append("calls.jsonl", {
-        "id": call_id, "time": time.time(), "pid": os.getpid(), "verb": request.verb,
+        "id": call.id, "time": time.time(), "pid": os.getpid(), "verb": request.verb,
         "direction": direction, "fault": fault.action or None, "argv": argv,
     })
     try:
-        status = _serve(call, request)
+        status = _connect(call, request) if request.verb == "ssh" else _serve(call, request)
     except (CliError, OSError) as error:
         _complain(error)
         status = switches.error_status
     home.append("results.jsonl", {
-        "id": call_id, "end": time.time(), "status": status,
+        "id": call.id, "end": time.time(), "status": status,
         "bytes_up": call.bytes_up, "bytes_down": call.bytes_down,
     })
     return status

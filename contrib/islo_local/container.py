@@ -14,6 +14,9 @@ _BINDS = {"workspace": "/workspace", "tmp": "/tmp", "var-tmp": "/var/tmp", "home
 # A second view of /usr, which stays whole when tools are hidden from /usr/bin.
 _WHOLE_USR = "/run/host/usr"
 HOST_PATH = "/usr/local/bin:/usr/bin:/bin"
+SSHD = "/usr/sbin/sshd"
+# Where a sandbox's sshd finds its keys and configuration.
+SSHD_FILES = "/run/islo-ssh"
 
 
 def user() -> tuple[int, int]:
@@ -76,9 +79,9 @@ def _faketime_library() -> str:
     return found[0]
 
 
-def user_command(path: str, switches: Switches, command: list[str]) -> list[str]:
-    """The host command line that runs `command` in the sandbox, as its user."""
+def _as_user(path: str, switches: Switches, mounts: list[str]) -> list[str]:
     argv = _bubblewrap(path) + ["--proc", "/proc", "--perms", "1777", "--tmpfs", "/dev/shm"]
+    argv += mounts
     argv += ["--ro-bind", f"{path}/passwd", "/etc/passwd"]
     argv += ["--ro-bind", f"{path}/group", "/etc/group"]
     env = {"HOME": "/home/islo", "USER": "islo", "LOGNAME": "islo", "SHELL": "/bin/bash"}
@@ -99,12 +102,33 @@ def user_command(path: str, switches: Switches, command: list[str]) -> list[str]
     argv += ["--", setpriv, "--no-new-privs"]
     if os.geteuid() == 0:
         argv += [f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
-    argv.append("--")
-    if switches.clock_skew:
-        # Set after the change of user: the library makes shared memory that later programs open.
-        argv += ["env", f"LD_PRELOAD={_faketime_library()}", f"FAKETIME={switches.clock_skew:+f}"]
-        argv += ["NO_FAKE_STAT=1", "FAKE_UTIME=0", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
-    return argv + command
+    return argv + ["--"]
+
+
+def _skewed_clock(switches: Switches) -> list[str]:
+    """Set after the change of user: the library makes shared memory that later programs open."""
+    if not switches.clock_skew:
+        return []
+    return [f"LD_PRELOAD={_faketime_library()}", f"FAKETIME={switches.clock_skew:+f}",
+            "NO_FAKE_STAT=1", "FAKE_UTIME=0", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+
+
+def user_command(path: str, switches: Switches, command: list[str]) -> list[str]:
+    """The host command line that runs `command` in the sandbox, as its user."""
+    clock = _skewed_clock(switches)
+    return _as_user(path, switches, []) + (["env", *clock] if clock else []) + command
+
+
+def sshd_command(path: str, switches: Switches, files: str, options: list[str]) -> list[str]:
+    """The host command line for an sshd in the sandbox, which serves its stdin and stdout."""
+    # sshd passes none of its own environment on.
+    env = _skewed_clock(switches)
+    if switches.locale:
+        env += [f"LANG={switches.locale}", "LOCPATH=/run/locale"]
+    if env:
+        options = [*options, f"SetEnv={' '.join(env)}"]
+    argv = _as_user(path, switches, ["--ro-bind", files, SSHD_FILES])
+    return argv + [SSHD, "-i", "-e", "-f", f"{SSHD_FILES}/config", *(f"-o{o}" for o in options)]
 
 
 def file_service_command(path: str, script: str, remote: str) -> list[str]:

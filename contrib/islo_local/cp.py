@@ -71,6 +71,7 @@ def _upload(call: Call, local: str, remote: tuple[str, str]) -> None:
     if os.path.isdir(local):
         raise CliError(f"{local} is a directory")
     arrived = _carry(call, os.open(local, os.O_RDONLY))
+    call.carry("up", os.fstat(arrived).st_size)
     script = _ATOMIC_UPLOAD if call.switches.atomic_cp else f"OWNER={os.geteuid()}{_UPLOAD}"
     _in_sandbox(call, remote, script, arrived, os.open(os.devnull, os.O_WRONLY))
     call.bytes_up = os.fstat(arrived).st_size
@@ -83,6 +84,7 @@ def _download(call: Call, remote: tuple[str, str], local: str) -> None:
     landing = f"{local}.{os.getpid()}.part" if call.switches.atomic_cp else local
     with open(landing, "wb", buffering=0) as file:
         while data := os.read(arrived, 1 << 20):
+            call.carry("down", len(data))
             write_all(file.fileno(), data)
             call.bytes_down += len(data)
     if landing != local:

@@ -11,10 +11,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-ACTIONS = (
-    "fail", "rate_limit", "hang", "late", "kill", "half",
-    "lose_reply", "cut", "corrupt", "endless", "filter",
-)
+_FOR_CALLS = ("late", "kill", "half", "lose_reply", "endless")
+_FOR_SSH = ("refuse", "freeze", "noise")
+ACTIONS = ("fail", "rate_limit", "hang", "cut", "corrupt", "filter", *_FOR_CALLS, *_FOR_SSH)
+REFUSALS = ("fail", "rate_limit", "refuse")
 
 
 class Fault:
@@ -39,6 +39,10 @@ def _matches(rule: dict[str, Any], verbs: list[str], argv: list[str]) -> bool:
     if rule.get("action") not in ACTIONS:
         raise CliError(f"switches.json: unknown fault action '{rule.get('action')}'")
     if rule.get("verb") and rule["verb"] not in verbs:
+        return False
+    if rule["action"] in (_FOR_CALLS if "ssh" in verbs else _FOR_SSH):
+        if rule.get("verb"):
+            raise CliError(f"switches.json: '{rule['action']}' is no fault of '{rule['verb']}'")
         return False
     if not rule.get("match"):
         return True
@@ -76,3 +80,15 @@ def choose(home: Home, rules: list[dict[str, Any]], verbs: list[str], argv: list
                     break
             home.write("fault-counts.json", counts)
     return Fault(chosen)
+
+
+def choose_for_connection(home: Home, rules: list[dict[str, Any]], argv: list[str]) -> list[Fault]:
+    """Every rule that strikes an SSH connection as it opens, or the one that refuses it."""
+    struck = []
+    for rule in rules:
+        fault = choose(home, [rule], ["ssh"], argv)
+        if fault.action in REFUSALS:
+            return [fault]
+        if fault.action:
+            struck.append(fault)
+    return struck

@@ -33,6 +33,10 @@ class Switches:
     locale: str | None = None
     clock_skew: float = 0.0
     disk_size: int | None = None
+    rate_up: float | None = None
+    rate_down: float | None = None
+    ssh_round_trip: float = 0.0
+    no_sshd: bool = False
     faults: list[dict[str, Any]] = []
 
     def __init__(self, values: dict[str, Any]) -> None:
@@ -41,6 +45,9 @@ class Switches:
             if name not in Switches.__annotations__:
                 raise CliError(f"switches.json: unknown switch '{name}'")
             setattr(self, name, value)
+
+    def rate(self, direction: str) -> float | None:
+        return self.rate_up if direction == "up" else self.rate_down
 
 
 class Lock:
@@ -63,6 +70,7 @@ class Home:
             path or os.environ.get("ISLO_LOCAL_HOME") or f"{state}/islo-local"
         )
         os.makedirs(self.path, 0o700, exist_ok=True)
+        self._slot: int | None = None
 
     def lock(self) -> Lock:
         return Lock(self.path)
@@ -92,12 +100,18 @@ class Home:
         return Switches(self.read("switches.json", {}))
 
     def take_slot(self, limit: int) -> bool:
-        """Claims one of `limit` places until this process ends."""
+        """Claims one of `limit` places until this process ends, or gives it up."""
         for slot in range(limit):
             fd = os.open(f"{self.path}/slot-{slot}", os.O_RDONLY | os.O_CREAT, 0o644)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._slot = fd
                 return True
             except BlockingIOError:
                 os.close(fd)
         return False
+
+    def give_up_slot(self) -> None:
+        if self._slot is not None:
+            os.close(self._slot)
+            self._slot = None

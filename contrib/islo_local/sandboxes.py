@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # A row is {"id", "name", "history": [[time, status], ...]}. The history lets the list lag.
-_LIST = "sandboxes.json"
+LIST = "sandboxes.json"
 
 
 def directory(home: Home, name: str) -> str:
@@ -31,7 +31,7 @@ def _live_row(rows: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
 
 def status(home: Home, name: str) -> str | None:
     """Returns None for a sandbox that does not exist, or no longer does."""
-    row = _live_row(home.read(_LIST, []), name)
+    row = _live_row(home.read(LIST, []), name)
     return row["history"][-1][1] if row else None
 
 
@@ -39,7 +39,7 @@ def listing(home: Home, lag: float, with_deleted: bool) -> list[dict[str, str]]:
     """The list as it stood `lag` seconds ago."""
     moment = time.time() - lag
     shown = []
-    for row in home.read(_LIST, []):
+    for row in home.read(LIST, []):
         past = [state for since, state in row["history"] if since <= moment]
         if past and (with_deleted or past[-1] != "deleted"):
             shown.append(
@@ -58,7 +58,7 @@ def start(home: Home, name: str) -> None:
     if status(home, name) == "running":
         return
     with home.lock():
-        rows = home.read(_LIST, [])
+        rows = home.read(LIST, [])
         row = _live_row(rows, name)
         if row is None:
             container.create(directory(home, name))
@@ -67,18 +67,18 @@ def start(home: Home, name: str) -> None:
         elif row["history"][-1][1] == "stopped":
             raise CliError(f"sandbox '{name}' is stopped")
         row["history"].append([time.time(), "running"])
-        home.write(_LIST, rows)
+        home.write(LIST, rows)
 
 
 def change(home: Home, name: str, new_status: str) -> None:
     path = directory(home, name)
     with home.lock():
-        rows = home.read(_LIST, [])
+        rows = home.read(LIST, [])
         row = _live_row(rows, name)
         if row is None:
             raise CliError(f"sandbox '{name}' not found")
         row["history"].append([time.time(), new_status])
-        home.write(_LIST, rows)
+        home.write(LIST, rows)
         if new_status in ("stopped", "deleted"):
             container.kill_processes(path)
         if new_status == "deleted":

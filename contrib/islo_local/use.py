@@ -68,6 +68,7 @@ def _run(call: Call, argv: list[str]) -> int:
 
 def use(call: Call, name: str, command: list[str]) -> int:
     call.bytes_up = _check_arguments(command, call.switches.argv_limit)
+    call.carry("up", call.bytes_up)
     path = sandboxes.directory(call.home, name)
     sandboxes.start(call.home, name)
     sandboxes.fit_disk(call.home, name, call.switches.disk_size)
