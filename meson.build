@@ -31,17 +31,19 @@ cjson = dependency('libcjson', include_type: 'system')
 fuse = dependency('fuse3', version: '>=3.10', include_type: 'system')
 sqlite = dependency('sqlite3', include_type: 'system')
 
-subdir('fs/remote')
-subdir('fs/islo')
-subdir('fs/control')
 subdir('cache')
-subdir('fs/sync')
+subdir('fs/base')
+subdir('fs/remote')
+subdir('fs/carrier')
+subdir('fs/control')
+subdir('fs/pull')
+subdir('fs/push')
 subdir('fs/mount')
-subdir('fs/check')
-
-executable('islofs', 'fs/mount/main.c', dependencies: [mount, check], install: true)
-
+subdir('fs/daemon')
+subdir('fs/cli')
 subdir('fs/exec')
+
+executable('islofs', 'fs/cli/main.c', dependencies: cli, install: true)
 executable('islofs-exec', 'fs/exec/main.c', dependencies: exec, install: true)
 
 subdir('contrib')

@@ -1,7 +1,7 @@
 #include "cache/cache.h"
 
-#include "cache/disk.h"
-#include "cache/open_file.h"
+#include "cache/backlog/open_file.h"
+#include "cache/store/disk.h"
 
 /* Enough to keep a fast link busy, and little enough to send while someone waits to unmount. */
 #define MOST_UNSENT_BYTES (256 << 20)

@@ -1,7 +1,7 @@
 /* All that one mount knows and owes. */
 #pragma once
 
-#include "cache/backlog.h"
+#include "cache/backlog/backlog.h"
 
 typedef struct {
     Journal *journal;

@@ -47,7 +47,7 @@ def _keygen(*argv: str) -> None:
     if not program:
         raise CliError("ssh-keygen is missing: install the package openssh-client")
     result = subprocess.run([program, "-q", *argv], stdin=subprocess.DEVNULL, capture_output=True,
-                            text=True, env={})
+                            text=True, env={"LC_ALL": "C"})
     if result.returncode:
         raise CliError(result.stderr.strip())
 

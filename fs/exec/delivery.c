@@ -1,9 +1,9 @@
 #include "fs/exec/delivery.h"
 
+#include "fs/base/clock.h"
+#include "fs/carrier/transfer.h"
 #include "fs/exec/retry.h"
 #include "fs/exec/streams.h"
-#include "fs/islo/clock.h"
-#include "fs/islo/transfer.h"
 #include "fs/remote/scripts.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Puts bytes into a command's spool, by upload, so that they reach no command line. */
 #pragma once
 
-#include "fs/islo/link.h"
+#include "fs/carrier/link.h"
 
 typedef struct Delivery Delivery;
 

@@ -1,23 +1,23 @@
 #include "fs/exec/job.h"
 
+#include "fs/base/clock.h"
+#include "fs/carrier/transfer.h"
 #include "fs/exec/delivery.h"
+#include "fs/exec/permit.h"
 #include "fs/exec/retry.h"
 #include "fs/exec/signals.h"
 #include "fs/exec/streams.h"
-#include "fs/exec/turn.h"
-#include "fs/islo/clock.h"
-#include "fs/islo/transfer.h"
 #include "fs/remote/scripts.h"
 
 #include <glib-unix.h>
 
 /* Under the link's idle spell, so that a signal needs no look at the list first. */
 #define LONG_WAIT (8 * SECOND)
-/* On a short turn: how long a poll waits in the sandbox, and how long a quiet one then rests. */
+/* On a short permit: how long a poll waits in the sandbox, and how long a quiet one then rests. */
 #define SHORT_WAIT SECOND
-#define TURN_INTERVAL (25 * MILLISECOND)
-/* The holders of the turns may have been stopped. */
-#define LONGEST_TURN_WAIT (15 * SECOND)
+#define PERMIT_INTERVAL (25 * MILLISECOND)
+/* The holders of the permits may have been stopped. */
+#define LONGEST_PERMIT_WAIT (15 * SECOND)
 
 typedef struct {
     Link *link;
@@ -27,9 +27,9 @@ typedef struct {
     Delivery *request, *input;
     GCancellable *stop;
 
-    GSocket *turn;
-    bool turn_is_long;
-    gint64 turn_wanted_at, polled_at;
+    GSocket *permit;
+    bool permit_is_long;
+    gint64 permit_wanted_at, polled_at;
     guint timer, reader_watch;
 
     guint64 chunk, offset;
@@ -43,7 +43,7 @@ typedef struct {
     GError *error;
 } Job;
 
-static gboolean poll_in_turn(gpointer data);
+static gboolean poll_with_permit(gpointer data);
 
 static bool is_over(const Job *job)
 {
@@ -83,9 +83,9 @@ static void abandon(const GError *error, gpointer data)
 
 static void poll_after(Job *job, gint64 delay)
 {
-    g_clear_object(&job->turn);
-    job->turn_wanted_at = clock_now() + delay;
-    job->timer = clock_after(delay, poll_in_turn, job);
+    g_clear_object(&job->permit);
+    job->permit_wanted_at = clock_now() + delay;
+    job->timer = clock_after(delay, poll_with_permit, job);
 }
 
 static void retry_or_fail(Job *job, const GError *error)
@@ -148,7 +148,7 @@ static void write_output(Job *job)
         job->wrote_stdout = true;
         job->reader_watch = g_unix_fd_add(STDOUT_FILENO, G_IO_ERR, on_reader_gone, job);
     }
-    g_clear_object(&job->turn);
+    g_clear_object(&job->permit);
     job->writing_since = clock_now();
     streams_write(reply, job->stop, on_written, job);
 }
@@ -184,7 +184,7 @@ static void on_polled(GBytes *bytes, const GError *error, gpointer data)
     job->started = true;
     if (reply->step == REPLY_IDLE) {
         job->retry.failures = 0;
-        poll_after(job, job->turn_is_long ? 0 : SHORT_WAIT);
+        poll_after(job, job->permit_is_long ? 0 : SHORT_WAIT);
         return;
     }
     /* It has lain unread through a suspend. */
@@ -202,13 +202,13 @@ static void on_polled(GBytes *bytes, const GError *error, gpointer data)
     }
 }
 
-static gboolean poll_in_turn(gpointer data)
+static gboolean poll_with_permit(gpointer data)
 {
     Job *job = data;
     job->timer = 0;
-    job->turn = turn_take(job->mount, &job->turn_is_long);
-    if (!job->turn && clock_now() - job->turn_wanted_at < LONGEST_TURN_WAIT) {
-        job->timer = clock_after(TURN_INTERVAL, poll_in_turn, job);
+    job->permit = permit_take(job->mount, &job->permit_is_long);
+    if (!job->permit && clock_now() - job->permit_wanted_at < LONGEST_PERMIT_WAIT) {
+        job->timer = clock_after(PERMIT_INTERVAL, poll_with_permit, job);
         return G_SOURCE_REMOVE;
     }
     /* A new name each time, since the link has a blob removed once it has tried to fetch it. */
@@ -220,7 +220,7 @@ static gboolean poll_in_turn(gpointer data)
         .chunk = job->chunk,
         .offset = job->offset,
         .most = MIN(link_part_size(job->link), REPLY_MOST_OUTPUT),
-        .wait = MIN(job->turn_is_long ? LONG_WAIT : SHORT_WAIT, timeout / 3),
+        .wait = MIN(job->permit_is_long ? LONG_WAIT : SHORT_WAIT, timeout / 3),
         .blob = job->blob,
     };
     Command *command = job->started ? task_poll_command(job->task, &poll)
@@ -266,7 +266,7 @@ Reply *job_run(Link *link, const MountInfo *mount, const Task *task, int *signal
     g_clear_pointer(&job.request, delivery_free);
     g_clear_pointer(&job.input, delivery_free);
     signals_free(job.signals);
-    g_clear_object(&job.turn);
+    g_clear_object(&job.permit);
     g_object_unref(job.stop);
     g_free(job.blob);
     *signal = job.signal;

@@ -1,12 +1,12 @@
 /* islofs-exec: runs a command in the sandbox behind a mount, between a barrier and a refresh. */
+#include "fs/base/clock.h"
+#include "fs/base/text.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
 #include "fs/exec/job.h"
 #include "fs/exec/options.h"
-#include "fs/exec/place.h"
+#include "fs/exec/path_map.h"
 #include "fs/exec/streams.h"
-#include "fs/islo/clock.h"
-#include "fs/islo/text.h"
 
 #include <glib/gstdio.h>
 #include <poll.h>
@@ -50,10 +50,10 @@ static Link *join_sandbox(const cJSON *begun, const char *scratch)
     return link;
 }
 
-static GStrv build_request(const ExecOptions *options, const Place *place, const char *root)
+static GStrv build_request(const ExecOptions *options, const PathMap *map, const char *root)
 {
     GPtrArray *words = g_ptr_array_new();
-    g_ptr_array_add(words, place_directory(place, root, options->directory));
+    g_ptr_array_add(words, path_map_directory(map, root, options->directory));
     for (guint i = 0; i < options->variables->len; i++)
         g_ptr_array_add(words, g_strdup(options->variables->pdata[i]));
     g_ptr_array_add(words, g_strdup("--"));
@@ -64,7 +64,7 @@ static GStrv build_request(const ExecOptions *options, const Place *place, const
         g_ptr_array_add(words, g_strdup(options->script));
     }
     for (char **word = options->command; *word; word++)
-        g_ptr_array_add(words, place_translate(place, root, *word));
+        g_ptr_array_add(words, path_map_translate(map, root, *word));
     g_ptr_array_add(words, NULL);
     return (GStrv)g_ptr_array_free(words, FALSE);
 }
@@ -78,13 +78,13 @@ static GStrv scan_arguments(const cJSON *begun)
     return g_strv_builder_end(words);
 }
 
-static Reply *run_in_sandbox(const ExecOptions *options, const Place *place, const cJSON *begun,
+static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, const cJSON *begun,
                              const char *spool, int *signal, GError **error)
 {
     g_autofree char *scratch = g_dir_make_tmp("islofs-exec-XXXXXX", error);
     if (!scratch)
         return NULL;
-    g_auto(GStrv) request = build_request(options, place, text_in(begun, "root"));
+    g_auto(GStrv) request = build_request(options, map, text_in(begun, "root"));
     g_auto(GStrv) scan = scan_arguments(begun);
     Task task = {
         .spool = spool,
@@ -96,7 +96,7 @@ static Reply *run_in_sandbox(const ExecOptions *options, const Place *place, con
         .merges_streams = streams_are_merged(),
     };
     g_autoptr(Link) link = join_sandbox(begun, scratch);
-    Reply *last = job_run(link, place_mount(place), &task, signal, error);
+    Reply *last = job_run(link, path_map_mount(map), &task, signal, error);
     g_rmdir(scratch);
     return last;
 }
@@ -113,11 +113,11 @@ static void refresh_mount(Client *client, GBytes *scan)
 /* Returns the exit status. */
 static int run(const ExecOptions *options, GError **error)
 {
-    g_autoptr(Place) place = place_find(options->mountpoint, error);
-    g_autoptr(Client) client = place ? client_connect(place_mount(place), error) : NULL;
+    g_autoptr(PathMap) map = path_map_find(options->mountpoint, error);
+    g_autoptr(Client) client = map ? client_connect(path_map_mount(map), error) : NULL;
     if (!client)
         return OWN_FAILURE;
-    environment_avoid(place_mount(place)->point);
+    environment_avoid(path_map_mount(map)->point);
     g_autofree char *token = command_token();
     g_autofree char *spool = g_strconcat("exec-", token, NULL);
     const char *fields[] = {"spool", spool, NULL};
@@ -131,7 +131,7 @@ static int run(const ExecOptions *options, GError **error)
     }
 
     int signal = 0;
-    g_autoptr(Reply) last = run_in_sandbox(options, place, begun, spool, &signal, error);
+    g_autoptr(Reply) last = run_in_sandbox(options, map, begun, spool, &signal, error);
     /* Before the last write: that may wait on a reader for long, and the scan would grow stale. */
     refresh_mount(client, last ? last->scan : NULL);
     if (signal)

@@ -2,14 +2,21 @@ exec_sources = files(
   'delivery.c',
   'job.c',
   'options.c',
-  'place.c',
+  'path_map.c',
+  'permit.c',
   'reply.c',
   'signals.c',
   'streams.c',
   'task.c',
-  'turn.c',
 )
+exec_dependencies = [carrier, control]
 exec = declare_dependency(
-  link_with: static_library('exec', exec_sources, dependencies: [islo, control]),
-  dependencies: [islo, control],
+  link_with: static_library(
+    'exec',
+    exec_sources,
+    include_directories: top,
+    dependencies: exec_dependencies,
+  ),
+  include_directories: top,
+  dependencies: exec_dependencies,
 )

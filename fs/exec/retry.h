@@ -1,7 +1,7 @@
 /* Decides when a call that keeps failing is given up. */
 #pragma once
 
-#include "fs/islo/link.h"
+#include "fs/carrier/link.h"
 
 typedef struct {
     gint64 since;

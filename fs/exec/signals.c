@@ -1,6 +1,6 @@
 #include "fs/exec/signals.h"
 
-#include "fs/islo/clock.h"
+#include "fs/base/clock.h"
 #include "fs/remote/scripts.h"
 
 #include <glib-unix.h>

@@ -1,7 +1,7 @@
 /* Passes signals on to the command's process group in the sandbox, each exactly once. */
 #pragma once
 
-#include "fs/islo/link.h"
+#include "fs/carrier/link.h"
 
 typedef struct Signals Signals;
 

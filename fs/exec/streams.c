@@ -1,6 +1,6 @@
 #include "fs/exec/streams.h"
 
-#include "fs/islo/clock.h"
+#include "fs/base/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

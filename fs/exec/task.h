@@ -1,7 +1,7 @@
 /* What to run in the sandbox, and the calls that start it and ask for its output. */
 #pragma once
 
-#include "fs/islo/link.h"
+#include "fs/carrier/link.h"
 
 typedef struct {
     const char *spool; /* its name in the work directory */

@@ -1,10 +1,10 @@
 /* Reading and setting attributes, and the figures of the filesystem. */
 #include "fs/mount/operations.h"
 
-#include "cache/edit.h"
-#include "cache/open_file.h"
+#include "cache/backlog/edit.h"
+#include "cache/backlog/open_file.h"
 #include "fs/mount/view.h"
-#include "fs/sync/push.h"
+#include "fs/push/push.h"
 
 #include <errno.h>
 
@@ -21,7 +21,7 @@ static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *fil
 
 /* On the last try, the change counts as made just before the file was replaced. A writer may still
  * bring the file back, and so must not be told that. */
-static bool is_moot(const Request *request)
+static bool comes_too_late(const Request *request)
 {
     const Node *node = request->node;
     return request->is_last_try && request_is_replaced(request, node) &&
@@ -33,7 +33,7 @@ static int check_setattr(const Request *request, ChangeFlags which)
     const Node *node = request->node;
     bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
     bool needs_name = which || ((request->flags & FUSE_SET_ATTR_SIZE) && !request->file.fh);
-    if (needs_name && request_is_replaced(request, node) && !is_moot(request))
+    if (needs_name && request_is_replaced(request, node) && !comes_too_late(request))
         return -ESTALE;
     if ((which & CHANGE_SETS_MODE) && node->target)
         return -EOPNOTSUPP;
@@ -65,7 +65,7 @@ static int handle_setattr(Request *request)
         result = check_setattr(request, which);
     if (!result && resizes)
         result = request_check_file_lock(request, false);
-    if (result || is_moot(request) || (!which && !resizes))
+    if (result || comes_too_late(request) || (!which && !resizes))
         return result ? result : view_reply_attributes(request);
     result = request_admit(request, NULL, 0);
     if (!result && resizes)

@@ -1,7 +1,7 @@
 /* Reading directories. */
 #include "fs/mount/operations.h"
 
-#include "fs/islo/clock.h"
+#include "fs/base/clock.h"
 #include "fs/mount/view.h"
 
 #define PROMPT_READ (20 * MILLISECOND)

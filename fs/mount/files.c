@@ -1,16 +1,16 @@
 /* Opening, reading, writing and closing regular files. */
 #include "fs/mount/operations.h"
 
-#include "cache/draft.h"
-#include "cache/edit.h"
-#include "cache/spill.h"
-#include "fs/islo/clock.h"
+#include "cache/backlog/draft.h"
+#include "cache/backlog/edit.h"
+#include "cache/backlog/spill.h"
+#include "fs/base/clock.h"
 #include "fs/mount/caller.h"
-#include "fs/mount/pass.h"
+#include "fs/mount/read_guard.h"
 #include "fs/mount/view.h"
-#include "fs/sync/fetch.h"
-#include "fs/sync/push.h"
-#include "fs/sync/scan.h"
+#include "fs/pull/fetch.h"
+#include "fs/pull/scanner.h"
+#include "fs/push/push.h"
 
 #include <errno.h>
 
@@ -27,7 +27,7 @@ typedef struct {
     guint32 edits;       /* of the version that this descriptor last saw */
     guint64 next_offset; /* where its last read ended */
     guint64 appetite;
-    Pass pass;
+    ReadGuard guard;
 } Handle;
 
 static bool opens_for_writing(const struct fuse_file_info *file)
@@ -37,7 +37,7 @@ static bool opens_for_writing(const struct fuse_file_info *file)
 
 static void handle_free(gpointer data)
 {
-    pass_clear(&((Handle *)data)->pass);
+    read_guard_clear(&((Handle *)data)->guard);
     g_free(data);
 }
 
@@ -49,7 +49,7 @@ static void add_handle(Request *request, Node *node)
                        .opener = fuse_req_ctx(request->req)->pid, .edits = node->edits};
     bool reads = (request->file.flags & O_ACCMODE) != O_WRONLY;
     node->open->is_read |= reads;
-    node->tainted &= !reads;
+    node->moved_unread &= !reads;
     if (handle->writes)
         node->open->writer = handle->opener;
     request->file.fh = request_add_handle(request->mount, handle, handle_free);
@@ -78,7 +78,7 @@ static int need_head(Request *request, Node *node)
     /* The rest is yet to be fetched, and must not be of another version than what is cached. */
     bool is_partial = content_find_gap(content, (Range){0, node->attr.size}, &gap);
     return is_partial && node->names && !node->base && !node->open
-               ? scan_need_newer(sync->scanner, node->names->parent, request->tick)
+               ? scanner_need_newer(sync->scanner, node->names->parent, request->tick)
                : 0;
 }
 
@@ -162,7 +162,7 @@ static int reply_locked(Request *request)
 {
     if (!request->outwait_until)
         request->outwait_until = request->mount->kernel_expiry;
-    return clock_now() < request->outwait_until ? SYNC_WAIT : reply_created(request);
+    return clock_now() < request->outwait_until ? MUST_WAIT : reply_created(request);
 }
 
 static int handle_create(Request *request)
@@ -209,13 +209,15 @@ static int handle_read(Request *request)
     gsize size = range.end - range.start;
     g_autofree char *buffer = g_malloc(size);
     Range needed;
-    int result = pass_check(&handle->pass, node, (Range){offset, MAX(offset, range.end)}, &needed);
+    int result =
+        read_guard_check(&handle->guard, node, (Range){offset, MAX(offset, range.end)}, &needed);
     if (!result)
         result = content_read(node->content, buffer, size, range.start);
     if (result == -ENODATA)
         result = fetch_need(fetcher, node, needed, handle->appetite);
     if (!result)
-        result = pass_confirm(&handle->pass, request->mount->sync, &request->query, node, range);
+        result =
+            read_guard_confirm(&handle->guard, request->mount->sync, &request->query, node, range);
     if (result)
         return result == -ENOENT ? -ESTALE : result;
     fuse_reply_buf(request->req, buffer, size);
@@ -226,7 +228,7 @@ static int handle_read(Request *request)
         fetch_ahead(fetcher, node, range.end, handle->appetite);
     handle->edits = node->edits;
     if (size)
-        pass_note_read(&handle->pass, node, range, buffer);
+        read_guard_note_read(&handle->guard, node, range, buffer);
     handle->next_offset = range.end;
     return 0;
 }

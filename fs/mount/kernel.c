@@ -1,6 +1,6 @@
 #include "fs/mount/kernel.h"
 
-#include "fs/islo/text.h"
+#include "fs/base/text.h"
 #include "fs/mount/operations.h"
 
 #include <errno.h>

@@ -1,13 +1,13 @@
 #include "fs/mount/mount.h"
 
-#include "fs/islo/clock.h"
-#include "fs/islo/text.h"
-#include "fs/mount/advice.h"
+#include "fs/base/clock.h"
+#include "fs/base/text.h"
+#include "fs/daemon/advice.h"
+#include "fs/daemon/server.h"
 #include "fs/mount/request.h"
-#include "fs/mount/server.h"
-#include "fs/sync/outage.h"
-#include "fs/sync/push.h"
-#include "fs/sync/scan.h"
+#include "fs/pull/outage.h"
+#include "fs/pull/scanner.h"
+#include "fs/push/push.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -50,7 +50,7 @@ static gboolean on_tick(gpointer data)
     }
     push_hurry(mount->sync->pusher);
     if (mount->parked.length)
-        scan_keep_fresh(mount->sync->scanner);
+        scanner_keep_fresh(mount->sync->scanner);
     mount_wake(mount);
     return G_SOURCE_CONTINUE;
 }

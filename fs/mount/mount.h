@@ -1,8 +1,8 @@
 /* One running mount: what its handlers, its control server and its loop share. */
 #pragma once
 
-#include "fs/mount/options.h"
-#include "fs/sync/sync.h"
+#include "fs/cli/options.h"
+#include "fs/pull/pull.h"
 
 typedef struct Server Server;
 
@@ -18,7 +18,7 @@ typedef struct {
     int busy;       /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
     GQueue retries; /* system calls that the kernel is about to repeat */
     pid_t renamer;  /* the last caller of rename */
-    gint64 renamed_at, aside_wait;
+    gint64 renamed_at, successor_wait;
     guint ticker;
     char *device; /* MAJOR:MINOR */
     bool stopping, ended;

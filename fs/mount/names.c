@@ -1,14 +1,14 @@
 /* Looking names up, and making, moving and removing them. */
 #include "fs/mount/operations.h"
 
-#include "cache/draft.h"
-#include "cache/edit.h"
-#include "fs/islo/clock.h"
+#include "cache/backlog/draft.h"
+#include "cache/backlog/edit.h"
+#include "fs/base/clock.h"
 #include "fs/mount/retry.h"
 #include "fs/mount/view.h"
-#include "fs/sync/fetch.h"
-#include "fs/sync/push.h"
-#include "fs/sync/scan.h"
+#include "fs/pull/fetch.h"
+#include "fs/pull/scanner.h"
+#include "fs/push/push.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -64,7 +64,7 @@ static int handle_lookup(Request *request)
     Entry *entry = NULL;
     int result = need_entry(request, request->node, request->name, &entry);
     if (entry && is_foreign_git_lock(entry))
-        result = scan_need_newer(request->mount->sync->scanner, request->node, request->tick);
+        result = scanner_need_newer(request->mount->sync->scanner, request->node, request->tick);
     if (result)
         return result;
     retry_note_lookup(request->mount, fuse_req_ctx(request->req)->pid, request->node, entry);
@@ -307,8 +307,8 @@ static int handle_rename(Request *request)
         result = request_admit(request, NULL, 0);
     request->mount->renamer = fuse_req_ctx(request->req)->pid;
     request->mount->renamed_at = clock_now();
-    request->mount->aside_wait = edit_aside_wait(request->other_name);
-    push_note_rename(request->mount->sync->pusher, request->mount->aside_wait);
+    request->mount->successor_wait = edit_successor_wait(request->other_name);
+    push_note_rename(request->mount->sync->pusher, request->mount->successor_wait);
     if (!result)
         result = edit_rename(request->mount->cache, from, request->other, request->other_name);
     return result ? result : request_confirm(request, request_reply_ok);

@@ -1,13 +1,13 @@
 #include "fs/mount/request.h"
 
-#include "cache/open_file.h"
-#include "fs/islo/clock.h"
-#include "fs/islo/process.h"
+#include "cache/backlog/open_file.h"
+#include "fs/base/clock.h"
+#include "fs/carrier/process.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/retry.h"
-#include "fs/sync/locks.h"
-#include "fs/sync/push.h"
-#include "fs/sync/scan.h"
+#include "fs/pull/locks.h"
+#include "fs/pull/scanner.h"
+#include "fs/push/push.h"
 
 #include <errno.h>
 
@@ -41,7 +41,7 @@ static bool may_be_saving(const Request *request, pid_t caller)
     gint64 since = request->began_at - request->mount->renamed_at;
     return !request->barrier.general &&
            (caller == request->mount->renamer ||
-            (request->barrier.file && since >= 0 && since < request->mount->aside_wait));
+            (request->barrier.file && since >= 0 && since < request->mount->successor_wait));
 }
 
 /* A save does not count as paused, or over, while its program waits for us. */
@@ -107,9 +107,9 @@ void request_run(Request *request)
     int result = process_is_ours(fuse_req_ctx(request->req)->pid) ? -EACCES
                  : is_known                                       ? request->handler(request)
                                                                   : -ESTALE;
-    if (result == SYNC_WAIT && has_stalled(request))
+    if (result == MUST_WAIT && has_stalled(request))
         result = -ETIMEDOUT;
-    if (result == SYNC_WAIT)
+    if (result == MUST_WAIT)
         park(request);
     else
         conclude(request, result);
@@ -123,12 +123,12 @@ void request_run_parked(Mount *mount)
         int result = request->handler(request);
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
          * EINTR from a file for those. */
-        if (result == SYNC_WAIT && request->interrupted &&
+        if (result == MUST_WAIT && request->interrupted &&
             caller_is_ending(fuse_req_ctx(request->req)->pid))
             result = -EINTR;
-        if (result == SYNC_WAIT && has_stalled(request))
+        if (result == MUST_WAIT && has_stalled(request))
             result = -ETIMEDOUT;
-        if (result != SYNC_WAIT) {
+        if (result != MUST_WAIT) {
             g_queue_delete_link(&mount->parked, item);
             unpark(request, result);
         }
@@ -153,7 +153,7 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
     request->waits_on_push = false;
     int result = request->is_last_try && directory->directory->listed
                      ? 0
-                     : scan_need(request->mount->sync->scanner, directory, request->tick);
+                     : scanner_need(request->mount->sync->scanner, directory, request->tick);
     return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;
 }
 
@@ -169,9 +169,9 @@ int request_need_attributes(Request *request, Node *node)
         return node->directory ? -ESTALE : 0;
     int result = request_need_listing(request, is_root ? node : name->parent, 0);
     /* A root that cannot be listed has still been seen, and an open file outlives its directory. */
-    bool is_moot = is_root ? result == -EACCES || result == -EFBIG
-                           : node->open && (result == -ESTALE || result == -EACCES);
-    return is_moot ? 0 : result;
+    bool is_harmless = is_root ? result == -EACCES || result == -EFBIG
+                               : node->open && (result == -ESTALE || result == -EACCES);
+    return is_harmless ? 0 : result;
 }
 
 bool request_is_replaced(const Request *request, const Node *node)
@@ -197,7 +197,7 @@ int request_check_lock(Request *request, Node *directory, const char *name, bool
     if (!locks_forbid(sync, directory, name, appends))
         return 0;
     request->waits_on_push = false;
-    int result = scan_need_newer(sync->scanner, directory, request->tick);
+    int result = scanner_need_newer(sync->scanner, directory, request->tick);
     return result ? result : -EACCES;
 }
 

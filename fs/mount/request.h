@@ -3,14 +3,14 @@
 #pragma once
 
 #include "fs/mount/mount.h"
-#include "fs/sync/barrier.h"
-#include "fs/sync/query.h"
+#include "fs/pull/query.h"
+#include "fs/push/barrier.h"
 
 #include <fuse_lowlevel.h>
 
 typedef struct Request Request;
 
-/* Returns zero once it has replied, SYNC_WAIT, or a negative errno for the reply. */
+/* Returns zero once it has replied, MUST_WAIT, or a negative errno for the reply. */
 typedef int (*Handler)(Request *request);
 
 struct Request {

@@ -1,8 +1,8 @@
 #include "fs/mount/view.h"
 
-#include "cache/inodes.h"
-#include "fs/islo/clock.h"
-#include "fs/sync/scan.h"
+#include "cache/backlog/inodes.h"
+#include "fs/base/clock.h"
+#include "fs/pull/scanner.h"
 
 #include <string.h>
 
@@ -68,7 +68,7 @@ static double timeout_for(Mount *mount, const Node *node)
 {
     const Entry *name = tree_visible_name(node);
     const Node *directory = name ? name->parent : node;
-    gint64 left = directory->directory ? scan_time_left(mount->sync->scanner, directory) : 0;
+    gint64 left = directory->directory ? scanner_time_left(mount->sync->scanner, directory) : 0;
     left = CLAMP(left, 0, KERNEL_MEMORY);
     if (left)
         mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + KERNEL_TICK);

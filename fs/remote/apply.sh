@@ -16,7 +16,7 @@ lock_seconds=60
 # with_change CHANGE COMMAND...: runs COMMAND with the change's fields, which docs/protocol.md lists.
 with_change() {
     local number kind path source keep key version digest victim_key victim victim_digest mode \
-        mtime size bytes arrived slot ranges successor appends aside copies doubtful durable \
+        mtime size bytes arrived slot ranges successor appends backup copies doubtful durable \
         exclusive fleeting forced from_hidden hidden sets_mode sets_mtime sheltered sparse stale
     eval "$1"
     local change=$1 staged=$stage/$slot/${path##*/} data=$stage/$number.data

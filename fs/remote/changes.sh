@@ -247,11 +247,11 @@ check_source() {
 change_link() {
     local twins
     [[ -z $successor ]] || has_arrived "$successor" || return
-    if [[ ($aside || $hidden) && -z ${seen[$source]} ]]; then
+    if [[ ($backup || $hidden) && -z ${seen[$source]} ]]; then
         outcome=differed
         return
     fi
-    [[ -z $aside || -w ${source%/*} ]] || fail 'Permission denied' || return
+    [[ -z $backup || -w ${source%/*} ]] || fail 'Permission denied' || return
     check_source || return
     [[ $twins ]] && return
     [[ -z $hidden ]] || make_nest_for "$path" || return
@@ -267,7 +267,7 @@ change_link() {
 copy_or_link() {
     [[ -z $copies ]] && attempt ln -T -- "$source" "$1" && return
     present "$1" && { fail_for_now 'the sandbox keeps changing it' || return; }
-    [[ $aside ]] || return
+    [[ $backup ]] || return
     attempt cp -RpT -- "$source" "$1" || { rm -f -- "$1" && return 1; }
 }
 

@@ -2,7 +2,7 @@
 # Copies part of one file, and whole small neighbours, into a blob.
 
 # Up to this size a file can be fetched in place when there is no room for a copy.
-# fs/sync/download_reply.c has the same limit.
+# fs/pull/download_reply.c has the same limit.
 largest_in_place=$((16 << 20))
 # A neighbour may have been swapped for a FIFO.
 neighbour_seconds=10

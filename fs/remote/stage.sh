@@ -4,7 +4,7 @@
 # Our files in the workspace lie in a nest: a hidden folder that git leaves alone. `git add` does not
 # look into anything called .git, and `git clean` spares what looks like a repository.
 
-# cache/tree.c has the same name.
+# cache/tree/tree.c has the same name.
 nest_inside=.git/own
 
 # make_nest FOLDER. A `git clean` can remove it in the moment before it is whole.

@@ -158,7 +158,7 @@ is_log_of_locked() {
     [[ $1 == *-wal || $1 == *-shm || $1 == *-journal ]] && look "${1%-*}" && is_locked "${1%-*}"
 }
 
-# What a program here has locked takes only appends. fs/sync/locks.c has the same rule.
+# What a program here has locked takes only appends. fs/pull/locks.c has the same rule.
 breaks_lock() {
     [[ $kind != attr && -z $exclusive ]] && ((${#locked[@]})) || return
     is_log_of_locked "$path" || { [[ -z $appends ]] && is_locked "$path"; } ||

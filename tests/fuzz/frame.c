@@ -1,7 +1,7 @@
 /* Fuzzes what reads a call's raw output: the frame, its gzip, and the text of errors. */
-#include "fs/islo/frame.h"
-#include "fs/islo/gzip.h"
-#include "fs/islo/text.h"
+#include "fs/carrier/frame.h"
+#include "fs/base/gzip.h"
+#include "fs/base/text.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

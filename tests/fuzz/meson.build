@@ -2,10 +2,10 @@
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 fuzz_targets = {
   'exec_reply': exec,
-  'frame': islo,
-  'replies': sync,
-  'scan': sync,
-  'text': mount,
+  'frame': carrier,
+  'replies': push,
+  'scan': push,
+  'text': cli,
 }
 
 fuzzers = []

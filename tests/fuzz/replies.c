@@ -1,22 +1,22 @@
 /* Fuzzes the readers of the replies of apply.sh and read.sh. */
-#include "fs/sync/download_reply.h"
-#include "fs/sync/ledger.h"
-#include "fs/sync/records.h"
+#include "fs/pull/download_reply.h"
+#include "fs/pull/records.h"
+#include "fs/push/ledger.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>
 
-static void check_verdict(const Verdict *verdict, const Change *change)
+static void check_outcome(const Outcome *outcome, const Change *change)
 {
-    g_assert_true(verdict->change == change);
-    g_assert_cmpint(verdict->error, >=, 0);
-    g_assert_false(verdict->applied && verdict->error);
-    g_assert_true(!verdict->error || verdict->cause);
-    if (verdict->has_attr) {
-        g_assert_true(verdict->applied || verdict->partial);
-        g_assert_cmpuint(verdict->attr.mode & S_IFMT, ==, change->mode & S_IFMT);
-        g_assert_cmpuint(verdict->attr.size, <=, G_MAXINT64);
-        g_assert_cmpuint(verdict->attr.inode, !=, 0);
+    g_assert_true(outcome->change == change);
+    g_assert_cmpint(outcome->error, >=, 0);
+    g_assert_false(outcome->applied && outcome->error);
+    g_assert_true(!outcome->error || outcome->cause);
+    if (outcome->has_attr) {
+        g_assert_true(outcome->applied || outcome->partial);
+        g_assert_cmpuint(outcome->attr.mode & S_IFMT, ==, change->mode & S_IFMT);
+        g_assert_cmpuint(outcome->attr.size, <=, G_MAXINT64);
+        g_assert_cmpuint(outcome->attr.inode, !=, 0);
     }
 }
 
@@ -35,9 +35,9 @@ static void check_ledger(GBytes *reply)
 
     g_auto(Ledger) ledger = ledger_read(reply, tasks);
     g_assert_cmpuint(ledger.length, <=, g_bytes_get_size(reply));
-    g_assert_cmpuint(ledger.verdicts->len, ==, tasks->len);
+    g_assert_cmpuint(ledger.outcomes->len, ==, tasks->len);
     for (guint i = 0; i < tasks->len; i++)
-        check_verdict(&g_array_index(ledger.verdicts, Verdict, i), &changes[i]);
+        check_outcome(&g_array_index(ledger.outcomes, Outcome, i), &changes[i]);
     g_assert_cmpuint(ledger.conflicts->len, <=, (guint64)2 * tasks->len);
     for (guint i = 0; i < ledger.conflicts->len; i++)
         g_assert_cmpuint(strlen(g_array_index(ledger.conflicts, LedgerConflict, i).copy), <,

@@ -1,6 +1,6 @@
 /* Fuzzes the replies of scan.sh, into a real cache. A form feed starts the next reply. */
-#include "cache/disk.h"
-#include "fs/sync/survey.h"
+#include "fs/pull/scan.h"
+#include "cache/store/disk.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
@@ -67,19 +67,19 @@ static void check_tree(const Tree *tree, const Node *directory)
 static void take_reply(Sync *sync, const uint8_t *data, size_t size)
 {
     Node *root = tree_root(sync->cache->tree);
-    g_autoptr(Survey) survey = survey_new(sync, CAPACITY / TREE_ENTRY_BYTES);
-    survey_add(survey, root, true);
+    g_autoptr(Scan) scan = scan_new(sync, CAPACITY / TREE_ENTRY_BYTES);
+    scan_add(scan, root, true);
     g_autoptr(GPtrArray) entries = tree_sorted_entries(root);
     for (guint i = 0, asked = 0; i < entries->len; i++) {
         Node *node = ((Entry *)entries->pdata[i])->node;
         if (node->directory && !asked++)
-            survey_add(survey, node, true);
+            scan_add(scan, node, true);
         else if (node->directory)
-            survey_guess(survey, node);
+            scan_guess(scan, node);
     }
-    survey_announce(survey);
+    scan_announce(scan);
     g_autoptr(GBytes) reply = fuzz_records(data, size);
-    survey_take(survey, reply, survey_tick(survey));
+    scan_take(scan, reply, scan_tick(scan));
     sync_wake(sync);
 }
 

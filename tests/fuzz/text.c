@@ -1,7 +1,7 @@
 /* Fuzzes the parsers of short texts: the sandbox list, the mount table, sizes and symlinks. */
+#include "fs/carrier/sandboxes.h"
+#include "fs/cli/options.h"
 #include "fs/control/mounts.h"
-#include "fs/islo/sandboxes.h"
-#include "fs/mount/options.h"
 #include "fs/mount/symlinks.h"
 #include "tests/fuzz/fuzz.h"
 

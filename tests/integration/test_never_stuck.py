@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 
 @pytest.mark.parametrize("action", ["fail", "hang"])
-def test_after_one_timeout_requests_wait_for_no_call_and_the_mount_recovers(sandbox, mounter, action):
+def test_after_one_timeout_requests_fail_at_once_and_the_mount_recovers(sandbox, mounter, action):
     sandbox.write("f", "content")
     mount = mounter("ttl=0.2", SHORT_TIMEOUT)
     sandbox.fault(action)

@@ -168,7 +168,8 @@ class Game:
 
     def clean(self):
         """Kills litter as `git clean -ffdx` does, and spares what the oracle counts on."""
-        subprocess.run(["rm", "-rf", *self.sandbox.path.glob(".islofs-*"), "--"], capture_output=True)
+        subprocess.run(["rm", "-rf", *self.sandbox.path.glob(".islofs-*"), "--"],
+                       capture_output=True)
 
     def refresh(self):
         self.mount.exec("--no-sync", "true", cwd="/")
@@ -251,7 +252,8 @@ OPPONENTS = {
     "local-disk": {"fill_local_disk": 4},
     "journal": {"crash": 2},
 }
-OPPONENTS["all"] = {move: weight / 2 for each in OPPONENTS.values() for move, weight in each.items()}
+OPPONENTS["all"] = {move: weight / 2 for each in OPPONENTS.values()
+                    for move, weight in each.items()}
 
 
 @pytest.mark.timeout(120 + OPERATIONS // 5)

@@ -15,7 +15,7 @@ from harness import assert_same_tree, eventually, fails_with, mount_table, rando
 from hooks import hooked
 
 MIB = 1 << 20
-# How long fs/islo/link.c trusts that the sandbox still exists.
+# How long fs/carrier/link.c trusts that the sandbox still exists.
 IDLE_SPELL = 10
 # Goes ahead of each command's text. Kills it once /tmp/left tools have run.
 COUNTDOWN = """

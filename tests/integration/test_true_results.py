@@ -49,7 +49,8 @@ def test_fsync_fails_when_the_sandbox_cannot_flush(sandbox, mounter, has_left):
 def test_commands_work_from_another_network_namespace_or_say_why_not(sandbox, mounter):
     def apart(*argv, flags="-n", **env):
         return subprocess.run(["unshare", flags, mounter.program("islofs"), *argv, mount.path],
-                              env={**mounter.env, **env}, capture_output=True, text=True, timeout=60)
+                              env={**mounter.env, **env}, capture_output=True, text=True,
+                              timeout=60)
 
     locked = sandbox.mkdir("d")
     mount = mounter(LONG_TTL)

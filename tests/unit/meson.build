@@ -1,18 +1,18 @@
 scene = declare_dependency(
   link_with: static_library('scene', 'scene.c', dependencies: cache),
-  dependencies: sync,
+  dependencies: push,
 )
 unit_tests = {
   'archive': scene,
   'bytes': scene,
-  'command': islo,
+  'command': carrier,
   'fold': scene,
   'journal': scene,
   'merge': scene,
-  'options': mount,
-  'output': islo,
+  'options': cli,
+  'output': carrier,
   'plan': scene,
-  'survey': scene,
+  'scan': scene,
   'symlinks': mount,
   'tree': scene,
 }

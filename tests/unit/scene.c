@@ -1,10 +1,10 @@
 #include "tests/unit/scene.h"
 
-#include "cache/disk.h"
-#include "cache/draft.h"
-#include "cache/edit.h"
-#include "cache/merge.h"
-#include "cache/restore.h"
+#include "cache/backlog/draft.h"
+#include "cache/backlog/edit.h"
+#include "cache/backlog/restore.h"
+#include "cache/store/disk.h"
+#include "cache/tree/merge.h"
 
 #include <string.h>
 
@@ -207,16 +207,16 @@ void scene_send(Scene *scene)
 void scene_apply(Scene *scene)
 {
     g_autoptr(GPtrArray) changes = scene_changes(scene);
-    g_autofree Verdict *verdicts = g_new(Verdict, changes->len);
+    g_autofree Outcome *outcomes = g_new(Outcome, changes->len);
     for (guint i = 0; i < changes->len; i++) {
         Change *change = changes->pdata[i];
-        verdicts[i] = (Verdict){change, .applied = true, .has_attr = change->node != NULL};
+        outcomes[i] = (Outcome){change, .applied = true, .has_attr = change->node != NULL};
         if (change->node)
-            verdicts[i].attr = change->node->attr;
+            outcomes[i].attr = change->node->attr;
         if (change->kind == CHANGE_PUT || change_creates(change))
-            verdicts[i].attr.inode = change->number;
+            outcomes[i].attr.inode = change->number;
     }
-    backlog_settle(scene->cache->backlog, verdicts, changes->len, 0, tree_tick(scene->cache->tree));
+    backlog_settle(scene->cache->backlog, outcomes, changes->len, 0, tree_tick(scene->cache->tree));
 }
 
 void scene_assert_changes(const GPtrArray *changes, const char *expected)

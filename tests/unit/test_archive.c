@@ -1,6 +1,6 @@
 /* The blob of a batch, unpacked by real tar. */
-#include "cache/edit.h"
-#include "fs/sync/archive.h"
+#include "cache/backlog/edit.h"
+#include "fs/push/archive.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>

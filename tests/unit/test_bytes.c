@@ -1,5 +1,5 @@
 /* Ranges against a bitmap, and layers over cached bytes against a plain buffer. */
-#include "cache/disk.h"
+#include "cache/store/disk.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>

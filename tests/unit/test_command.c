@@ -1,7 +1,7 @@
 /* Commands, run by real bash: any bytes arrive as they were given. */
-#include "fs/islo/command.h"
-#include "fs/islo/frame.h"
-#include "fs/islo/quote.h"
+#include "fs/base/quote.h"
+#include "fs/carrier/command.h"
+#include "fs/carrier/frame.h"
 
 #include <gio/gio.h>
 #include <string.h>

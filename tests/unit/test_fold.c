@@ -1,5 +1,5 @@
 /* The changes that common ways of saving a file fold into. */
-#include "cache/draft.h"
+#include "cache/backlog/draft.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>
@@ -41,7 +41,7 @@ static void test_a_rename_aside_becomes_a_link(Scene *scene)
     scene_rename(scene, "a", "a~");
     scene_save(scene, "a", "new");
     assert_folded(scene, "link a>a~, put a!");
-    g_assert_true(scene_change(scene, 0)->flags & CHANGE_ASIDE);
+    g_assert_true(scene_change(scene, 0)->flags & CHANGE_BACKUP);
 }
 
 static void test_a_save_with_a_removed_backup_is_one_put(Scene *scene)

@@ -1,7 +1,7 @@
 /* What the next mount finds in the journal. */
-#include "cache/disk.h"
-#include "cache/draft.h"
-#include "cache/orphans.h"
+#include "cache/backlog/draft.h"
+#include "cache/backlog/orphans.h"
+#include "cache/store/disk.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>
@@ -183,7 +183,7 @@ static void assert_held_patch(const Change *patch)
     g_assert_cmpint(patch->flags, ==, CHANGE_FORCED | CHANGE_STALE);
     g_assert_cmpint(patch->error, ==, EACCES);
     g_assert_cmpstr(patch->cause, ==, "Permission denied");
-    g_assert_true(patch->subject->tainted);
+    g_assert_true(patch->subject->has_unseen_writes);
     const Layer *layer = patch->layer;
     const Range written[] = {{3, 7}, {10, 13}};
     g_assert_cmpmem(layer->written.items, layer->written.count * sizeof(Range), written,

@@ -1,5 +1,5 @@
 /* What the sandbox reports is taken in, unless a change of ours is newer. */
-#include "cache/merge.h"
+#include "cache/tree/merge.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>

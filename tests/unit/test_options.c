@@ -1,6 +1,6 @@
 /* The command line of islofs. */
-#include "fs/islo/clock.h"
-#include "fs/mount/options.h"
+#include "fs/base/clock.h"
+#include "fs/cli/options.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* What the CLI prints: frames, the list of sandboxes, and messages. */
-#include "fs/islo/frame.h"
-#include "fs/islo/gzip.h"
-#include "fs/islo/sandboxes.h"
-#include "fs/islo/text.h"
+#include "fs/base/gzip.h"
+#include "fs/base/text.h"
+#include "fs/carrier/frame.h"
+#include "fs/carrier/sandboxes.h"
 
 #include <errno.h>
 #include <string.h>

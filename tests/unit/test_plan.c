@@ -1,6 +1,6 @@
 /* Which changes depend on which, and which leave in the next batch. */
-#include "fs/sync/order.h"
-#include "fs/sync/plan.h"
+#include "fs/push/order.h"
+#include "fs/push/plan.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>
@@ -63,7 +63,7 @@ static void test_a_refusal_holds_only_what_depends_on_it(Scene *scene)
     scene_make(scene, "e", S_IFDIR | 0755, NULL);
     scene_save(scene, "e/x", "new");
     scene_save(scene, "c", "new");
-    Verdict refusal = {scene_change(scene, 0), .error = EACCES, .cause = "Permission denied"};
+    Outcome refusal = {scene_change(scene, 0), .error = EACCES, .cause = "Permission denied"};
     backlog_settle(scene->cache->backlog, &refusal, 1, 0, tree_tick(scene->cache->tree));
     assert_plan(scene, (PlanFilter){.retries = true}, "put c");
     g_assert_cmpint(scene_change(scene, 1)->stuck, ==, EACCES);
@@ -83,14 +83,14 @@ static void test_urgency_reaches_what_a_change_depends_on(Scene *scene)
     assert_plan(scene, (PlanFilter){.only_urgent = true}, "mkdir e, put e/x");
 }
 
-static void test_a_rename_aside_waits_for_its_successor(Scene *scene)
+static void test_a_rename_successor_waits_for_its_successor(Scene *scene)
 {
     scene_rename(scene, "a", "a~");
-    Change *aside = scene_change(scene, 0);
-    g_assert_cmpint(aside->not_before, >, 0);
-    aside->not_before = g_get_monotonic_time() + G_TIME_SPAN_HOUR;
+    Change *backup = scene_change(scene, 0);
+    g_assert_cmpint(backup->not_before, >, 0);
+    backup->not_before = g_get_monotonic_time() + G_TIME_SPAN_HOUR;
     assert_plan(scene, (PlanFilter){0}, "");
-    aside->not_before = 1;
+    backup->not_before = 1;
     assert_plan(scene, (PlanFilter){0}, "rename a>a~");
 
     Node *successor = scene_begin_save(scene, "a");
@@ -126,7 +126,7 @@ int main(int argc, char **argv)
     scene_add_test("/plan/urgency-reaches-what-a-change-depends-on",
                    test_urgency_reaches_what_a_change_depends_on);
     scene_add_test("/plan/a-rename-aside-waits-for-its-successor",
-                   test_a_rename_aside_waits_for_its_successor);
+                   test_a_rename_successor_waits_for_its_successor);
     scene_add_test("/plan/an-editors-cleanup-stays-out-of-a-bulk-copy",
                    test_an_editors_cleanup_stays_out_of_a_bulk_copy);
     return g_test_run();

@@ -1,0 +1,79 @@
+/* The pending changes in order, kept in step with the journal and with the tree's pins. */
+#pragma once
+
+#include "cache/backlog/outcome.h"
+
+#define BACKLOG_DAMAGED_CAUSE "its bytes in the journal are incomplete, as after a power cut"
+
+typedef struct Backlog Backlog;
+
+/* Alterations of the backlog that reach the journal together or not at all. */
+typedef struct {
+    Backlog *backlog;
+    GPtrArray *added, *dropped, *stored;
+    GArray *deleted_rows;
+} Revision;
+
+typedef struct {
+    guint changes, held;
+    guint64 bytes;
+} BacklogTotals;
+
+/* Takes up the changes that the journal holds. */
+Backlog *backlog_new(Tree *tree, Journal *journal);
+
+/* The journal keeps whatever is still pending. */
+void backlog_free(Backlog *backlog);
+
+/* The items are Changes, oldest first. */
+const GList *backlog_first(const Backlog *backlog);
+const GList *backlog_last(const Backlog *backlog);
+Change *backlog_find(const Backlog *backlog, guint64 number);
+BacklogTotals backlog_totals(const Backlog *backlog);
+
+/* Call after writing to the layer of a pending change. */
+void backlog_recount(Backlog *backlog, Change *change);
+
+/* The node's base, made from its attributes if it has none. Release it with base_unref. */
+Base *backlog_base(Backlog *backlog, Node *node);
+Base *base_ref(Base *base);
+void base_unref(Backlog *backlog, Base *base);
+
+/* The path under which the sandbox has `node` for as long as no pending change is applied. */
+char *backlog_sandbox_path(const Backlog *backlog, const Node *node);
+
+Revision revision_begin(Backlog *backlog);
+
+/* A new last change, to `node` (or NULL) at `at` (NULL for the root). Fill it in before commit. */
+Change *revision_add(Revision *revision, ChangeKind kind, Node *node, Entry *at);
+
+/* A new change in the place of `former`, with its path. It names no base yet. */
+Change *revision_replace(Revision *revision, Change *former, ChangeKind kind);
+
+void revision_drop(Revision *revision, Change *change);
+
+/* Writes an altered change to the journal again. If it was held, it gets a new try. */
+void revision_store(Revision *revision, Change *change);
+
+/* Ends the revision. A new change that is a draft is not journalled yet. On failure, a negative
+ * errno, the backlog is as it was. */
+int revision_commit(Revision *revision);
+
+/* Journals the removal of a hidden name, for the next mount to do. Returns its row, or zero. */
+guint64 backlog_note_litter(Backlog *backlog, const Entry *hidden);
+
+/* Records on disk that `changes` may be applied from now on, as the batch numbered `batch`. */
+int backlog_mark_sent(Backlog *backlog, GPtrArray *changes, guint64 batch, const char *work);
+
+/* Takes the outcomes on a whole batch, in the order in which its changes ran. */
+void backlog_settle(Backlog *backlog, const Outcome *outcomes, guint count, gint64 now,
+                    guint64 tick);
+
+/* Gives up changes, so that the mount shows the sandbox's state of their paths again. */
+int backlog_discard(Backlog *backlog, GPtrArray *changes);
+/* Lets go of the delivered pieces of a spill. `file` may be NULL. Returns whether there were any.
+ */
+bool backlog_release_pieces(Backlog *backlog, Base *file);
+/* The journal has lost its latest rows, so any change that passes for unsent may have been applied.
+ */
+void backlog_doubt_all(Backlog *backlog);

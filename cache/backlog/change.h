@@ -1,0 +1,123 @@
+/* One change that the mount owes the sandbox. */
+#pragma once
+
+#include "cache/tree/tree.h"
+
+/* The numbers of kinds and flags are part of the journal's format. */
+typedef enum {
+    CHANGE_PUT = 0,   /* a whole file */
+    CHANGE_PATCH = 1, /* writes and truncations, in place */
+    CHANGE_ATTR = 2,
+    CHANGE_MKDIR = 3,
+    CHANGE_SYMLINK = 4,
+    CHANGE_FIFO = 5,
+    CHANGE_LINK = 6,
+    CHANGE_RENAME = 7,
+    CHANGE_UNLINK = 8,
+    CHANGE_RMDIR = 9,
+} ChangeKind;
+
+typedef enum {
+    CHANGE_SETS_MODE = 1 << 0,
+    CHANGE_SETS_MTIME = 1 << 1,
+    CHANGE_APPENDS = 1 << 2,    /* the bytes go at the end of whatever is there */
+    CHANGE_EXCLUSIVE = 1 << 3,  /* fails if the name is taken */
+    CHANGE_BACKUP = 1 << 4,     /* a link that stands for a rename whose old name is then reused */
+    CHANGE_FORCED = 1 << 5,     /* written through a descriptor, though the mode forbids it */
+    CHANGE_STALE = 1 << 6,      /* written through a descriptor older than the sandbox's version */
+    CHANGE_LITTER = 1 << 7,     /* removes a hidden name, if the mount dies before it can */
+    CHANGE_DOUBTFUL = 1 << 8,   /* may have been applied, and the ledger that would tell is gone */
+    CHANGE_DAMAGED = 1 << 9,    /* its bytes did not survive a power cut */
+    CHANGE_LOOSE = 1 << 10,     /* attributes of a directory, on which nothing inside depends */
+    CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
+    CHANGE_COPIES = 1 << 12,    /* a backup whose successor was given up */
+    CHANGE_DELIVERED = 1 << 13, /* a piece of a spill that has arrived, kept in case it vanishes */
+} ChangeFlags;
+
+/* A file as the sandbox last had it, shared by the pending changes that name it. */
+struct Base {
+    guint64 key;
+    guint references;
+    Node *node; /* whose base this is, or NULL */
+    Attr attr;
+    char *target;           /* of a symlink */
+    char digest[13];        /* the start of the MD5 of that version's bytes, where they are known */
+    bool exists;            /* false until the change that creates it is applied */
+    bool has_unseen_writes; /* holds writes that the mount never showed, so replacing it is a
+                               conflict */
+    GQueue changes;         /* those whose subject it is, oldest first */
+};
+
+typedef struct {
+    guint64 number; /* gives the order */
+    guint64 born;   /* the lowest number among the changes folded into this one */
+    ChangeKind kind;
+    ChangeFlags flags;
+    char *path;
+    char *source; /* the old path of a link or rename, or a symlink's target */
+    guint32 mode;
+    struct timespec mtime;
+    Layer *layer;
+    Base *subject;  /* the file that it makes, alters or moves */
+    Base *victim;   /* what it replaces or removes at `path`; NULL if the name should be free */
+    gint64 made_at; /* wall-clock seconds */
+
+    guint64 batch; /* set from the first try until the sandbox's outcome */
+    char *work;    /* where that batch's ledger is */
+    int error;     /* the positive errno with which it is held */
+    char *cause;
+    guint64 arrived; /* of an append that failed: the bytes that are in the file */
+
+    /* The rest is not journalled. */
+    Node *node;
+    Entry *at, *from; /* the entries of `path` and `source`, pinned */
+    GList queued;
+    guint64 bytes;     /* as counted among the unsent */
+    gint64 not_before; /* it waits until then for a change that makes it whole */
+    bool stored;
+    bool draft;         /* its file is still being written */
+    bool wanted;        /* a barrier waits for it */
+    bool urgent;        /* an fsync waits for it, or for a change that depends on it */
+    bool durable;       /* an fsync waits for it, so the sandbox flushes it to its disk */
+    bool retrying;      /* held, and due another try */
+    bool asked_again;   /* by a barrier, after the try that is under way began */
+    guint misses;       /* tries in a row that the sandbox has spoilt by removing our files */
+    guint64 refused_in; /* the batch of its last refusal */
+    int stuck;          /* the errno of this held change, or of one that it depends on */
+} Change;
+
+/* Whether the sandbox cannot have seen it, so that it may still be altered or dropped. */
+static inline bool change_is_foldable(const Change *change)
+{
+    return !change->batch && !change->arrived &&
+           !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL | CHANGE_DELIVERED));
+}
+
+static inline bool change_is_rewrite(const Change *change)
+{
+    return change->kind == CHANGE_PUT && change->victim == change->subject;
+}
+
+static inline bool change_creates(const Change *change)
+{
+    return (change->kind == CHANGE_PUT && !change_is_rewrite(change)) ||
+           change->kind == CHANGE_MKDIR || change->kind == CHANGE_SYMLINK ||
+           change->kind == CHANGE_FIFO;
+}
+
+/* A chmod that gives a directory's owner every right, and so may cure a refusal inside. */
+static inline bool change_opens_directory(const Change *change)
+{
+    return change->kind == CHANGE_ATTR && S_ISDIR(change->mode) &&
+           (change->flags & CHANGE_SETS_MODE) && (change->mode & S_IRWXU) == S_IRWXU;
+}
+
+/* Whether `path` is a temporary name of ours. */
+bool change_path_is_hidden(const char *path);
+const char *change_kind_name(ChangeKind kind);
+
+/* The path as a person would write it, relative to the mount point. */
+const char *change_shown_path(const char *path);
+
+/* Whether `path` is `directory` or below it. */
+bool change_path_is_within(const char *path, const char *directory);

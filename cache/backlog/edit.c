@@ -1,0 +1,263 @@
+#include "cache/backlog/edit.h"
+
+#include "cache/backlog/draft.h"
+#include "cache/backlog/fold.h"
+#include "cache/backlog/hidden.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Any rename may be the start of a save. One to a backup's name nearly always is. */
+#define SUCCESSOR_WAIT (250 * G_TIME_SPAN_MILLISECOND)
+#define BACKUP_WAIT (3 * G_TIME_SPAN_SECOND)
+
+static Node *new_node(Cache *cache, const Node *parent, guint32 mode, const char *target)
+{
+    Attr attr = {
+        .size = target ? strlen(target) : 0,
+        .mtime = cache_time(cache),
+        .device = parent->attr.device,
+        .mode = mode,
+        .links = S_ISDIR(mode) ? 2 : 1,
+        .access = ACCESS_OWNER | (tree_root(cache->tree)->attr.access & ACCESS_ROOT),
+    };
+    return tree_add_node(cache->tree, &attr, target);
+}
+
+static void touch_directory(Cache *cache, Node *directory)
+{
+    directory->attr.mtime = cache_time(cache);
+}
+
+Node *edit_create(Cache *cache, Node *parent, const char *name, guint32 mode, ChangeFlags flags,
+                  bool writes)
+{
+    Node *node = new_node(cache, parent, S_IFREG | (mode & 07777), NULL);
+    Entry *entry = tree_pin_name(cache->tree, parent, name);
+    open_file_acquire(cache, node, writes);
+    draft_create(cache, node, entry, flags);
+    tree_unpin(cache->tree, entry);
+    touch_directory(cache, parent);
+    return node;
+}
+
+int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const char *target,
+              Node **made)
+{
+    Node *node = tree_hold(new_node(cache, parent, mode, target));
+    Entry *entry = tree_pin_name(cache->tree, parent, name);
+    ChangeKind kind = S_ISDIR(mode) ? CHANGE_MKDIR : target ? CHANGE_SYMLINK : CHANGE_FIFO;
+    Revision revision = revision_begin(cache->backlog);
+    revision_add(&revision, kind, node, entry)->source = g_strdup(target);
+    int result = revision_commit(&revision);
+    if (!result) {
+        tree_set_entry(cache->tree, entry, node);
+        touch_directory(cache, parent);
+        if (node->directory)
+            node->directory->listed = node->directory->unborn = true;
+        *made = node;
+    }
+    tree_unpin(cache->tree, entry);
+    tree_release(cache->tree, node);
+    return result;
+}
+
+static Change *add_move(Cache *cache, Revision *revision, ChangeKind kind, Entry *from, Entry *to)
+{
+    Change *change = revision_add(revision, kind, from->node, to);
+    change->from = tree_pin(from);
+    change->source = tree_entry_path(cache->tree, from);
+    return change;
+}
+
+int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
+{
+    int result = draft_finish(cache, node);
+    if (result)
+        return result;
+    Entry *entry = tree_pin_name(cache->tree, parent, name);
+    Revision revision = revision_begin(cache->backlog);
+    add_move(cache, &revision, CHANGE_LINK, tree_visible_name(node), entry);
+    result = revision_commit(&revision);
+    if (!result) {
+        tree_set_entry(cache->tree, entry, node);
+        node->attr.links++;
+        touch_directory(cache, parent);
+    }
+    tree_unpin(cache->tree, entry);
+    return result;
+}
+
+static int prepare_removal(Cache *cache, Node *node)
+{
+    int result = draft_finish(cache, node);
+    return result ? result : hidden_shelter(cache, node);
+}
+
+/* Call while the node is held, after it has lost a name. */
+static void note_removal(Node *node)
+{
+    node->attr.links = node->directory ? 0 : MAX(node->attr.links, 1) - 1;
+    node->unlinked = !tree_visible_name(node) && !node->attr.links;
+}
+
+/* git writes each object under a temporary name, links it, and removes that name. */
+static bool fold_link_and_unlink(Cache *cache, Revision *revision, const Entry *entry)
+{
+    const GList *last = backlog_last(cache->backlog);
+    Change *link = last ? last->data : NULL;
+    if (!link || link->kind != CHANGE_LINK || link->from != entry || link->victim || link->flags ||
+        !change_is_foldable(link) || link->subject->changes.length != 2 || link->at->hidden)
+        return false;
+    Change *creation = link->subject->changes.head->data;
+    if (!change_is_foldable(creation) || !change_creates(creation) || creation->victim ||
+        link->node != entry->node)
+        return false;
+    revision_drop(revision, link);
+    fold_move_creation(revision, creation, link->at);
+    return true;
+}
+
+int edit_remove(Cache *cache, Entry *entry)
+{
+    Node *node = tree_hold(entry->node);
+    tree_pin(entry);
+    int result = prepare_removal(cache, node);
+    if (!result) {
+        Revision revision = revision_begin(cache->backlog);
+        Base *victim =
+            fold_link_and_unlink(cache, &revision, entry) ? NULL : fold_removal(&revision, entry);
+        if (victim) {
+            Change *removal = revision_add(
+                &revision, node->directory ? CHANGE_RMDIR : CHANGE_UNLINK, NULL, entry);
+            removal->victim = victim;
+            removal->flags = node->open && node->open->hidden ? CHANGE_SHELTERED : 0;
+        }
+        result = revision_commit(&revision);
+    }
+    if (!result) {
+        tree_set_entry(cache->tree, entry, NULL);
+        note_removal(node);
+        touch_directory(cache, entry->parent);
+    }
+    tree_unpin(cache->tree, entry);
+    tree_release(cache->tree, node);
+    return result;
+}
+
+gint64 edit_successor_wait(const char *name)
+{
+    return g_str_has_suffix(name, "~") ? BACKUP_WAIT : SUCCESSOR_WAIT;
+}
+
+static int journal_rename(Cache *cache, Entry *from, Entry *to)
+{
+    Node *node = from->node;
+    Revision revision = revision_begin(cache->backlog);
+    const Change *vacating = backlog_find(cache->backlog, to->last_change);
+    Base *victim = NULL;
+    if (to->node)
+        victim = fold_removal(&revision, to);
+    else if (!node->directory && (!vacating || vacating->node != node))
+        victim = fold_vacancy(&revision, to, to->last_change);
+
+    Change *creation = fold_sole_creation(node);
+    Change *change = creation ? fold_move_creation(&revision, creation, to)
+                              : add_move(cache, &revision, CHANGE_RENAME, from, to);
+    change->victim = victim;
+    /* A name such as f.lock or .f.x1Yz that becomes f is the end of a save, not its start. */
+    bool ends_save = strstr(from->name, to->name) && !g_str_equal(from->name, to->name);
+    if (!creation && S_ISREG(node->attr.mode) && !ends_save)
+        change->not_before = g_get_monotonic_time() + edit_successor_wait(to->name);
+    return revision_commit(&revision);
+}
+
+int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
+{
+    Node *node = from->node;
+    tree_pin(from);
+    Entry *to = tree_pin_name(cache->tree, parent, name);
+    Node *replaced = to->node ? tree_hold(to->node) : NULL;
+    int result = draft_finish(cache, node);
+    if (!result && replaced)
+        result = prepare_removal(cache, replaced);
+    if (!result)
+        result = journal_rename(cache, from, to);
+    if (!result) {
+        tree_set_entry(cache->tree, to, node);
+        tree_set_entry(cache->tree, from, NULL);
+        if (replaced)
+            note_removal(replaced);
+        touch_directory(cache, from->parent);
+        touch_directory(cache, parent);
+    }
+    if (replaced)
+        tree_release(cache->tree, replaced);
+    tree_unpin(cache->tree, to);
+    tree_unpin(cache->tree, from);
+    return result;
+}
+
+/* The unsent change that can carry the node's new attributes too. */
+static Change *find_carrier(const Cache *cache, const Node *node, bool only_opens)
+{
+    Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
+    if (!last || !change_is_foldable(last) || last->kind == CHANGE_LINK ||
+        last->kind == CHANGE_RENAME)
+        return NULL;
+    /* A directory's attributes must follow the changes inside it, unless they cure those. */
+    if (node->directory &&
+        (last->kind != CHANGE_ATTR ||
+         (backlog_last(cache->backlog)->data != last && !(only_opens && last->stuck))))
+        return NULL;
+    return last;
+}
+
+static bool is_open_to_owner(guint32 mode)
+{
+    return (mode & S_IRWXU) == S_IRWXU;
+}
+
+static int journal_attributes(Cache *cache, Node *node, ChangeFlags which, const Attr *attr)
+{
+    Revision revision = revision_begin(cache->backlog);
+    Change *change =
+        find_carrier(cache, node, which == CHANGE_SETS_MODE && is_open_to_owner(attr->mode));
+    bool is_new = !change;
+    if (is_new) {
+        change = revision_add(&revision, CHANGE_ATTR, node, node->names);
+        change->flags = node->directory && is_open_to_owner(node->attr.mode) ? CHANGE_LOOSE : 0;
+    } else if (change->stored || change->kind != CHANGE_PUT) {
+        /* Of a whole file, nothing is in the journal before its close. */
+        revision_store(&revision, change);
+    }
+    Change before = *change;
+    change->flags |= which;
+    if (!is_open_to_owner(attr->mode))
+        change->flags &= ~CHANGE_LOOSE;
+    change->mode = attr->mode;
+    change->mtime = which & CHANGE_SETS_MTIME ? attr->mtime : change->mtime;
+    int result = revision_commit(&revision);
+    if (result && !is_new) {
+        change->flags = before.flags;
+        change->mode = before.mode;
+        change->mtime = before.mtime;
+    }
+    return result;
+}
+
+int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mode,
+                        struct timespec mtime)
+{
+    Attr attr = node->attr;
+    if (which & CHANGE_SETS_MODE)
+        attr.mode = (attr.mode & S_IFMT) | (mode & 07777);
+    if (which & CHANGE_SETS_MTIME)
+        attr.mtime = mtime;
+    int result = node->unlinked ? 0 : journal_attributes(cache, node, which, &attr);
+    if (!result) {
+        node->attr.mode = attr.mode;
+        node->attr.mtime = attr.mtime;
+    }
+    return result;
+}

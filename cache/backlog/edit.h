@@ -1,0 +1,24 @@
+/* Changes of names and attributes: each is journalled, and then shown in the tree.
+ * The caller has checked them against the tree. Functions return a negative errno. */
+#pragma once
+
+#include "cache/cache.h"
+
+/* An open, empty file, which the caller releases with open_file_release. */
+Node *edit_create(Cache *cache, Node *parent, const char *name, guint32 mode, ChangeFlags flags,
+                  bool writes);
+
+/* A directory, a FIFO, or a symlink to `target`. */
+int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const char *target,
+              Node **made);
+
+int edit_link(Cache *cache, Node *node, Node *parent, const char *name);
+int edit_remove(Cache *cache, Entry *entry);
+int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name);
+
+/* How long a file that is renamed to `name` waits for another to take its place. */
+gint64 edit_successor_wait(const char *name);
+
+/* `which` holds CHANGE_SETS_MODE, CHANGE_SETS_MTIME or both. */
+int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mode,
+                        struct timespec mtime);

@@ -1,0 +1,57 @@
+/* The changes on disk: an SQLite database, and beside it one file of bytes for each layer. */
+#pragma once
+
+#include "cache/backlog/change.h"
+
+typedef struct Journal Journal;
+
+/* What one transaction writes. Any list may be NULL. */
+typedef struct {
+    GPtrArray *stored; /* Changes, with the bases that they name */
+    GArray *deleted;   /* change numbers */
+    GPtrArray *bases;  /* Bases that the sandbox has moved on */
+    GArray *aliases;   /* InodeAlias */
+    guint64 batch;     /* that is about to leave; the write then waits for the disk */
+    bool frees_space;  /* a step toward an empty journal, which may use the reserve */
+} JournalWrite;
+
+/* The inode number to show for a file of the sandbox. */
+typedef struct {
+    guint64 file, shown;
+} InodeAlias;
+
+/* Opens, or creates, the journal in `directory`, and locks it. Fails with G_IO_ERROR_BUSY if it is
+ * in use, and with G_IO_ERROR_NOT_SUPPORTED, having changed nothing, if its format is newer. One
+ * that is damaged gives G_IO_ERROR_INVALID_DATA. */
+Journal *journal_open(const char *directory, GError **error);
+void journal_close(Journal *journal);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Journal, journal_close)
+
+const char *journal_directory(const Journal *journal);
+
+/* Facts about the mount. A missing one is NULL, and setting NULL removes it. */
+char *journal_get(Journal *journal, const char *key);
+int journal_set(Journal *journal, const char *key, const char *value);
+
+guint64 journal_count(Journal *journal);
+
+/* The first `limit` paths that have changes. */
+GStrv journal_list_paths(Journal *journal, guint limit);
+
+/* The changes in order, each holding a reference to its bases. Checks their bytes. */
+GPtrArray *journal_load(Journal *journal);
+/* Whether the sandbox has seen a batch that the journal knows nothing of, having lost its latest
+ * rows. Numbers then go on above it. */
+bool journal_missed_batch(Journal *journal, guint64 batch);
+
+/* A number that nothing in the journal has, for a change, a base, a layer or a batch. */
+guint64 journal_next_number(Journal *journal);
+
+Layer *journal_new_layer(Journal *journal, guint64 keep);
+
+/* All or nothing; returns a negative errno. */
+int journal_write(Journal *journal, const JournalWrite *write);
+
+/* Zero if the file has no alias. */
+guint64 journal_find_alias(Journal *journal, guint64 file);
+void journal_forget_aliases(Journal *journal);

@@ -1,0 +1,117 @@
+#include "cache/backlog/outcome.h"
+
+#include "cache/backlog/inodes.h"
+
+/* Allows for a filesystem that keeps coarser times than nanoseconds. */
+static bool is_rounding_of(struct timespec found, struct timespec set)
+{
+    for (long unit = 1; unit <= 1000000000; unit *= 10) {
+        if (found.tv_sec == set.tv_sec && found.tv_nsec == set.tv_nsec / unit * unit)
+            return true;
+    }
+    return false;
+}
+
+bool outcome_is_ours(const Outcome *outcome)
+{
+    const Change *change = outcome->change;
+    const Attr *before = &change->subject->attr;
+    const Attr *after = &outcome->attr;
+    if (outcome->differed || !outcome->has_attr)
+        return false;
+    if (!S_ISREG(after->mode))
+        return true;
+    bool sets_mtime = change->layer || (change->flags & CHANGE_SETS_MTIME);
+    bool mtime_fits = sets_mtime ? !attr_owned(after) ||
+                                       is_rounding_of(after->mtime, change->mtime) || !change->layer
+                                 : time_equal(after->mtime, before->mtime);
+    return mtime_fits && after->size == (change->layer ? change->layer->size : before->size);
+}
+
+void outcome_move_bases(const Outcome *outcome, bool ours, Tree *tree, Journal *journal,
+                        JournalWrite *write)
+{
+    const Change *change = outcome->change;
+    Base *subject = change->subject;
+    if (change->victim && change->victim != subject) {
+        change->victim->attr.ctime = (struct timespec){0};
+        g_ptr_array_add(write->bases, change->victim);
+    }
+    if (!subject)
+        return;
+    bool starts_afresh = change->kind == CHANGE_PUT || outcome->rescued;
+    subject->has_unseen_writes =
+        (subject->has_unseen_writes && !starts_afresh) || (!ours && !outcome->rescued);
+    subject->exists = true;
+    if (change->layer || !ours)
+        subject->digest[0] = '\0';
+    if (outcome->has_attr) {
+        subject->attr = outcome->attr;
+        if (subject->node && change->node)
+            inodes_move(tree, journal, change->node, &outcome->attr, write->aliases);
+    }
+    g_ptr_array_add(write->bases, subject);
+}
+
+void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 tick)
+{
+    const Change *change = outcome->change;
+    Node *node = change->node;
+    /* A spill has since made the node another file. */
+    if (node->base != change->subject)
+        return;
+    if (node->content && change->layer)
+        content_settle_layer(node->content, change->layer);
+    node->settled = tick;
+    if (change->kind == CHANGE_MKDIR) {
+        node->directory->unborn = false;
+        node->directory->fresh_at = now;
+        node->directory->scanned = tick;
+        node->directory->listed &= ours;
+    }
+    if (ours)
+        return;
+    if (node->content)
+        content_forget(node->content);
+    node->moved_unread =
+        change->kind == CHANGE_RENAME && outcome->differed && S_ISREG(node->attr.mode);
+    /* With the sandbox's version kept, the writer is not stale for its next write. */
+    node->edits += !outcome->rescued;
+    node->generation++;
+    tree_distrust_names(node);
+}
+
+void outcome_take_partial(const Outcome *outcome)
+{
+    Change *change = outcome->change;
+    Base *subject = change->subject;
+    guint64 bytes = change->layer ? ranges_total(&change->layer->written) : 0;
+    bool appends = change->layer && (change->flags & CHANGE_APPENDS);
+    change->arrived = appends ? MIN(outcome->arrived, change->layer->size) : 0;
+    if (!subject || !subject->exists || !outcome->has_attr)
+        return;
+    bool has_foreign_bytes =
+        (outcome->differed && !outcome->rescued) ||
+        (appends && outcome->attr.size != change->layer->size - bytes + change->arrived);
+    subject->has_unseen_writes = has_foreign_bytes || (subject->has_unseen_writes && appends);
+    subject->attr = outcome->attr;
+    subject->digest[0] = '\0';
+    change->flags &= ~CHANGE_STALE;
+    if (subject->node && subject->node->content)
+        content_forget(subject->node->content);
+}
+
+void outcome_take_flush(const Outcome *outcome)
+{
+    const Change *change = outcome->change;
+    Node *nodes[] = {change->node, change->at ? change->at->parent : NULL};
+    if (change->from)
+        change->from->parent->flushed = false;
+    for (gsize i = 0; i < G_N_ELEMENTS(nodes); i++) {
+        if (nodes[i])
+            nodes[i]->flushed = outcome->flushed;
+    }
+    Node *waited_for = nodes[0] ? nodes[0] : nodes[1];
+    if (waited_for && outcome->flush_failed)
+        waited_for->flush_failed = true;
+}

@@ -1,0 +1,304 @@
+#include "cache/store/content.h"
+
+#include "cache/store/disk.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct Store {
+    char *directory;
+    guint64 capacity, used, last_id;
+    GQueue by_use; /* contents that may be evicted, least recently used first */
+};
+
+struct Content {
+    Store *store;
+    guint64 id, cost;
+    Ranges cached;
+    gint64 unsure_since;
+    GSList *layers; /* newest first */
+    GList use;      /* its data is set while it is in `by_use` */
+    bool kept;
+};
+
+Store *store_new(const char *directory, guint64 capacity)
+{
+    Store *store = g_new(Store, 1);
+    *store = (Store){.directory = g_strdup(directory), .capacity = capacity};
+    return store;
+}
+
+void store_free(Store *store)
+{
+    g_free(store->directory);
+    g_free(store);
+}
+
+guint64 store_used(const Store *store)
+{
+    return store->used;
+}
+
+guint64 store_capacity(const Store *store)
+{
+    return store->capacity;
+}
+
+static char *cache_path(const Content *content)
+{
+    return g_strdup_printf("%s/%" G_GUINT64_FORMAT, content->store->directory, content->id);
+}
+
+static void leave_queue(Content *content)
+{
+    if (content->use.data)
+        g_queue_unlink(&content->store->by_use, &content->use);
+    content->use.data = NULL;
+}
+
+static void mark_used(Content *content)
+{
+    leave_queue(content);
+    if (content->kept || !content->cached.count)
+        return;
+    content->use.data = content;
+    g_queue_push_tail_link(&content->store->by_use, &content->use);
+}
+
+static void make_room(Store *store, guint64 bytes)
+{
+    while (store->used + bytes > store->capacity && store->by_use.head)
+        content_forget(store->by_use.head->data);
+}
+
+static void account(Content *content, const char *path)
+{
+    struct stat status;
+    guint64 cost = stat(path, &status) == 0 ? (guint64)status.st_blocks * 512 : 0;
+    content->store->used += cost - content->cost;
+    content->cost = cost;
+    mark_used(content);
+}
+
+Content *content_new(Store *store)
+{
+    Content *content = g_new(Content, 1);
+    *content = (Content){.store = store, .id = ++store->last_id};
+    return content;
+}
+
+void content_free(Content *content)
+{
+    content_clear(content);
+    g_free(content);
+}
+
+void content_clear(Content *content)
+{
+    content_forget(content);
+    g_slist_free_full(g_steal_pointer(&content->layers), (GDestroyNotify)layer_unref);
+}
+
+void content_mark_unsure(Content *content, gint64 now)
+{
+    if (!content->unsure_since)
+        content->unsure_since = now;
+}
+
+bool content_expire(Content *content, gint64 before)
+{
+    bool is_due = content->unsure_since && content->unsure_since < before && !content->kept;
+    if (is_due)
+        content_forget(content);
+    return is_due;
+}
+
+void content_keep(Content *content)
+{
+    content->kept = true;
+    leave_queue(content);
+}
+
+static void remove_cached(Content *content, const char *path)
+{
+    unlink(path);
+    ranges_clear(&content->cached);
+    content->unsure_since = 0;
+    content->store->used -= content->cost;
+    content->cost = 0;
+    leave_queue(content);
+}
+
+void content_forget(Content *content)
+{
+    if (content->cached.count) {
+        g_autofree char *path = cache_path(content);
+        remove_cached(content, path);
+    }
+}
+
+typedef enum {
+    IN_LAYER,
+    IN_CACHE,
+    IN_HOLE,
+    IN_SANDBOX,
+} Whereabouts;
+
+/* Where the byte at `offset` is. Lowers `end` to where that stops being the answer. */
+static Whereabouts locate(const Content *content, guint64 offset, guint64 *end, const Layer **found)
+{
+    for (const GSList *item = content->layers; item; item = item->next) {
+        const Layer *layer = *found = item->data;
+        if (ranges_probe(&layer->written, offset, end))
+            return IN_LAYER;
+        if (offset >= layer->keep)
+            return IN_HOLE;
+        *end = MIN(*end, layer->keep);
+    }
+    return ranges_probe(&content->cached, offset, end) ? IN_CACHE : IN_SANDBOX;
+}
+
+bool content_find_gap(const Content *content, Range wanted, Range *gap)
+{
+    for (guint64 offset = wanted.start, end; offset < wanted.end; offset = end) {
+        const Layer *layer = NULL;
+        end = wanted.end;
+        if (locate(content, offset, &end, &layer) == IN_SANDBOX) {
+            *gap = (Range){offset, end};
+            return true;
+        }
+    }
+    return false;
+}
+
+static int read_cached(Content *content, void *buffer, gsize size, guint64 offset)
+{
+    g_autofree char *path = cache_path(content);
+    if (disk_read(path, buffer, size, offset) == 0) {
+        mark_used(content);
+        return 0;
+    }
+    /* People empty ~/.cache. */
+    content_forget(content);
+    return -ENODATA;
+}
+
+int content_read(Content *content, void *buffer, gsize size, guint64 offset)
+{
+    int result = 0;
+    for (guint64 at = offset, end; at < offset + size && !result; at = end) {
+        const Layer *layer = NULL;
+        char *place = (char *)buffer + (at - offset);
+        end = offset + size;
+        switch (locate(content, at, &end, &layer)) {
+        case IN_LAYER:
+            result = disk_read(layer->path, place, end - at, at);
+            break;
+        case IN_CACHE:
+            result = read_cached(content, place, end - at, at);
+            break;
+        case IN_HOLE:
+            memset(place, 0, end - at);
+            break;
+        case IN_SANDBOX:
+            result = -ENODATA;
+            break;
+        }
+    }
+    return result;
+}
+
+char *content_digest(Content *content, guint64 size)
+{
+    guint64 end = size;
+    if (size && (!ranges_probe(&content->cached, 0, &end) || end < size))
+        return NULL;
+    g_autofree char *path = cache_path(content);
+    g_autofree guchar *bytes = g_malloc(size);
+    return size && disk_read(path, bytes, size, 0)
+               ? NULL
+               : g_compute_checksum_for_data(G_CHECKSUM_MD5, bytes, size);
+}
+
+/* A cache file that was deleted behind our back must not come back with holes for its bytes. */
+static void prepare_file(Content *content, const char *path)
+{
+    if (content->cached.count && access(path, F_OK) != 0)
+        remove_cached(content, path);
+    if (!content->cached.count)
+        g_mkdir_with_parents(content->store->directory, 0700);
+}
+
+int content_fill(Content *content, const void *bytes, gsize size, guint64 offset)
+{
+    if (!size)
+        return 0;
+    g_autofree char *path = cache_path(content);
+    mark_used(content);
+    make_room(content->store, size);
+    prepare_file(content, path);
+    int result = disk_write(path, bytes, size, offset);
+    if (result == -ENOSPC) {
+        make_room(content->store, content->store->capacity);
+        result = disk_write(path, bytes, size, offset);
+    }
+    if (!result)
+        ranges_add(&content->cached, offset, offset + size);
+    if (content->cached.count)
+        account(content, path);
+    else
+        remove_cached(content, path);
+    return result;
+}
+
+void content_push_layer(Content *content, Layer *layer)
+{
+    content->layers = g_slist_prepend(content->layers, layer_ref(layer));
+}
+
+void content_remove_layer(Content *content, Layer *layer)
+{
+    if (!g_slist_find(content->layers, layer))
+        return;
+    content->layers = g_slist_remove(content->layers, layer);
+    layer_unref(layer);
+}
+
+static int merge_layer(const Layer *layer, const char *path)
+{
+    /* Bytes cut off by a truncation may still lie in the layer's file, where holes should be. */
+    bool dense = layer->size && ranges_total(&layer->written) == layer->size;
+    if (dense && rename(layer->path, path) == 0)
+        return 0;
+    int result = disk_write(path, "", 0, 0);
+    if (!result && (truncate(path, (off_t)layer->keep) || truncate(path, (off_t)layer->size)))
+        result = -errno;
+    for (guint i = 0; i < layer->written.count && !result; i++) {
+        const Range *range = &layer->written.items[i];
+        result =
+            disk_copy(layer->path, range->start, path, range->start, range->end - range->start);
+    }
+    return result;
+}
+
+void content_settle_layer(Content *content, Layer *layer)
+{
+    if (!g_slist_find(content->layers, layer))
+        return;
+    g_autofree char *path = cache_path(content);
+    mark_used(content);
+    make_room(content->store, ranges_total(&layer->written));
+    prepare_file(content, path);
+    ranges_cut(&content->cached, layer->keep);
+    ranges_add(&content->cached, layer->keep, layer->size);
+    for (guint i = 0; i < layer->written.count; i++)
+        ranges_add(&content->cached, layer->written.items[i].start, layer->written.items[i].end);
+    if (content->cached.count && merge_layer(layer, path) == 0)
+        account(content, path);
+    else
+        remove_cached(content, path);
+    content_remove_layer(content, layer);
+}

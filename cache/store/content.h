@@ -1,0 +1,46 @@
+/* A file's bytes: unsent layers, over what is cached of the sandbox's version.
+ * A Store keeps the cached part of all files under one cap. */
+#pragma once
+
+#include "cache/store/layer.h"
+
+typedef struct Store Store;
+typedef struct Content Content;
+
+Store *store_new(const char *directory, guint64 capacity);
+void store_free(Store *store);
+guint64 store_used(const Store *store);
+guint64 store_capacity(const Store *store);
+
+Content *content_new(Store *store);
+void content_free(Content *content);
+
+/* The cached bytes can no longer be fetched again, so they stay, whatever the cap. */
+void content_keep(Content *content);
+
+/* Finds the first stretch of `wanted` that only the sandbox has. */
+bool content_find_gap(const Content *content, Range wanted, Range *gap);
+
+/* -ENODATA if some of the bytes must be fetched first. */
+int content_read(Content *content, void *buffer, gsize size, guint64 offset);
+
+/* Caches bytes of the sandbox's version. */
+int content_fill(Content *content, const void *bytes, gsize size, guint64 offset);
+
+/* The sandbox's version changed. */
+void content_forget(Content *content);
+/* Drops the layers too. */
+void content_clear(Content *content);
+/* The bytes just cached may be from the middle of a write, which will not move the version again.
+ */
+void content_mark_unsure(Content *content, gint64 now);
+/* Forgets the cached bytes if some have been unsure since `before`. Returns whether it did. */
+bool content_expire(Content *content, gint64 before);
+/* The MD5 of the sandbox's version, which has `size` bytes. NULL unless they are all cached. */
+char *content_digest(Content *content, guint64 size);
+
+void content_push_layer(Content *content, Layer *layer);
+void content_remove_layer(Content *content, Layer *layer);
+
+/* The sandbox has applied the oldest layer, which thus becomes cached bytes. */
+void content_settle_layer(Content *content, Layer *layer);

@@ -1,0 +1,181 @@
+#include "cache/tree/merge.h"
+
+/* Each look reaches back over changes in the same clock tick, and writes that span the look. */
+#define OVERLAP_SECONDS 2
+
+static bool has_newer_entries(const Node *directory, guint64 tick)
+{
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, directory->directory->entries);
+    for (gpointer item; g_hash_table_iter_next(&entries, NULL, &item);) {
+        const Entry *entry = item;
+        if (!entry->hidden && (entry->pins || entry->settled > tick))
+            return true;
+    }
+    return false;
+}
+
+bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
+{
+    if (node->base || node->settled > tick)
+        return false;
+    bool written = !attr_same_writing(&node->attr, attr);
+    bool touched = node->attr.ctime.tv_sec && !time_equal(node->attr.ctime, attr->ctime);
+    if (!node->directory && (written || touched)) {
+        node->seen = MAX(node->seen, tick);
+        node->edits += written;
+        node->flushed = false;
+        node->generation++;
+        if (node->content)
+            content_forget(node->content);
+    }
+    struct timespec mtime = node->attr.mtime;
+    node->attr = *attr;
+    /* rsync would take the old mtime for final, and the entry on its way would then move it. */
+    if (node->directory && time_is_later(mtime, attr->mtime) && has_newer_entries(node, tick))
+        node->attr.mtime = mtime;
+    return true;
+}
+
+/* The node that another name already has for this file. Inode numbers are reused, so the size and
+ * mtime must agree too. */
+static Node *find_twin(Cache *cache, const Attr *attr)
+{
+    Node *twin = tree_find_file(cache->tree, attr);
+    if (!twin || twin->unlinked)
+        return NULL;
+    if (twin->base)
+        return attr->links > 1 && attr_same_writing(&twin->base->attr, attr) ? twin : NULL;
+    return attr_same_writing(&twin->attr, attr) ? twin : NULL;
+}
+
+static bool stays(const Node *node, const Found *found)
+{
+    /* A directory keeps its node whatever its inode, since it may be someone's cwd. */
+    if (node->directory)
+        return S_ISDIR(found->attr.mode);
+    return attr_same_file(&node->attr, &found->attr) &&
+           (!node->target || g_str_equal(node->target, found->target));
+}
+
+typedef enum {
+    MERGED_SAME,
+    MERGED_CHANGED,
+    NOT_MERGED,
+} Merged;
+
+static Merged merge_known(Cache *cache, Node *node, const Found *found, guint64 tick)
+{
+    bool changed = !attr_same_writing(&node->attr, &found->attr);
+    if (node->directory && !node->base && !attr_same_file(&node->attr, &found->attr)) {
+        node->shown_inode = 0;
+        tree_distrust(node);
+    }
+    bool is_outdated = node->seen > tick && !time_equal(node->attr.ctime, found->attr.ctime);
+    if (is_outdated || !merge_attributes(node, &found->attr, tick))
+        return NOT_MERGED;
+    return changed && !node->directory ? MERGED_CHANGED : MERGED_SAME;
+}
+
+static Merged merge_entry(Cache *cache, Node *directory, const Found *found, guint64 tick)
+{
+    Entry *entry = tree_entry(directory, found->name);
+    if (entry && (entry->pins || entry->settled > tick))
+        return NOT_MERGED;
+    Node *node = entry ? entry->node : NULL;
+    Node *twin = S_ISDIR(found->attr.mode) ? NULL : find_twin(cache, &found->attr);
+    if (node && stays(node, found) && (!twin || twin == node || node->holds))
+        return merge_known(cache, node, found, tick);
+    if (node && !tree_drop_entry(cache->tree, entry, tick))
+        return NOT_MERGED;
+
+    /* Dropping a subtree may have freed the twin. */
+    twin = twin ? find_twin(cache, &found->attr) : NULL;
+    tree_learn_name(cache->tree, directory, found->name,
+                    twin ? twin : tree_add_node(cache->tree, &found->attr, found->target));
+    if (twin && twin->seen <= tick)
+        merge_attributes(twin, &found->attr, tick);
+    return node ? MERGED_CHANGED : MERGED_SAME;
+}
+
+Node *merge_replacement(Cache *cache, Entry *entry, const Attr *attr, guint64 tick)
+{
+    Node *directory = tree_hold(entry->parent);
+    g_autofree char *name = g_strdup(entry->name);
+    Node *node = NULL;
+    if (merge_entry(cache, directory, &(Found){name, "", *attr}, tick) != NOT_MERGED) {
+        entry = tree_entry(directory, name);
+        entry->settled = tick;
+        node = entry->node;
+    }
+    directory->directory->exact = false;
+    tree_release(cache->tree, directory);
+    return node;
+}
+
+/* Returns whether every entry that the listing lacks could go. */
+static bool drop_missing(Cache *cache, Node *directory, const Listing *listing)
+{
+    if (!g_hash_table_size(directory->directory->entries))
+        return true;
+    g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < listing->count; i++)
+        g_hash_table_add(present, (gpointer)listing->found[i].name);
+    bool all_went = true;
+    g_autoptr(GList) entries = g_hash_table_get_values(directory->directory->entries);
+    for (GList *item = entries; item; item = item->next) {
+        Entry *entry = item->data;
+        bool hidden = entry->hidden;
+        if (!g_hash_table_contains(present, entry->name))
+            all_went &= tree_drop_entry(cache->tree, entry, listing->tick) || hidden;
+    }
+    return all_went;
+}
+
+static bool changes_suffice(const Node *directory, const Listing *listing)
+{
+    const Directory *known = directory->directory;
+    for (guint i = 0; i < listing->count; i++) {
+        const Node *node = tree_child(directory, listing->found[i].name);
+        if (!node || !stays(node, &listing->found[i]))
+            return false;
+    }
+    return known->listed && known->exact && attr_same_file(&known->listed_as, &listing->self) &&
+           time_equal(known->listed_as.ctime, listing->self.ctime) &&
+           listing->clock >= known->since;
+}
+
+void merge_listing(Cache *cache, Node *directory, const Listing *listing)
+{
+    Directory *known = directory->directory;
+    if (known->unborn || known->scanned > listing->tick)
+        return;
+    if (!listing->complete && !changes_suffice(directory, listing)) {
+        known->exact = false;
+        return;
+    }
+    tree_hold(directory);
+    if (!directory->base && !attr_same_file(&directory->attr, &listing->self))
+        directory->shown_inode = 0;
+    merge_attributes(directory, &listing->self, listing->tick);
+    bool exact = true;
+    gint64 since = listing->clock - OVERLAP_SECONDS;
+    for (guint i = 0; i < listing->count; i++) {
+        const Found *found = &listing->found[i];
+        Merged merged = merge_entry(cache, directory, found, listing->tick);
+        exact &= merged != NOT_MERGED;
+        /* One long write sets the ctime at its start, so a changing file is looked at again. */
+        if (merged == MERGED_CHANGED)
+            since = MIN(since, MAX(found->attr.ctime.tv_sec - 1, known->since));
+    }
+    /* Last, so that a file renamed within the directory keeps its node. */
+    if (listing->complete)
+        exact &= drop_missing(cache, directory, listing);
+    known->listed = true;
+    known->exact = exact;
+    known->listed_as = listing->self;
+    known->since = since;
+    known->scanned = listing->tick;
+    known->fresh_at = listing->now;
+    tree_release(cache->tree, directory);
+}

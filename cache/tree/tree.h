@@ -1,0 +1,165 @@
+/* The files and names that the mount shows, within a cap on memory.
+ *
+ * Events are ordered by ticks, a counter. A reply may change a node or a name only if no change of
+ * ours is pending on it, and none settled after the tick at which that call began. */
+#pragma once
+
+#include "cache/store/content.h"
+#include "cache/tree/attr.h"
+
+typedef struct Tree Tree;
+typedef struct Node Node;
+typedef struct Entry Entry;
+typedef struct Base Base;
+typedef struct OpenFile OpenFile;
+
+/* A name in a directory. Without a node it marks a removal that listings must not undo. */
+struct Entry {
+    Node *parent, *node;
+    Entry *next_name;    /* of the same node */
+    guint64 settled;     /* the tick at which the last pin went */
+    guint64 last_change; /* the number of the newest change that pinned it */
+    guint32 pins;
+    bool hidden; /* a temporary name of ours in the sandbox */
+    char name[];
+};
+
+typedef struct {
+    GHashTable *entries;
+    bool listed;  /* every name is here, so any other is missing */
+    bool exact;   /* and they are those of `listed_as`, so what changed since is enough */
+    bool entered; /* a process may have made it its working directory */
+    bool unborn;  /* made here, and not in the sandbox yet */
+    Attr listed_as;
+    gint64 since;    /* changes before this second of the sandbox's clock are known */
+    guint64 scanned; /* the tick at which the call that last vouched for it began */
+    gint64 fresh_at, used_at;
+    guint64 scanning; /* the tick of the newest call in flight that covers it, or zero */
+    GList use;
+} Directory;
+
+/* A name that a file had, and to which it returns if the sandbox replaces it while it is in use. */
+typedef struct {
+    guint64 parent_id;
+    char name[];
+} Home;
+
+struct Node {
+    guint64 id;          /* for the kernel; never used twice */
+    guint64 shown_inode; /* zero until first shown */
+    guint64 lookups;     /* the kernel's count */
+    guint64 settled;     /* the tick at which a change of ours to it last ended */
+    guint64 seen;        /* the tick of the call that last found it changed */
+    Attr attr;
+    Entry *names; /* the one that reaches it in the sandbox comes first */
+    Base *base;   /* set while changes to it are pending */
+    OpenFile *open;
+    Home *home;
+    Directory *directory;
+    Content *content;
+    char *target;  /* of a symlink, as the sandbox has it */
+    char *made_as; /* of a symlink made through this mount: its target as given */
+    guint32 holds;
+    guint32 fetches;    /* downloads in flight that its changes must wait for */
+    guint32 edits;      /* counts writes that were not ours */
+    guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
+    guint32 opened_generation;
+    bool own_lock;     /* a lock file taken through this mount */
+    bool unlinked;     /* removed through this mount, as opposed to found missing */
+    bool moved_unread; /* was renamed with writes that the mount had not shown, and is unread since
+                        */
+    bool starved;      /* a change of ours voided its last download */
+    bool fsynced;      /* an fsync has waited for it, and another is likely to */
+    bool flushed;      /* the sandbox's disk has it, and no change has come since */
+    bool flush_failed; /* which the next fsync reports */
+    bool guessed;      /* prefetched, and not read since */
+};
+
+/* About the least that an entry costs, for turning the cap into a count. */
+#define TREE_ENTRY_BYTES 320
+
+Tree *tree_new(Store *store, guint64 capacity);
+void tree_free(Tree *tree);
+guint64 tree_used(const Tree *tree);
+guint64 tree_capacity(const Tree *tree);
+guint64 tree_tick(Tree *tree);
+
+Node *tree_root(const Tree *tree);
+Node *tree_find(const Tree *tree, guint64 id);
+
+/* The node last known to be this file of the sandbox, or NULL. */
+Node *tree_find_file(const Tree *tree, const Attr *attr);
+
+/* A node without a name; it goes again unless it gets one, or a hold. */
+Node *tree_add_node(Tree *tree, const Attr *attr, const char *target);
+
+/* Records which file of the sandbox the node is. */
+void tree_identify(Tree *tree, Node *node, guint64 inode, guint32 device);
+
+/* Holds keep a node in memory, and a held directory's listing too. */
+Node *tree_hold(Node *node);
+void tree_release(Tree *tree, Node *node);
+void tree_forget(Tree *tree, Node *node, guint64 lookups);
+
+Entry *tree_entry(const Node *directory, const char *name);
+
+/* The node shown under `name`, or NULL. */
+Node *tree_child(const Node *directory, const char *name);
+
+/* The entries that are shown, in the order of their names. */
+GPtrArray *tree_sorted_entries(const Node *directory);
+
+/* The entry for `name`, made empty if there is none, and pinned. */
+Entry *tree_pin_name(Tree *tree, Node *directory, const char *name);
+Entry *tree_pin(Entry *entry);
+void tree_unpin(Tree *tree, Entry *entry);
+
+/* Points a pinned entry at `node`, or at nothing. */
+void tree_set_entry(Tree *tree, Entry *entry, Node *node);
+
+/* Empties a pinned entry, so that the next listing tells what the sandbox has there. */
+void tree_lose_name(Tree *tree, Entry *entry);
+
+/* Points `name` at `node`, as found in the sandbox. */
+void tree_learn_name(Tree *tree, Node *directory, const char *name, Node *node);
+
+/* Removes an entry that the sandbox no longer has, and all below it. What changes have pinned
+ * since `tick` stays, with the directories above it. Returns whether the entry went. */
+bool tree_drop_entry(Tree *tree, Entry *entry, guint64 tick);
+
+/* Has the next use of the directory list it anew. */
+void tree_distrust(Node *directory);
+
+/* The same for each directory that names the node. */
+void tree_distrust_names(Node *node);
+
+void tree_set_home(const Entry *entry);
+
+/* The directory of the node's home, or NULL if there is none, or it has no way to the root. */
+Node *tree_home_directory(const Tree *tree, const Node *node);
+
+/* The first name that is not hidden, or NULL. */
+Entry *tree_visible_name(const Node *node);
+
+/* "./a/b", or "." for the root. NULL for a node that has no way to the root. */
+char *tree_path(const Tree *tree, const Node *node);
+char *tree_entry_path(const Tree *tree, const Entry *entry);
+bool tree_is_attached(const Tree *tree, const Node *node);
+
+/* Whether no change of ours has touched the way to `node` since `tick`. */
+bool tree_path_is_settled(const Node *node, guint64 tick);
+
+void tree_mark_used(Tree *tree, Node *directory, gint64 now);
+
+/* Directories that may hold entries, most recently used first; the items are Nodes. */
+const GList *tree_by_use(const Tree *tree);
+
+/* What a new file with one name would add to the tree. */
+guint64 tree_cost(const char *name, const Attr *attr, const char *target);
+
+/* Drops the least recently used listings until `bytes` more fit. Returns whether they do. */
+bool tree_make_room(Tree *tree, guint64 bytes);
+
+/* A name for a temporary file of ours in the sandbox, and whether a name is one. */
+char *tree_make_hidden_name(void);
+bool tree_is_hidden_name(const char *name);

@@ -1,0 +1,16 @@
+base_sources = files(
+  'gzip.c',
+  'quote.c',
+  'text.c',
+)
+base_dependencies = [gio]
+base = declare_dependency(
+  link_with: static_library(
+    'base',
+    base_sources,
+    include_directories: top,
+    dependencies: base_dependencies,
+  ),
+  include_directories: top,
+  dependencies: base_dependencies,
+)

@@ -1,0 +1,119 @@
+#include "fs/carrier/session.h"
+
+#include "fs/base/clock.h"
+#include "fs/base/text.h"
+#include "fs/remote/scripts.h"
+
+#include <string.h>
+
+/* Enough to ride out a hiccup, and still quick to report a logged-out CLI. */
+#define TRIES 4
+
+typedef struct {
+    bool ended;
+    GBytes *reply;
+    GError *error;
+} Ending;
+
+static void on_ended(GBytes *reply, const GError *error, gpointer data)
+{
+    *(Ending *)data = (Ending){
+        .ended = true,
+        .reply = reply ? g_bytes_ref(reply) : NULL,
+        .error = error ? g_error_copy(error) : NULL,
+    };
+}
+
+static GBytes *run(Link *link, const char *function, const char *script,
+                   const char *const *arguments, GError **error)
+{
+    gint64 deadline = clock_now() + link_config(link)->timeout;
+    for (int tries = 1;; tries++) {
+        Command *command = command_new(function, remote_session, script, NULL);
+        command_add_all(command, arguments);
+        Ending ending = {0};
+        link_run(link, command, LINK_WAITED_ON, NULL, on_ended, &ending);
+        while (!ending.ended)
+            g_main_context_iteration(NULL, TRUE);
+        if (ending.reply)
+            return ending.reply;
+        if (ending.error->code != LINK_ERROR_FAILED || tries == TRIES || clock_now() > deadline) {
+            if (g_str_equal(link_health(link).state, "resuming"))
+                g_prefix_error(&ending.error, LINK_RESUMING "; try again later: ");
+            g_propagate_error(error, ending.error);
+            return NULL;
+        }
+        g_error_free(ending.error);
+    }
+}
+
+/* Takes the NUL-terminated field at `offset`, and steps past it. */
+static char *take_field(GBytes *reply, gsize *offset)
+{
+    gsize size = 0;
+    const char *data = g_bytes_get_data(reply, &size);
+    const char *end = *offset < size ? memchr(data + *offset, '\0', size - *offset) : NULL;
+    if (!end || end - (data + *offset) >= PATH_MAX)
+        return NULL;
+    char *field = g_strdup(data + *offset);
+    *offset += strlen(field) + 1;
+    return field;
+}
+
+GBytes *session_open(Link *link, const char *script, const char *const *first, GError **error)
+{
+    g_autofree char *token = command_token();
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add(builder, token);
+    if (first)
+        g_strv_builder_addv(builder, (const char **)first);
+    g_auto(GStrv) arguments = g_strv_builder_end(builder);
+    g_autoptr(GBytes) reply = run(link, "hello", script, (const char *const *)arguments, error);
+    if (!reply)
+        return NULL;
+
+    gsize offset = 0;
+    g_autofree char *parent = take_field(reply, &offset);
+    g_autofree char *fingerprint = take_field(reply, &offset);
+    g_autofree char *root = take_field(reply, &offset);
+    if (!parent || !fingerprint || !root || !g_path_is_absolute(root) ||
+        !(g_str_equal(parent, "/var/tmp") || g_str_equal(parent, "/tmp"))) {
+        g_set_error(error, LINK_ERROR, LINK_ERROR_REFUSED, "the sandbox's greeting makes no sense");
+        return NULL;
+    }
+    LinkIdentity *identity = link_identity(link);
+    identity->work = g_strdup_printf("%s/islofs-%s", parent, token);
+    identity->fingerprint = text_printable(fingerprint);
+    identity->root = g_steal_pointer(&root);
+    return g_bytes_new_from_bytes(reply, offset, g_bytes_get_size(reply) - offset);
+}
+
+static bool remove_work(Link *link)
+{
+    LinkIdentity *identity = link_identity(link);
+    /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
+    g_autofree char *work = g_steal_pointer(&identity->work);
+    const char *arguments[] = {work, identity->fingerprint, NULL};
+    g_autoptr(GBytes) reply = work ? run(link, "goodbye", NULL, arguments, NULL) : NULL;
+    return reply != NULL;
+}
+
+bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **error)
+{
+    LinkIdentity *identity = link_identity(link);
+    g_autoptr(GBytes) found = run(link, "last_batch", NULL, (const char *[]){work, NULL}, error);
+    if (found && g_bytes_get_size(found)) {
+        g_autofree char *number = g_strndup(g_bytes_get_data(found, NULL), g_bytes_get_size(found));
+        g_ascii_string_to_unsigned(number, 10, 0, G_GUINT64_CONSTANT(1) << 48, last_batch, NULL);
+        remove_work(link);
+        identity->work = g_strdup(work);
+    }
+    return found != NULL;
+}
+
+bool session_end(Link *link)
+{
+    /* People delete a sandbox and then unmount it, and `use` would create it again. */
+    link_doubt(link);
+    return remove_work(link);
+}

@@ -1,0 +1,16 @@
+/* Opens and ends our stay in a sandbox. Each function runs the main loop until it is done. */
+#pragma once
+
+#include "fs/carrier/link.h"
+
+/* Finds the sandbox, checks its tools and the directory, and makes the work directory.
+ * `first` holds a function of `script` and its arguments, or is NULL. It runs in the same call, and
+ * its output is returned; that is empty if it would not fit in one reply. */
+GBytes *session_open(Link *link, const char *script, const char *const *first, GError **error);
+
+/* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists.
+ * Then sets `last_batch` to the highest batch that it has seen. */
+bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **error);
+
+/* Removes everything of ours from the sandbox. Returns whether it could be reached. */
+bool session_end(Link *link);

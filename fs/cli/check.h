@@ -1,0 +1,7 @@
+/* islofs --check: tries each assumption that islofs makes of the CLI and the sandbox. */
+#pragma once
+
+#include "fs/carrier/link.h"
+
+/* Prints a table of the results. Returns the exit status. `config` has no scratch directory. */
+int check_run(const LinkConfig *config);

@@ -1,0 +1,53 @@
+/* islofs: mounts a sandbox, or acts on a mount. */
+#include "fs/cli/check.h"
+#include "fs/cli/commands.h"
+#include "fs/cli/report.h"
+#include "fs/daemon/daemon.h"
+#include "fs/daemon/log.h"
+
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Also for a status that could not be had, since 1 means that it needs attention. */
+#define EXIT_USAGE 2
+
+static int act(const Options *options, GError **error)
+{
+    bool needs_attention = false;
+    switch (options->action) {
+    case ACTION_MOUNT:
+        return daemon_run(options);
+    case ACTION_SYNC:
+        return !command_sync(options, error);
+    case ACTION_UNMOUNT:
+        return !command_unmount(options, error);
+    case ACTION_SALVAGE:
+        return !command_salvage(options, error);
+    case ACTION_STATUS:
+        return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
+    case ACTION_CHECK:
+        return check_run(&(LinkConfig){options->cli, options->sandbox, options->directory, NULL,
+                                       options->timeout, options->create, options->inline_bytes});
+    case ACTION_VERSION:
+        break;
+    }
+    puts("islofs " ISLOFS_VERSION);
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    setlocale(LC_CTYPE, "");
+    log_to_stderr(false);
+    g_auto(Options) options = {0};
+    g_autoptr(GError) error = NULL;
+    int status = EXIT_USAGE;
+    if (options_parse(&options, argv, &error)) {
+        log_to_stderr(options.debug);
+        status = act(&options, &error);
+    }
+    if (error)
+        log_error(error);
+    return status;
+}

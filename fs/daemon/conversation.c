@@ -1,0 +1,279 @@
+#include "fs/daemon/conversation.h"
+
+#include "cache/backlog/open_file.h"
+#include "cache/backlog/salvage.h"
+#include "fs/base/clock.h"
+#include "fs/control/client.h"
+#include "fs/control/mounts.h"
+#include "fs/daemon/status.h"
+#include "fs/pull/scanner.h"
+#include "fs/push/barrier.h"
+#include "fs/push/plan.h"
+#include "fs/push/push.h"
+
+#include <errno.h>
+
+#define PROGRESS_INTERVAL (200 * MILLISECOND)
+
+/* Returns the answer, or NULL to be asked again. */
+typedef cJSON *(*Step)(Conversation *conversation);
+
+struct Conversation {
+    Mount *mount;
+    cJSON *request;
+    Step step, after_barrier;
+    Barrier barrier;
+    Scan *trailing; /* from exec-begin to exec-end */
+    char *spool;
+    gint64 began_at, reported_at, outwait_until;
+};
+
+static const char *field(const Conversation *conversation, const char *name)
+{
+    return cJSON_GetStringValue(cJSON_GetObjectItem(conversation->request, name));
+}
+
+static cJSON *refusal(const char *message)
+{
+    cJSON *answer = cJSON_CreateObject();
+    cJSON_AddStringToObject(answer, "error", message);
+    return answer;
+}
+
+static cJSON *answer_empty(Conversation *conversation)
+{
+    return cJSON_CreateObject();
+}
+
+static cJSON *answer_unknown(Conversation *conversation)
+{
+    return refusal(CLIENT_UNKNOWN_REQUEST "; mount again with this version of islofs");
+}
+
+static cJSON *answer_status(Conversation *conversation)
+{
+    return status_describe(conversation->mount);
+}
+
+static cJSON *await_barrier(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    const Change *refused = NULL;
+    int result = barrier_check(mount->sync, &conversation->barrier, &refused);
+    if (result == MUST_WAIT && mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+        result = -ETIMEDOUT;
+    if (result == MUST_WAIT)
+        return NULL;
+    if (!result)
+        return conversation->after_barrier(conversation);
+    g_autofree char *message = mount_explain_failure(mount, result, refused);
+    cJSON *answer = refusal(message);
+    cJSON_AddBoolToObject(answer, "held", refused != NULL);
+    return answer;
+}
+
+/* A copy of the mount in another namespace would keep the kernel from ending this one. */
+static cJSON *answer_unmounted(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    g_autoptr(GPtrArray) mounts = mounts_list();
+    const MountInfo *ours = mounts_holding(mounts, mount->options->mountpoint);
+    if (!mount->ended && ours && g_str_equal(ours->device, mount->device))
+        return refusal("every change is sent, but the mount stays in the mount namespace where it "
+                       "was made; unmount it there");
+    mount->stopping = true;
+    return cJSON_CreateObject();
+}
+
+static void end_trailing(Conversation *conversation, GBytes *scan)
+{
+    Scanner *scanner = conversation->mount->sync->scanner;
+    Scan *trailing = g_steal_pointer(&conversation->trailing);
+    if (!trailing)
+        return;
+    scan_restart(trailing);
+    scanner_end_trailing(scanner, trailing,
+                         scanner_trailing_holds(scanner, trailing) ? scan : NULL);
+}
+
+static cJSON *answer_exec_begin(Conversation *conversation)
+{
+    Sync *sync = conversation->mount->sync;
+    const LinkConfig *config = link_config(sync->link);
+    const LinkIdentity *identity = link_identity(sync->link);
+    LinkHealth health = link_health(sync->link);
+    end_trailing(conversation, NULL);
+    conversation->trailing = scanner_begin_trailing(sync->scanner);
+    const char *spool = field(conversation, "spool");
+    if (!conversation->spool && spool && g_regex_match_simple("^exec-[0-9a-f]{16}\\z", spool, 0, 0))
+        conversation->spool = g_strdup(spool);
+    g_auto(GStrv) words = scan_arguments(conversation->trailing);
+
+    cJSON *answer = cJSON_CreateObject();
+    cJSON_AddStringToObject(answer, "cli", config->cli);
+    cJSON_AddStringToObject(answer, "sandbox", config->sandbox);
+    cJSON_AddStringToObject(answer, "directory", config->directory);
+    cJSON_AddNumberToObject(answer, "timeout", (double)config->timeout / SECOND);
+    cJSON_AddBoolToObject(answer, "create", config->create);
+    cJSON_AddBoolToObject(answer, "inline", config->inline_bytes);
+    if (identity->id)
+        cJSON_AddStringToObject(answer, "id", identity->id);
+    cJSON_AddStringToObject(answer, "fingerprint", identity->fingerprint);
+    cJSON_AddStringToObject(answer, "work", identity->work);
+    cJSON_AddStringToObject(answer, "root", identity->root);
+    cJSON_AddBoolToObject(answer, "verified", health.verified);
+    cJSON_AddItemToObject(
+        answer, "scan",
+        cJSON_CreateStringArray((const char *const *)words, (int)g_strv_length(words)));
+    return answer;
+}
+
+static cJSON *await_kernel(Conversation *conversation)
+{
+    return clock_now() < conversation->outwait_until ? NULL : cJSON_CreateObject();
+}
+
+static cJSON *begin_exec_end(Conversation *conversation)
+{
+    const char *encoded = field(conversation, "scan");
+    gsize size = 0;
+    guchar *decoded = encoded ? g_base64_decode(encoded, &size) : NULL;
+    g_autoptr(GBytes) scan = decoded ? g_bytes_new_take(decoded, size) : NULL;
+    end_trailing(conversation, scan);
+    /* The command may have been the cure. */
+    push_retry_held(conversation->mount->sync->pusher);
+    push_now(conversation->mount->sync->pusher);
+    conversation->outwait_until = conversation->mount->kernel_expiry;
+    conversation->step = await_kernel;
+    return await_kernel(conversation);
+}
+
+static bool is_retrying_held(const Backlog *backlog)
+{
+    for (const GList *item = backlog_first(backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if (change->error && change->batch)
+            return true;
+    }
+    return false;
+}
+
+/* The delivered pieces of a spill share the fate of the change that follows them. */
+static const Change *first_unsent(const Change *piece)
+{
+    for (const GList *item = piece->subject->changes.head; item; item = item->next) {
+        if (!(((const Change *)item->data)->flags & CHANGE_DELIVERED))
+            return item->data;
+    }
+    return NULL;
+}
+
+static GPtrArray *choose_salvage(Sync *sync, bool is_gone)
+{
+    GPtrArray *changes = g_ptr_array_new();
+    open_file_finish_all(sync->cache);
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next)
+        ((Change *)item->data)->retrying = false;
+    plan_mark_stuck(sync->cache);
+    if (is_gone)
+        push_abandon(sync->pusher);
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        const Change *last = change->flags & CHANGE_DELIVERED ? first_unsent(change) : change;
+        if (last && !change->draft && (last->stuck || (is_gone && !push_is_sending(sync->pusher))))
+            g_ptr_array_add(changes, change);
+    }
+    return changes;
+}
+
+static cJSON *answer_salvage(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    const char *folder = field(conversation, "directory");
+    bool is_gone = g_str_equal(link_health(mount->sync->link).state, "gone");
+    if (!folder)
+        return answer_unknown(conversation);
+    if (is_gone ? push_is_calling(mount->sync->pusher) : is_retrying_held(mount->cache->backlog)) {
+        if (!mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+            return NULL;
+        return refusal("a change is being tried again, and the sandbox does not answer; stop "
+                       "the mount, and then salvage");
+    }
+    g_autoptr(GPtrArray) changes = choose_salvage(mount->sync, is_gone);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GPtrArray) files = salvage_changes(
+        mount->cache, changes, folder, is_gone ? NULL : mount->options->mountpoint, &error);
+    push_now(mount->sync->pusher);
+    mount_update_busy(mount);
+    if (!files)
+        return refusal(error->message);
+    cJSON *answer = cJSON_CreateObject();
+    cJSON *list = cJSON_AddArrayToObject(answer, "files");
+    for (guint i = 0; i < files->len; i++)
+        cJSON_AddItemToArray(list, cJSON_CreateString(files->pdata[i]));
+    return answer;
+}
+
+void conversation_hear(Conversation *conversation, cJSON *request)
+{
+    static const struct {
+        const char *name;
+        Step step, after_barrier;
+    } REQUESTS[] = {
+        {"status", answer_status},       {"sync", await_barrier, answer_empty},
+        {"salvage", answer_salvage},     {"exec-begin", await_barrier, answer_exec_begin},
+        {"exec-end", begin_exec_end},    {"exec-begin-now", answer_exec_begin},
+        {"unmounted", answer_unmounted},
+    };
+    cJSON_Delete(conversation->request);
+    conversation->request = request;
+    conversation->began_at = conversation->reported_at = clock_now();
+    conversation->barrier = (Barrier){.general = true};
+    conversation->step = answer_unknown;
+    for (gsize i = 0; i < G_N_ELEMENTS(REQUESTS); i++) {
+        if (g_strcmp0(field(conversation, "request"), REQUESTS[i].name) == 0) {
+            conversation->step = REQUESTS[i].step;
+            conversation->after_barrier = REQUESTS[i].after_barrier;
+        }
+    }
+}
+
+cJSON *conversation_advance(Conversation *conversation, bool welcome)
+{
+    if (!conversation->step)
+        return NULL;
+    cJSON *message = conversation->step(conversation);
+    if (message) {
+        conversation->step = NULL;
+    } else if (welcome && clock_now() - conversation->reported_at >= PROGRESS_INTERVAL) {
+        BacklogTotals totals = backlog_totals(conversation->mount->cache->backlog);
+        conversation->reported_at = clock_now();
+        message = cJSON_CreateObject();
+        cJSON *progress = cJSON_AddObjectToObject(message, "progress");
+        cJSON_AddNumberToObject(progress, "files", totals.changes);
+        cJSON_AddNumberToObject(progress, "bytes", (double)totals.bytes);
+    }
+    return message;
+}
+
+bool conversation_is_waiting(const Conversation *conversation)
+{
+    return conversation->step != NULL;
+}
+
+Conversation *conversation_new(Mount *mount)
+{
+    Conversation *conversation = g_new0(Conversation, 1);
+    conversation->mount = mount;
+    return conversation;
+}
+
+void conversation_free(Conversation *conversation)
+{
+    end_trailing(conversation, NULL);
+    if (conversation->spool)
+        link_discard(conversation->mount->sync->link, conversation->spool);
+    g_free(conversation->spool);
+    cJSON_Delete(conversation->request);
+    g_free(conversation);
+}

@@ -1,0 +1,20 @@
+daemon_sources = files(
+  'advice.c',
+  'conversation.c',
+  'daemon.c',
+  'log.c',
+  'mountpoint.c',
+  'server.c',
+  'status.c',
+)
+daemon_dependencies = [mount]
+daemon = declare_dependency(
+  link_with: static_library(
+    'daemon',
+    daemon_sources,
+    include_directories: top,
+    dependencies: daemon_dependencies,
+  ),
+  include_directories: top,
+  dependencies: daemon_dependencies,
+)

@@ -1,0 +1,98 @@
+#include "fs/daemon/status.h"
+
+#include "fs/base/clock.h"
+#include "fs/base/text.h"
+#include "fs/daemon/advice.h"
+#include "fs/push/conflicts.h"
+#include "fs/push/plan.h"
+#include "fs/push/push.h"
+
+#include <string.h>
+
+#define MOST_HELD_LISTED 200
+
+void status_add_text(cJSON *object, const char *name, const char *text)
+{
+    g_autofree char *printable = text ? text_printable(text) : NULL;
+    cJSON_AddItemToObject(object, name, text ? cJSON_CreateString(printable) : cJSON_CreateNull());
+}
+
+static cJSON *add_row(cJSON *list)
+{
+    cJSON *row = cJSON_CreateObject();
+    cJSON_AddItemToArray(list, row);
+    return row;
+}
+
+static void describe_backlog(const Cache *cache, cJSON *status)
+{
+    BacklogTotals totals = backlog_totals(cache->backlog);
+    cJSON *unsent = cJSON_AddObjectToObject(status, "unsent");
+    cJSON *held = cJSON_AddArrayToObject(status, "held");
+    gint64 now = g_get_real_time() / G_USEC_PER_SEC;
+    gint64 oldest = now;
+    guint listed = 0;
+    guint stuck = 0;
+    plan_mark_stuck(cache);
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        const Change *change = item->data;
+        oldest = MIN(oldest, change->made_at);
+        stuck += change->error || change->stuck;
+        if (!change->error || listed++ >= MOST_HELD_LISTED)
+            continue;
+        cJSON *row = add_row(held);
+        status_add_text(row, "path", change_shown_path(change->path));
+        status_add_text(row, "change", change_kind_name(change->kind));
+        status_add_text(row, "errno", strerrorname_np(change->error));
+        status_add_text(row, "cause", change->cause);
+    }
+    cJSON_AddNumberToObject(unsent, "changes", totals.changes);
+    cJSON_AddNumberToObject(unsent, "bytes", (double)totals.bytes);
+    cJSON_AddNumberToObject(unsent, "oldest_seconds", (double)(now - oldest));
+    cJSON_AddNumberToObject(unsent, "held", stuck);
+}
+
+cJSON *status_describe(Mount *mount)
+{
+    const Cache *cache = mount->cache;
+    LinkHealth health = link_health(mount->sync->link);
+    const GPtrArray *conflicts = push_conflicts(mount->sync->pusher);
+    cJSON *status = cJSON_CreateObject();
+    status_add_text(status, "mountpoint", mount->options->mountpoint);
+    status_add_text(status, "sandbox", mount->options->sandbox);
+    status_add_text(status, "directory", mount->options->directory);
+    cJSON_AddNumberToObject(status, "pid", getpid());
+    cJSON_AddBoolToObject(status, "needs_attention",
+                          !g_str_equal(health.state, "up") || conflicts->len ||
+                              backlog_totals(cache->backlog).held);
+
+    cJSON *link = cJSON_AddObjectToObject(status, "link");
+    status_add_text(link, "state", health.state);
+    status_add_text(link, "last_error", health.last_error);
+    gint64 latency_ms = health.latency / MILLISECOND;
+    cJSON_AddNumberToObject(link, "latency_ms", (double)latency_ms);
+    cJSON_AddNumberToObject(link, "calls", (double)health.calls);
+
+    cJSON *use = cJSON_AddObjectToObject(status, "cache");
+    cJSON_AddNumberToObject(use, "bytes", (double)store_used(cache->store));
+    cJSON_AddNumberToObject(use, "bytes_limit", (double)store_capacity(cache->store));
+    cJSON_AddNumberToObject(use, "attribute_bytes", (double)tree_used(cache->tree));
+    cJSON_AddNumberToObject(use, "attribute_bytes_limit", (double)tree_capacity(cache->tree));
+
+    describe_backlog(cache, status);
+    if (backlog_totals(cache->backlog).held) {
+        g_autofree char *sync = advice_sync(mount->options->mountpoint);
+        g_autofree char *salvage = advice_salvage(mount->options->mountpoint);
+        g_autofree char *advice =
+            g_strdup_printf("Fix the cause and run %s, or use %s.", sync, salvage);
+        status_add_text(status, "advice", advice);
+    }
+    cJSON *list = cJSON_AddArrayToObject(status, "conflicts");
+    for (guint i = 0; i < conflicts->len; i++) {
+        const Conflict *conflict = conflicts->pdata[i];
+        cJSON *row = add_row(list);
+        status_add_text(row, "path", conflict->path);
+        status_add_text(row, "copy", conflict->copy);
+    }
+    return status;
+}

@@ -1,0 +1,153 @@
+#include "fs/exec/path_map.h"
+
+#include "fs/base/text.h"
+
+#include <gio/gio.h>
+#include <stdbool.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REMOVED_MARK " (deleted)"
+
+struct PathMap {
+    GPtrArray *mounts;
+    const MountInfo *mount;
+    char *below;   /* the working directory, below the mount point */
+    char *alias;   /* a path that leads into the mount through a symlink, or NULL */
+    char *aliased; /* where it leads, below the mount point */
+};
+
+static const MountInfo *find_named(const GPtrArray *mounts, const char *path, GError **error)
+{
+    g_autofree char *resolved = mounts_resolve(path);
+    const MountInfo *mount = resolved ? mounts_holding(mounts, resolved) : NULL;
+    if (!mount)
+        g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
+                    "%s is not in an islofs mount; mount one with `islofs SANDBOX MOUNTPOINT`",
+                    path);
+    return mount;
+}
+
+static const MountInfo *find_only(const GPtrArray *mounts, GError **error)
+{
+    const MountInfo *found = NULL;
+    for (guint i = 0; i < mounts->len; i++) {
+        const MountInfo *mount = mounts->pdata[i];
+        if (mount->owner != getuid())
+            continue;
+        if (found && !g_str_equal(found->device, mount->device)) {
+            g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
+                        "not in an islofs mount, and you have several, such as %s and %s; "
+                        "enter one, or name it with -m",
+                        found->point, mount->point);
+            return NULL;
+        }
+        found = found ? found : mount;
+    }
+    if (!found)
+        g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
+                    "not in an islofs mount, and you have none; mount one with "
+                    "`islofs SANDBOX MOUNTPOINT`");
+    return found;
+}
+
+static bool take_alias(PathMap *map, const char *spelled, const char *below)
+{
+    g_autofree char *alias = g_canonicalize_filename(spelled, "/");
+    g_autofree char *meant = g_strconcat(map->mount->point, below, NULL);
+    g_autofree char *resolved = mounts_resolve(alias);
+    if (g_strcmp0(resolved, meant) != 0)
+        return false;
+    map->alias = g_steal_pointer(&alias);
+    map->aliased = g_strdup(below);
+    return true;
+}
+
+/* A shell that came through a symlink builds paths such as "$PWD/file" on that spelling. */
+static void find_alias(PathMap *map)
+{
+    const char *spelled = g_getenv("PWD");
+    if (!spelled || *spelled != '/' || mounts_path_below(spelled, map->mount->point))
+        return;
+    bool has_root = g_str_has_suffix(spelled, map->below);
+    g_autofree char *root =
+        has_root ? g_strndup(spelled, strlen(spelled) - strlen(map->below)) : NULL;
+    if (!root || !take_alias(map, root, ""))
+        take_alias(map, spelled, map->below);
+}
+
+/* Unlike getcwd, this has an answer for a directory that was removed, and may be back. */
+static char *working_directory(void)
+{
+    char *path = g_file_read_link("/proc/self/cwd", NULL);
+    g_autofree char *attached = getcwd(NULL, 0);
+    if (path && !attached && g_str_has_suffix(path, REMOVED_MARK))
+        path[strlen(path) - strlen(REMOVED_MARK)] = '\0';
+    return path;
+}
+
+PathMap *path_map_find(const char *named, GError **error)
+{
+    g_autoptr(PathMap) map = g_new0(PathMap, 1);
+    map->mounts = mounts_list();
+    g_autofree char *here = working_directory();
+    map->mount = here ? mounts_holding(map->mounts, here) : NULL;
+    if (map->mount) {
+        map->below = g_strdup(mounts_path_below(here, map->mount->point));
+        find_alias(map);
+        if (named && find_named(map->mounts, named, NULL) != map->mount) {
+            g_autofree char *shown = text_printable(map->mount->point);
+            g_printerr("islofs-exec: ignoring -m, since the working directory is in %s\n", shown);
+        }
+        return g_steal_pointer(&map);
+    }
+    const char *setting = g_getenv("ISLOFS_MOUNT");
+    if (!named && setting && *setting)
+        named = setting;
+    map->mount = named ? find_named(map->mounts, named, error) : find_only(map->mounts, error);
+    map->below = g_strdup("");
+    if (map->mount && named)
+        take_alias(map, named, "");
+    return map->mount ? g_steal_pointer(&map) : NULL;
+}
+
+void path_map_free(PathMap *map)
+{
+    g_ptr_array_unref(map->mounts);
+    g_free(map->below);
+    g_free(map->alias);
+    g_free(map->aliased);
+    g_free(map);
+}
+
+const MountInfo *path_map_mount(const PathMap *map)
+{
+    return map->mount;
+}
+
+static const char *root_before(const char *root, const char *below)
+{
+    return *below && g_str_equal(root, "/") ? "" : root;
+}
+
+char *path_map_translate(const PathMap *map, const char *root, const char *argument)
+{
+    const char *equals = g_str_has_prefix(argument, "--") ? strchr(argument, '=') : NULL;
+    const char *path = equals ? equals + 1 : argument;
+    const char *direct = mounts_path_below(path, map->mount->point);
+    const char *indirect = map->alias ? mounts_path_below(path, map->alias) : NULL;
+    g_autofree char *below = direct     ? g_strdup(direct)
+                             : indirect ? g_strconcat(map->aliased, indirect, NULL)
+                                        : NULL;
+    if (!below)
+        return g_strdup(argument);
+    g_autofree char *option = g_strndup(argument, (gsize)(path - argument));
+    return g_strconcat(option, root_before(root, below), below, NULL);
+}
+
+char *path_map_directory(const PathMap *map, const char *root, const char *wanted)
+{
+    if (wanted && *wanted == '/')
+        return path_map_translate(map, root, wanted);
+    return g_build_filename(root, map->below, wanted, NULL);
+}

@@ -1,0 +1,19 @@
+/* Finds the mount to use, and maps local paths under it to the sandbox's. */
+#pragma once
+
+#include "fs/control/mounts.h"
+
+typedef struct PathMap PathMap;
+
+/* `named` is the value of -m, or NULL. */
+PathMap *path_map_find(const char *named, GError **error);
+void path_map_free(PathMap *map);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PathMap, path_map_free)
+
+const MountInfo *path_map_mount(const PathMap *map);
+
+/* `argument`, with the mount point replaced by `root` if it is a path there, or --NAME=PATH. */
+char *path_map_translate(const PathMap *map, const char *root, const char *argument);
+
+/* Where the command runs in the sandbox. `wanted` is the value of -C, or NULL. */
+char *path_map_directory(const PathMap *map, const char *root, const char *wanted);

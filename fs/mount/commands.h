@@ -1,8 +1,0 @@
-/* islofs --sync, --unmount and --salvage. */
-#pragma once
-
-#include "fs/mount/options.h"
-
-bool command_sync(const Options *options, GError **error);
-bool command_unmount(const Options *options, GError **error);
-bool command_salvage(const Options *options, GError **error);

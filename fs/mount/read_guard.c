@@ -1,0 +1,110 @@
+#include "fs/mount/read_guard.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* How far the kernel's reads may be from the last one that worked, without the reader's seeking. */
+#define READAHEAD_BYTES (2 << 20)
+#define FIRST_READ_BYTES (256 << 10)
+#define PAGE_BYTES 4096
+
+static bool is_under_way(const ReadGuard *guard, guint64 offset)
+{
+    guint64 got = guard->sampled.end;
+    /* The kernel takes a small file whole, and after a change asks again for what is not read yet.
+     */
+    bool is_early = got < guard->size || (got <= FIRST_READ_BYTES && offset + PAGE_BYTES < got);
+    return got && is_early && offset <= guard->reach &&
+           MAX(offset, got) - MIN(offset, got) <= READAHEAD_BYTES;
+}
+
+void read_guard_clear(ReadGuard *guard)
+{
+    g_clear_pointer(&guard->sum, g_checksum_free);
+    guard->sampled = (Range){0};
+    guard->confirmed = 0;
+    guard->in_doubt = false;
+}
+
+int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed)
+{
+    *needed = range;
+    bool goes_on = range.start && is_under_way(guard, range.start);
+    if (!goes_on)
+        read_guard_clear(guard);
+    guard->reach = goes_on ? MAX(guard->reach, range.end) : range.start ? 0 : range.end;
+    if (!goes_on || guard->generation == file->generation)
+        return 0;
+    /* With the same size and mtime, it may have had only a chmod. And a log's versions may land out
+     * of order. */
+    if (guard->edits != file->edits && file->attr.size <= guard->size &&
+        time_is_later(file->attr.ctime, guard->ctime))
+        return -ESTALE;
+
+    /* In one fetch, since a log is another version at each. */
+    *needed = (Range){MIN(range.start, guard->sampled.start), MAX(range.end, guard->sampled.end)};
+    char found[GUARD_SAMPLE_BYTES];
+    gsize size = guard->sampled.end - guard->sampled.start;
+    int result = content_read(file->content, found, size, guard->sampled.start);
+    return result ? result : memcmp(found, guard->sample, size) == 0 ? 0 : -ESTALE;
+}
+
+int read_guard_confirm(ReadGuard *guard, Sync *sync, Query **query, const Node *file, Range range)
+{
+    guint64 got = guard->sampled.end;
+    guard->in_doubt |= got && guard->generation != file->generation && !file->base;
+    /* A log is another version at each fetch. Its last bytes at least wait for the answer. */
+    if (!guard->in_doubt || (got < 2 * guard->confirmed && range.end < file->attr.size))
+        return 0;
+    if (!guard->sum)
+        return -ESTALE;
+    g_autoptr(GChecksum) sum = g_checksum_copy(guard->sum);
+    if (guard->asked != got) {
+        query_drop(query);
+        guard->asked = got;
+    }
+    int result = query_start_is(sync, query, file, got, g_checksum_get_string(sum));
+    if (!result) {
+        guard->confirmed = got;
+        guard->in_doubt = false;
+    }
+    return result;
+}
+
+/* The kernel has served the reader these bytes from its own pages. */
+static void add_skipped(ReadGuard *guard, Content *content, Range skipped)
+{
+    gsize size = skipped.end - skipped.start;
+    g_autofree guchar *bytes = g_malloc(size);
+    if (content_read(content, bytes, size, skipped.start) == 0)
+        g_checksum_update(guard->sum, bytes, (gssize)size);
+    else
+        g_clear_pointer(&guard->sum, g_checksum_free);
+}
+
+static void add_to_sum(ReadGuard *guard, const Node *file, Range range, const char *bytes)
+{
+    guint64 got = guard->sampled.end;
+    if (!got)
+        guard->sum = g_checksum_new(G_CHECKSUM_MD5);
+    if (guard->sum && range.start > got)
+        add_skipped(guard, file->content, (Range){got, range.start});
+    got = MAX(got, range.start);
+    if (guard->sum)
+        g_checksum_update(guard->sum, (const guchar *)bytes + (got - range.start),
+                          (gssize)(range.end - got));
+}
+
+void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes)
+{
+    guard->edits = file->edits;
+    guard->generation = file->generation;
+    guard->ctime = file->attr.ctime;
+    guard->size = file->attr.size;
+    if (!guard->reach || range.end <= guard->sampled.end)
+        return;
+    add_to_sum(guard, file, range, bytes);
+    gsize size = MIN(range.end - range.start, GUARD_SAMPLE_BYTES);
+    guard->sampled = (Range){range.end - size, range.end};
+    memcpy(guard->sample, bytes + (guard->sampled.start - range.start), size);
+}

@@ -1,0 +1,33 @@
+/* Keeps a reader that goes through a file from its start on one version of that file.
+ *
+ * A pass that meets a rewrite gets ESTALE until it starts again. One that meets an append goes on.
+ * A reader that seeks, or has reached the end, sees each new version, as on a local disk. */
+#pragma once
+
+#include "cache/tree/tree.h"
+#include "fs/pull/query.h"
+
+#define GUARD_SAMPLE_BYTES 256
+
+typedef struct {
+    guint32 edits, generation; /* of the version that it is on */
+    struct timespec ctime;
+    guint64 size;
+    guint64 reach; /* where the reads that were asked for end, or zero outside a pass */
+    Range sampled; /* the last bytes that it got, which show most rewrites without a call */
+    char sample[GUARD_SAMPLE_BYTES];
+    GChecksum *sum; /* of all that it got; NULL if some of that is not known */
+    guint64 asked,
+        confirmed; /* lengths, of which the sandbox is asked, or has said, that it still has them */
+    bool in_doubt; /* the version has changed since */
+} ReadGuard;
+
+/* Ends the pass. */
+void read_guard_clear(ReadGuard *guard);
+
+/* Zero if `range` may be read. -ENODATA if `*needed` must be fetched first. */
+int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed);
+
+/* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
+int read_guard_confirm(ReadGuard *guard, Sync *sync, Query **query, const Node *file, Range range);
+void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes);

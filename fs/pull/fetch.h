@@ -1,0 +1,21 @@
+/* Brings file bytes into the cache: what is read, what follows it, and its neighbours. */
+#pragma once
+
+#include "fs/pull/pull.h"
+
+Fetcher *fetcher_new(Sync *sync);
+void fetcher_free(Fetcher *fetcher);
+
+/* Zero once `wanted` can be read, and -ENOENT if the sandbox has no file under its name. `appetite`
+ * is how many bytes the reader has taken so far. */
+int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite);
+
+/* Brings the rest of an open file that is about to lose its last name, if it is small enough.
+ * Zero or MUST_WAIT. */
+int fetch_rest(Fetcher *fetcher, Node *file);
+
+/* Fetches on from `offset`, for a reader that goes through the file in order. */
+void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite);
+
+/* Counts a use of the file, by which prefetching learns whether it pays. */
+void fetch_note_open(Fetcher *fetcher, Node *file);

@@ -1,0 +1,38 @@
+#include "fs/pull/locks.h"
+
+#include "fs/pull/records.h"
+
+#include <string.h>
+
+#define MOST_LOCKS 65536
+
+void locks_take(Sync *sync, const char *record, guint64 tick)
+{
+    if (tick < sync->locks_tick)
+        return;
+    sync->locks_tick = tick;
+    g_hash_table_remove_all(sync->locked);
+    for (guint64 inode;
+         g_hash_table_size(sync->locked) < MOST_LOCKS && record_number(&record, &inode);)
+        g_hash_table_add(sync->locked, g_memdup2(&inode, sizeof inode));
+}
+
+static bool is_locked(const Sync *sync, const Node *directory, const char *name)
+{
+    const Node *file = tree_child(directory, name);
+    return file && S_ISREG(file->attr.mode) &&
+           g_hash_table_contains(sync->locked, &file->attr.inode);
+}
+
+bool locks_forbid(const Sync *sync, const Node *directory, const char *name, bool appends)
+{
+    if (!g_hash_table_size(sync->locked))
+        return false;
+    const char *suffix = strrchr(name, '-');
+    if (suffix && g_strv_contains((const char *[]){"-wal", "-shm", "-journal", NULL}, suffix)) {
+        g_autofree char *database = g_strndup(name, (gsize)(suffix - name));
+        if (is_locked(sync, directory, database))
+            return true;
+    }
+    return !appends && is_locked(sync, directory, name);
+}

@@ -1,0 +1,73 @@
+#include "fs/pull/outage.h"
+
+#include "fs/base/clock.h"
+#include "fs/remote/scripts.h"
+
+/* A try is a pause of up to a second, the list, a call that wakes, and the call itself. */
+#define TRY_PAUSE (2 * SECOND)
+#define TRY_CALLS 4
+/* An idle mount makes no calls, so probing ends this many timeouts after the last use. */
+#define PROBING_TIMEOUTS 2
+
+struct Outage {
+    Sync *sync;
+    gint64 began_at; /* it lasts until the sandbox next answers */
+    gint64 used_at, probing_since;
+    bool probing;
+};
+
+Outage *outage_new(Sync *sync)
+{
+    return g_memdup2(&(Outage){.sync = sync}, sizeof(Outage));
+}
+
+static bool is_on(const Outage *outage)
+{
+    return outage->began_at > link_health(outage->sync->link).answered_at;
+}
+
+static void probe(Outage *outage);
+
+static void on_probed(GBytes *reply, const GError *error, gpointer data)
+{
+    Outage *outage = data;
+    gint64 timeout = link_config(outage->sync->link)->timeout;
+    outage->probing = false;
+    if (reply || error->code != LINK_ERROR_FAILED)
+        outage->began_at = 0;
+    if (is_on(outage) && clock_now() - outage->used_at < PROBING_TIMEOUTS * timeout)
+        probe(outage);
+}
+
+static void probe(Outage *outage)
+{
+    outage->probing = true;
+    link_run(outage->sync->link, command_new("wake", remote_session, NULL), LINK_WAITED_ON, NULL,
+             on_probed, outage);
+}
+
+void outage_note_timeout(Outage *outage)
+{
+    const Link *link = outage->sync->link;
+    gint64 now = clock_now();
+    if (now - link_health(link).answered_at < link_config(link)->timeout / 2)
+        return;
+    outage->began_at = outage->used_at = now;
+    if (!outage->probing)
+        probe(outage);
+}
+
+bool outage_ends_wait(Outage *outage, gint64 began_at, bool patient)
+{
+    if (!is_on(outage))
+        return false;
+    outage->used_at = clock_now();
+    /* Nobody has looked for a while, so the outage may be long over. */
+    if (!outage->probing) {
+        outage->probing_since = outage->used_at;
+        probe(outage);
+    }
+    gint64 since = patient ? MAX(began_at, outage->probing_since) : outage->probing_since;
+    return outage->used_at - since >
+           TRY_PAUSE + TRY_CALLS * link_health(outage->sync->link).latency;
+}

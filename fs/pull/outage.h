@@ -1,0 +1,13 @@
+/* Once one wait has timed out on a silent sandbox, others fail at once. Calls go on in the
+ * background for a while after each use, so that the mount notices the end of the outage. */
+#pragma once
+
+#include "fs/pull/pull.h"
+
+/* Free it with g_free, after closing the link. */
+Outage *outage_new(Sync *sync);
+
+/* A wait has timed out. */
+void outage_note_timeout(Outage *outage);
+/* Whether a wait that began at `began_at` should end now. A `patient` one gets time for one try. */
+bool outage_ends_wait(Outage *outage, gint64 began_at, bool patient);

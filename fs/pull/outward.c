@@ -1,0 +1,46 @@
+#include "fs/pull/outward.h"
+
+#include <string.h>
+
+/* Bounds the time that one walk takes from the event loop. */
+#define MOST_VISITS 60000
+
+typedef struct {
+    OutwardVisit visit;
+    gpointer data;
+    guint visits;
+} Walk;
+
+/* Returns whether to go on. */
+static bool walk_directory(Walk *walk, Node *directory, const char *name, const Node *done)
+{
+    g_autoptr(GPtrArray) entries = tree_sorted_entries(directory);
+    guint first = 0;
+    while (first < entries->len && strcmp(((Entry *)entries->pdata[first])->name, name) < 0)
+        first++;
+    for (int directories = 0; directories <= 1; directories++) {
+        for (guint i = 0; i < entries->len; i++) {
+            Entry *entry = entries->pdata[(first + i) % entries->len];
+            if ((entry->node->directory != NULL) != directories || entry->node == done)
+                continue;
+            OutwardStep step = walk->visit(entry, walk->data);
+            if (step == OUTWARD_STOP || ++walk->visits > MOST_VISITS)
+                return false;
+            if (directories && step == OUTWARD_GO_ON &&
+                !walk_directory(walk, entry->node, "", NULL))
+                return false;
+        }
+    }
+    return true;
+}
+
+void outward_walk(Node *directory, const char *name, OutwardVisit visit, gpointer data)
+{
+    Walk walk = {visit, data, 0};
+    const Node *done = NULL;
+    while (walk_directory(&walk, directory, name, done) && directory->names) {
+        done = directory;
+        name = directory->names->name;
+        directory = directory->names->parent;
+    }
+}

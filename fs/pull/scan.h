@@ -1,0 +1,44 @@
+/* One call's worth of looking at directories: what to ask of scan.sh, and taking in its answer. */
+#pragma once
+
+#include "fs/pull/pull.h"
+
+typedef struct Scan Scan;
+
+/* `budget` is how many entries may come that were not asked for. */
+Scan *scan_new(Sync *sync, guint budget);
+void scan_free(Scan *scan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scan, scan_free)
+
+guint64 scan_tick(const Scan *scan);
+
+/* Asks for a directory, or what changed in it. Returns false if the command has no room left. */
+bool scan_add(Scan *scan, Node *directory, bool awaited);
+
+/* Offers an unlisted directory, to be listed if the budget allows. */
+bool scan_guess(Scan *scan, Node *directory);
+
+bool scan_has(const Scan *scan, const Node *directory);
+
+/* Gives up the later half of the directories, for a command that is too long. False if only one is
+ * left. */
+bool scan_halve(Scan *scan);
+
+/* The arguments of `scan`. */
+GStrv scan_arguments(const Scan *scan);
+
+/* Those of the first look at a sandbox, made before there is a cache. Its answer is for a scan
+ * that holds just the root. */
+GStrv scan_first_arguments(guint budget);
+
+/* For one that looked at the end of a command, however long that ran. */
+void scan_restart(Scan *scan);
+
+/* Lets others wait for this scan, until it is freed. */
+void scan_announce(Scan *scan);
+
+/* Merges the answer, as that of a call which began at `tick`. Fails awaited directories that it
+ * could not list. */
+void scan_take(Scan *scan, GBytes *reply, guint64 tick);
+
+void scan_fail(Scan *scan, int error);

@@ -1,0 +1,331 @@
+#include "fs/pull/scanner.h"
+
+#include "fs/base/clock.h"
+#include "fs/pull/outward.h"
+#include "fs/remote/scripts.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Entries that come unasked with one miss, with the mount, and with the misses of a walk. The
+ * largest still fits in one reply. */
+#define FIRST_BUDGET 4000
+#define MOUNT_BUDGET 12000
+#define WALK_BUDGET 20000
+/* Entries that one call checks, beyond those that someone waits for. */
+#define MOST_CHECKED 40000
+/* After a pause, the directories used last are the likeliest to be used next. */
+#define RECENT_DIRECTORIES 16
+/* A miss this soon after the last answer comes from a program, not from a person. */
+#define WALK_PAUSE (300 * MILLISECOND)
+/* A directory larger than this, in bytes, would take a whole budget. So too in scan.sh. */
+#define LARGEST_GUESS (512 << 10)
+#define MOST_SCANS 3
+/* What a trailing scan leaves for the arguments of the call that carries it. */
+#define TRAILING_PADDING (40 << 10)
+
+struct Scanner {
+    Sync *sync;
+    GArray *awaited; /* node ids */
+    guint idle, running;
+    bool refreshing;
+    gint64 answered_at, refreshed_at, trailing_began_at;
+    guint trailing_scans;
+};
+
+typedef struct {
+    Scanner *scanner;
+    Scan *scan;
+    bool ahead;
+} Running;
+
+Scanner *scanner_new(Sync *sync)
+{
+    Scanner *scanner = g_new(Scanner, 1);
+    *scanner = (Scanner){.sync = sync, .awaited = g_array_new(FALSE, FALSE, sizeof(guint64))};
+    return scanner;
+}
+
+void scanner_free(Scanner *scanner)
+{
+    g_clear_handle_id(&scanner->idle, g_source_remove);
+    g_array_unref(scanner->awaited);
+    g_free(scanner);
+}
+
+static guint within_cache(guint budget, guint64 attribute_capacity)
+{
+    return (guint)MIN(budget, attribute_capacity / TREE_ENTRY_BYTES / 4);
+}
+
+GStrv scanner_first_call(guint64 attribute_capacity)
+{
+    g_auto(GStrv) arguments = scan_first_arguments(within_cache(MOUNT_BUDGET, attribute_capacity));
+    g_autoptr(GStrvBuilder) call = g_strv_builder_new();
+    g_strv_builder_add(call, "scan");
+    g_strv_builder_addv(call, (const char **)arguments);
+    return g_strv_builder_end(call);
+}
+
+void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
+{
+    g_autoptr(Scan) scan = scan_new(scanner->sync, 0);
+    scan_add(scan, tree_root(scanner->sync->cache->tree), false);
+    scan_take(scan, reply, scan_tick(scan));
+    for (const GList *item = tree_by_use(scanner->sync->cache->tree); outdated && item;
+         item = item->next)
+        tree_distrust(item->data);
+    scanner->answered_at = scanner->refreshed_at = clock_now();
+}
+
+gint64 scanner_time_left(const Scanner *scanner, const Node *directory)
+{
+    const Directory *known = directory->directory;
+    if (known->unborn)
+        return G_MAXINT64;
+    if (!known->listed || known->scanned <= scanner->sync->valid_after)
+        return 0;
+    return known->fresh_at + scanner->sync->ttl - clock_now();
+}
+
+static bool is_being_scanned(const Scanner *scanner, const Node *directory, guint64 tick)
+{
+    return directory->directory->scanning > MAX(tick, scanner->sync->valid_after);
+}
+
+static bool is_due(const Scanner *scanner, const Node *directory)
+{
+    return scanner_time_left(scanner, directory) < scanner->sync->ttl * 3 / 4 &&
+           !is_being_scanned(scanner, directory, 0);
+}
+
+static guint entry_count(const Node *directory)
+{
+    return g_hash_table_size(directory->directory->entries) + 1;
+}
+
+/* Adds the directories in use, and `extra` more of those used last. */
+static void add_used(Scanner *scanner, Scan *scan, guint extra, bool even_fresh)
+{
+    const Sync *sync = scanner->sync;
+    gint64 in_use_since = clock_now() - MAX(3 * sync->ttl, 8 * link_health(sync->link).latency);
+    guint entries = 0;
+    guint rank = 0;
+    for (const GList *item = tree_by_use(sync->cache->tree); item; item = item->next, rank++) {
+        Node *directory = item->data;
+        bool in_use = directory->directory->used_at >= in_use_since;
+        if (!in_use && rank >= extra)
+            return;
+        bool affordable =
+            entries + entry_count(directory) <= (in_use ? MOST_CHECKED : FIRST_BUDGET);
+        if (!directory->directory->listed || (!affordable && rank > 0) ||
+            !(even_fresh || is_due(scanner, directory)))
+            continue;
+        entries += entry_count(directory);
+        if (!scan_add(scan, directory, false))
+            return;
+    }
+}
+
+typedef struct {
+    Scanner *scanner;
+    Scan *scan;
+    bool explores; /* looks for unlisted directories, rather than stale ones */
+    guint checked, guesses_left;
+} Neighbours;
+
+static OutwardStep add_neighbour(Entry *entry, gpointer data)
+{
+    Neighbours *neighbours = data;
+    Node *node = entry->node;
+    if (!node->directory || !attr_allows(&node->attr, R_OK | X_OK))
+        return OUTWARD_SKIP;
+    if (!node->directory->listed) {
+        bool was_evicted = node->directory->scanned != 0;
+        if (!neighbours->explores || was_evicted || node->attr.size > LARGEST_GUESS ||
+            is_being_scanned(neighbours->scanner, node, 0))
+            return OUTWARD_SKIP;
+        return neighbours->guesses_left-- && scan_guess(neighbours->scan, node) ? OUTWARD_SKIP
+                                                                                : OUTWARD_STOP;
+    }
+    if (neighbours->explores || !is_due(neighbours->scanner, node))
+        return OUTWARD_GO_ON;
+    neighbours->checked += entry_count(node);
+    return neighbours->checked <= MOST_CHECKED && scan_add(neighbours->scan, node, false)
+               ? OUTWARD_GO_ON
+               : OUTWARD_STOP;
+}
+
+static void on_scanned(GBytes *reply, const GError *error, gpointer data)
+{
+    g_autofree Running *running = data;
+    Scanner *scanner = running->scanner;
+    scanner->running--;
+    scanner->refreshing &= !running->ahead;
+    if (reply)
+        scan_take(running->scan, reply, scan_tick(running->scan));
+    else if (sync_link_errno(error))
+        scan_fail(running->scan, sync_link_errno(error));
+    if (reply && !running->ahead)
+        scanner->answered_at = scanner->sync->fetched_at = clock_now();
+    scanner->refreshed_at = clock_now();
+    scan_free(running->scan);
+    sync_wake(scanner->sync);
+}
+
+static Command *fitted_command(Scan *scan, const char *padding)
+{
+    for (;;) {
+        g_autoptr(Command) command =
+            command_new("scan", remote_records, remote_mounts, remote_scan, padding, NULL);
+        g_auto(GStrv) arguments = scan_arguments(scan);
+        command_add_all(command, (const char *const *)arguments);
+        if (command_fits(command) || !scan_halve(scan))
+            return g_steal_pointer(&command);
+    }
+}
+
+static void start(Scanner *scanner, Scan *scan, bool ahead)
+{
+    Running *running = g_new(Running, 1);
+    *running = (Running){scanner, scan, ahead};
+    Command *command = fitted_command(scan, NULL);
+    scan_announce(scan);
+    scanner->running++;
+    scanner->refreshing |= ahead;
+    link_run(scanner->sync->link, command, ahead ? LINK_BACKGROUND : LINK_WAITED_ON, NULL,
+             on_scanned, running);
+}
+
+/* From an idle callback, so that the misses of parallel programs share a call. */
+static gboolean start_awaited(gpointer data)
+{
+    Scanner *scanner = data;
+    Tree *tree = scanner->sync->cache->tree;
+    scanner->idle = 0;
+    Node *first = tree_find(tree, g_array_index(scanner->awaited, guint64, 0));
+    if (!first || scanner->running >= MOST_SCANS) {
+        g_array_set_size(scanner->awaited, 0);
+        return G_SOURCE_REMOVE;
+    }
+
+    bool walking = clock_now() - MAX(scanner->answered_at, scanner->sync->fetched_at) < WALK_PAUSE;
+    bool explores = !first->directory->listed;
+    guint budget =
+        explores ? within_cache(walking ? WALK_BUDGET : FIRST_BUDGET, tree_capacity(tree)) : 0;
+    Scan *scan = scan_new(scanner->sync, budget);
+    for (guint i = 0; i < scanner->awaited->len; i++) {
+        Node *directory = tree_find(tree, g_array_index(scanner->awaited, guint64, i));
+        if (directory)
+            scan_add(scan, directory, true);
+    }
+    g_array_set_size(scanner->awaited, 0);
+    for (const Node *node = first; node->names; node = node->names->parent) {
+        if (node->names->parent->directory->listed && is_due(scanner, node->names->parent))
+            scan_add(scan, node->names->parent, false);
+    }
+    if (!explores)
+        add_used(scanner, scan, RECENT_DIRECTORIES, false);
+    if (walking)
+        outward_walk(first, "", add_neighbour,
+                     &(Neighbours){scanner, scan, explores, 0, budget / 8});
+    start(scanner, scan, false);
+    return G_SOURCE_REMOVE;
+}
+
+void scanner_keep_fresh(Scanner *scanner)
+{
+    Sync *sync = scanner->sync;
+    gint64 now = clock_now();
+    bool trailing_is_near = scanner->trailing_scans && now - scanner->trailing_began_at < sync->ttl;
+    if (scanner->refreshing || trailing_is_near || !sync->ttl ||
+        now - scanner->refreshed_at < sync->ttl / 8 ||
+        !g_str_equal(link_health(sync->link).state, "up"))
+        return;
+    const GList *latest = tree_by_use(sync->cache->tree);
+    const Node *directory = latest ? latest->data : NULL;
+    if (!directory || !directory->directory->listed || is_being_scanned(scanner, directory, 0) ||
+        scanner_time_left(scanner, directory) >
+            MAX(sync->ttl / 2, link_health(sync->link).latency * 3 / 2))
+        return;
+    Scan *scan = scan_new(sync, 0);
+    add_used(scanner, scan, 1, false);
+    if (scan_has(scan, directory))
+        start(scanner, scan, true);
+    else
+        scan_free(scan);
+}
+
+static int await_scan(Scanner *scanner, Node *directory, guint64 tick)
+{
+    int failure = sync_failure(scanner->sync, directory);
+    if (failure)
+        return failure;
+    g_autofree char *path = tree_path(scanner->sync->cache->tree, directory);
+    if (!path || strlen(path) >= PATH_MAX)
+        return path ? -ENAMETOOLONG : -ESTALE;
+    if (is_being_scanned(scanner, directory, tick))
+        return MUST_WAIT;
+    g_array_append_val(scanner->awaited, directory->id);
+    if (!scanner->idle)
+        scanner->idle = g_idle_add_full(G_PRIORITY_DEFAULT, start_awaited, scanner, NULL);
+    return MUST_WAIT;
+}
+
+static bool is_newer(const Node *directory, guint64 tick)
+{
+    return directory->directory->unborn ||
+           (directory->directory->listed && directory->directory->scanned > tick);
+}
+
+/* As the listing above it tells, which saves a call for each. */
+static bool is_closed(const Scanner *scanner, const Node *directory)
+{
+    return !directory->directory->listed && !directory->base && directory->names &&
+           !attr_allows(&directory->attr, R_OK | X_OK) &&
+           scanner_time_left(scanner, directory->names->parent) > 0;
+}
+
+int scanner_need(Scanner *scanner, Node *directory, guint64 tick)
+{
+    if (is_closed(scanner, directory))
+        return -EACCES;
+    tree_mark_used(scanner->sync->cache->tree, directory, clock_now());
+    if (scanner_time_left(scanner, directory) <= 0 && !is_newer(directory, tick))
+        return await_scan(scanner, directory, 0);
+    scanner_keep_fresh(scanner);
+    return 0;
+}
+
+int scanner_need_newer(Scanner *scanner, Node *directory, guint64 tick)
+{
+    return is_newer(directory, tick) ? 0 : await_scan(scanner, directory, tick);
+}
+
+Scan *scanner_begin_trailing(Scanner *scanner)
+{
+    Scan *scan = scan_new(scanner->sync, 0);
+    Node *root = tree_root(scanner->sync->cache->tree);
+    if (root->directory->listed && entry_count(root) <= FIRST_BUDGET)
+        scan_add(scan, root, false);
+    add_used(scanner, scan, RECENT_DIRECTORIES, true);
+    g_autofree char *padding = g_strnfill(TRAILING_PADDING, ' ');
+    command_free(fitted_command(scan, padding));
+    scanner->trailing_scans++;
+    scanner->trailing_began_at = clock_now();
+    return scan;
+}
+
+bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing)
+{
+    return MAX(scanner->sync->valid_after, scanner->sync->last_settled) < scan_tick(trailing);
+}
+
+void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply)
+{
+    sync_invalidate(scanner->sync);
+    if (reply)
+        scan_take(trailing, reply, tree_tick(scanner->sync->cache->tree));
+    scan_free(trailing);
+    scanner->trailing_scans--;
+}

@@ -1,0 +1,117 @@
+#include "fs/push/barrier.h"
+
+#include "cache/backlog/draft.h"
+#include "fs/push/order.h"
+#include "fs/push/plan.h"
+#include "fs/push/push.h"
+
+#include <errno.h>
+
+static bool is_own(const Barrier *barrier, const Change *change)
+{
+    return barrier->after && change->number > barrier->after && change->number <= barrier->asked_at;
+}
+
+static bool concerns(const Barrier *barrier, const Node *file, const Change *change)
+{
+    if (change->born > barrier->upto || (change->flags & CHANGE_DELIVERED))
+        return false;
+    if (barrier->general || is_own(barrier, change) || (file && change->node == file))
+        return true;
+    if (!file || (change->kind != CHANGE_RENAME && change->kind != CHANGE_MKDIR))
+        return false;
+    for (const Entry *entry = tree_visible_name(file); entry; entry = entry->parent->names) {
+        if (change->node == entry->parent)
+            return true;
+    }
+    return false;
+}
+
+int barrier_begin(Sync *sync, Barrier *barrier)
+{
+    Cache *cache = sync->cache;
+    Node *file = tree_find(cache->tree, barrier->file);
+    int result = barrier->general ? open_file_finish_all(cache)
+                 : file           ? draft_finish(cache, file)
+                                  : 0;
+    if (!barrier->asked_at)
+        barrier->asked_at = journal_next_number(cache->journal);
+    /* On a full local disk, sending what is journalled makes room for the rest. */
+    if (result) {
+        barrier->tried_at = sync->last_settled;
+        push_now(sync->pusher);
+        return push_is_sending(sync->pusher) ? 0 : result;
+    }
+    barrier->upto = journal_next_number(cache->journal);
+    Change *last_inside = NULL;
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (!concerns(barrier, file, change))
+            continue;
+        if (change->at && change->at->parent == file)
+            last_inside = change;
+        change->wanted = true;
+        change->asked_again = change->error && change->batch;
+        change->urgent |= !barrier->general;
+        change->durable |= barrier->durable && change->node == file;
+    }
+    if (last_inside)
+        last_inside->durable |= barrier->durable;
+    if (barrier->general)
+        push_retry_held(sync->pusher);
+    else
+        plan_spread_urgency(cache);
+    push_now(sync->pusher);
+    return 0;
+}
+
+/* One refusal since the barrier began is its answer, whatever tries others have asked for since. */
+static bool has_failed(const Barrier *barrier, const Change *change)
+{
+    return change->error &&
+           (change->refused_in > barrier->upto || (!change->retrying && !change->batch));
+}
+
+int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
+{
+    bool awaits_room = barrier->asked_at && barrier->tried_at == sync->last_settled &&
+                       push_is_sending(sync->pusher);
+    int result = barrier->upto || awaits_room ? 0 : barrier_begin(sync, barrier);
+    if (result || !barrier->upto)
+        return result ? result : MUST_WAIT;
+    const Node *file = tree_find(sync->cache->tree, barrier->file);
+    const Change *failure = NULL;
+    int failure_error = 0;
+    g_autoptr(Order) failed = order_new();
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        const Change *change = item->data;
+        int error =
+            has_failed(barrier, change) ? change->error : (int)order_rank_loosely(failed, change);
+        if (error)
+            order_add(failed, change, (guint)error);
+        if (!concerns(barrier, file, change))
+            continue;
+        if (!error || (change->batch && !change->error))
+            return g_str_equal(link_health(sync->link).state, "gone") ? -EHOSTDOWN : MUST_WAIT;
+        if (!failure) {
+            failure = change;
+            failure_error = error;
+        }
+    }
+    if (refused)
+        *refused = failure;
+    return -failure_error;
+}
+
+void barrier_take_back(Sync *sync, const Barrier *barrier)
+{
+    g_autoptr(GPtrArray) failed = g_ptr_array_new();
+    plan_mark_stuck(sync->cache);
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (is_own(barrier, change) && change->stuck && !change->batch && !change->draft &&
+            change->born == change->number)
+            g_ptr_array_add(failed, change);
+    }
+    backlog_discard(sync->cache->backlog, failed);
+}

@@ -1,0 +1,25 @@
+/* Waits until changes made so far are in the sandbox. */
+#pragma once
+
+#include "fs/pull/pull.h"
+
+typedef struct {
+    bool general;  /* for every change */
+    guint64 file;  /* or for this node and the names that lead to it */
+    guint64 after; /* and for the changes numbered above this, if it is set */
+    bool durable;  /* the sandbox flushes the file to its disk too */
+
+    guint64 asked_at, upto; /* numbers of changes; the second is zero until it has begun */
+    guint64 tried_at;       /* the last settling of a batch, as of its last try to begin */
+} Barrier;
+
+/* Finishes the drafts concerned, and gives held changes another try. Returns a negative errno.
+ * While the journal lacks room for those drafts, it leaves that to barrier_check. */
+int barrier_begin(Sync *sync, Barrier *barrier);
+
+/* Begins it if need be. Returns zero, MUST_WAIT or a negative errno. `refused`, if set, gets the
+ * held change that fails it. */
+int barrier_check(Sync *sync, Barrier *barrier, const Change **refused);
+
+/* Gives up the changes numbered above `after` that have failed, as if they had never been made. */
+void barrier_take_back(Sync *sync, const Barrier *barrier);

@@ -1,0 +1,22 @@
+push_sources = files(
+  'archive.c',
+  'barrier.c',
+  'batch.c',
+  'conflicts.c',
+  'ledger.c',
+  'manifest.c',
+  'order.c',
+  'plan.c',
+  'push.c',
+)
+push_dependencies = [pull]
+push = declare_dependency(
+  link_with: static_library(
+    'push',
+    push_sources,
+    include_directories: top,
+    dependencies: push_dependencies,
+  ),
+  include_directories: top,
+  dependencies: push_dependencies,
+)

@@ -1,0 +1,123 @@
+#include "fs/push/order.h"
+
+#include <string.h>
+
+typedef struct {
+    guint subtree; /* changes at this path that matter to all below it */
+    guint here;    /* those, and the ones that matter to the path alone */
+    guint below;
+} Marks;
+
+struct Order {
+    GHashTable *paths;
+    GHashTable *bases;
+};
+
+Order *order_new(void)
+{
+    Order *order = g_new(Order, 1);
+    order->paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    order->bases = g_hash_table_new(NULL, NULL);
+    return order;
+}
+
+void order_free(Order *order)
+{
+    g_hash_table_destroy(order->paths);
+    g_hash_table_destroy(order->bases);
+    g_free(order);
+}
+
+/* git writes objects and then publishes them through a lock file, and counts on that order. So a
+ * lock stands for its whole repository. */
+static char *scope_of(const char *path)
+{
+    const char *repository = g_str_has_suffix(path, ".lock") ? strstr(path, "/.git/") : NULL;
+    return repository ? g_strndup(path, (gsize)(repository - path) + strlen("/.git"))
+                      : g_strdup(path);
+}
+
+static bool cut_last_name(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (slash)
+        *slash = '\0';
+    return slash != NULL;
+}
+
+static Marks *marks_for(Order *order, const char *path)
+{
+    Marks *marks = g_hash_table_lookup(order->paths, path);
+    if (!marks) {
+        marks = g_new0(Marks, 1);
+        g_hash_table_insert(order->paths, g_strdup(path), marks);
+    }
+    return marks;
+}
+
+static void add_path(Order *order, const char *path, guint rank, bool loose)
+{
+    g_autofree char *scope = scope_of(path);
+    Marks *marks = marks_for(order, scope);
+    marks->here = MAX(marks->here, rank);
+    marks->subtree = loose ? marks->subtree : MAX(marks->subtree, rank);
+    while (cut_last_name(scope)) {
+        marks = marks_for(order, scope);
+        marks->below = MAX(marks->below, rank);
+    }
+}
+
+static guint rank_path(const Order *order, const char *path, bool loose)
+{
+    g_autofree char *scope = scope_of(path);
+    const Marks *marks = g_hash_table_lookup(order->paths, scope);
+    guint rank = marks ? MAX(marks->here, loose ? 0 : marks->below) : 0;
+    while (cut_last_name(scope)) {
+        marks = g_hash_table_lookup(order->paths, scope);
+        rank = MAX(rank, marks ? marks->subtree : 0);
+    }
+    return rank;
+}
+
+static guint rank_base(const Order *order, const Base *base)
+{
+    return GPOINTER_TO_UINT(g_hash_table_lookup(order->bases, base));
+}
+
+static bool has_source_path(const Change *change)
+{
+    return change->kind == CHANGE_RENAME || change->kind == CHANGE_LINK;
+}
+
+void order_add(Order *order, const Change *change, guint rank)
+{
+    add_path(order, change->path, rank, change->flags & CHANGE_LOOSE);
+    if (has_source_path(change))
+        add_path(order, change->source, rank, false);
+    Base *bases[] = {change->subject, change->victim};
+    for (gsize i = 0; i < G_N_ELEMENTS(bases); i++) {
+        if (bases[i] && rank > rank_base(order, bases[i]))
+            g_hash_table_insert(order->bases, bases[i], GUINT_TO_POINTER(rank));
+    }
+}
+
+static guint rank_change(const Order *order, const Change *change, bool loose)
+{
+    if (!g_hash_table_size(order->paths))
+        return 0;
+    guint by_path = rank_path(order, change->path, loose);
+    guint by_source = has_source_path(change) ? rank_path(order, change->source, false) : 0;
+    guint by_file = MAX(rank_base(order, change->subject), rank_base(order, change->victim));
+    return MAX(MAX(by_path, by_source), by_file);
+}
+
+guint order_rank(const Order *order, const Change *change)
+{
+    return rank_change(order, change, false);
+}
+
+guint order_rank_loosely(const Order *order, const Change *change)
+{
+    return rank_change(order, change,
+                       (change->flags & CHANGE_LOOSE) || change_opens_directory(change));
+}

@@ -1,0 +1,142 @@
+#include "fs/push/plan.h"
+
+#include "cache/backlog/draft.h"
+#include "fs/push/order.h"
+
+/* These keep a batch within the argument cap, in memory, and well within the timeout. */
+#define MOST_CHANGES 2000
+#define MOST_BYTES (48 << 20)
+#define MOST_FORKS 1500
+/* A batch of more changes than this takes noticeably longer than a call. */
+#define BULK_CHANGES 100
+/* How long someone else's barrier lets an editor go on with its save. */
+#define BARRIER_PATIENCE (5 * G_TIME_SPAN_SECOND)
+#define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
+
+BacklogTotals plan_mark_stuck(const Cache *cache)
+{
+    BacklogTotals totals = {0};
+    g_autoptr(Order) stuck = order_new();
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        change->stuck = change->batch ? 0 : (int)order_rank_loosely(stuck, change);
+        if (change->error && !change->retrying && !change->batch)
+            change->stuck = change->error;
+        if (!change->stuck)
+            continue;
+        order_add(stuck, change, (guint)change->stuck);
+        totals.changes++;
+        totals.bytes += change->bytes;
+    }
+    return totals;
+}
+
+void plan_spread_urgency(Cache *cache)
+{
+    g_autoptr(Order) urgent = order_new();
+    g_autoptr(GPtrArray) drafts = g_ptr_array_new();
+    for (const GList *item = backlog_last(cache->backlog); item; item = item->prev) {
+        Change *change = item->data;
+        if (!change->urgent && !order_rank_loosely(urgent, change))
+            continue;
+        change->urgent = change->wanted = true;
+        change->retrying = change->error && !(change->flags & CHANGE_DAMAGED);
+        order_add(urgent, change, 1);
+        if (change->node)
+            change->node->fsynced = true;
+        if (change->draft)
+            g_ptr_array_add(drafts, tree_hold(change->node));
+    }
+    for (guint i = 0; i < drafts->len; i++) {
+        draft_finish(cache, drafts->pdata[i]);
+        tree_release(cache->tree, drafts->pdata[i]);
+    }
+}
+
+static bool is_spilling_to(const Entry *entry)
+{
+    return entry && entry->node && entry->node->open && entry->node->open->spill_to == entry;
+}
+
+/* A file renamed aside waits while its successor is written, or while its editor is held up. */
+static bool awaits_successor(const Cache *cache, const Change *change, PlanFilter filter,
+                             gint64 now)
+{
+    gint64 waited = now - change->not_before;
+    if (!change->not_before || change->urgent || (change->wanted && waited > BARRIER_PATIENCE))
+        return false;
+    const Change *successor =
+        change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
+    return (waited < 0 && !change->wanted) || (successor && successor->draft) ||
+           is_spilling_to(change->from) ||
+           (change->kind == CHANGE_RENAME && filter.editor_delay && waited < filter.editor_delay);
+}
+
+/* A change that settles voids the downloads of its file, so a busy log would never be read. */
+static bool yields_to_reader(const Cache *cache, const Change *change)
+{
+    return change->node && change->node->fetches &&
+           backlog_totals(cache->backlog).bytes < cache->unsent_limit / 2;
+}
+
+/* In a long batch, an editor's swap file or the removal of its backup would hold up its next save.
+ */
+static bool should_avoid_bulk(const Cache *cache, const Change *change)
+{
+    const Node *node = change->node ? change->node : change->victim ? change->victim->node : NULL;
+    BacklogTotals totals = backlog_totals(cache->backlog);
+    return node && node->fsynced && change->bytes <= PLAN_BULK_BYTES &&
+           (totals.changes > BULK_CHANGES || totals.bytes > 4 * PLAN_BULK_BYTES);
+}
+
+static bool passes(const Cache *cache, const Change *change, PlanFilter filter)
+{
+    return !(filter.only_urgent && !change->urgent && !should_avoid_bulk(cache, change)) &&
+           !(filter.only_wanted && !change->wanted) &&
+           !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
+           (!change->error || filter.retries);
+}
+
+/* Roughly. Changes that share a command with their neighbours count for nothing. */
+static guint forks_of(const Change *change, bool follows_another)
+{
+    guint ranges = change->layer ? change->layer->written.count : 0;
+    guint own = change->kind == CHANGE_PATCH ? 4 + ranges
+                : change->kind == CHANGE_ATTR || change->kind == CHANGE_LINK ||
+                        change->kind == CHANGE_RENAME
+                    ? 1
+                    : (ranges > 1 ? ranges : 0);
+    return own + (follows_another ? 4 : 0);
+}
+
+Plan plan_choose(const Cache *cache, PlanFilter filter)
+{
+    Plan plan = {.changes = g_ptr_array_new()};
+    g_autoptr(Order) staying = order_new();
+    gint64 now = g_get_monotonic_time();
+    guint64 bytes = 0;
+    guint forks = 0;
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->stuck || (change->flags & CHANGE_DELIVERED))
+            continue;
+        bool waits = !change->batch && (awaits_successor(cache, change, filter, now) ||
+                                        yields_to_reader(cache, change));
+        if (waits) {
+            gint64 due = MAX(change->wanted ? 0 : change->not_before, now + RECHECK_INTERVAL);
+            plan.due = plan.due ? MIN(plan.due, due) : due;
+        }
+        if (change->batch || change->draft || waits || !passes(cache, change, filter) ||
+            order_rank(staying, change)) {
+            order_add(staying, change, 1);
+            continue;
+        }
+        bytes += change->bytes;
+        forks += forks_of(change, change->subject && change->subject->changes.head->data != change);
+        if (plan.changes->len &&
+            (plan.changes->len == MOST_CHANGES || bytes > MOST_BYTES || forks > MOST_FORKS))
+            break;
+        g_ptr_array_add(plan.changes, change);
+    }
+    return plan;
+}

@@ -1,0 +1,438 @@
+#include "fs/push/push.h"
+
+#include "cache/backlog/draft.h"
+#include "cache/backlog/fold.h"
+#include "cache/backlog/needless.h"
+#include "cache/backlog/spill.h"
+#include "fs/base/clock.h"
+#include "fs/base/text.h"
+#include "fs/pull/scanner.h"
+#include "fs/push/batch.h"
+#include "fs/push/conflicts.h"
+#include "fs/push/plan.h"
+
+#include <errno.h>
+
+/* One more may leave for an fsync. */
+#define MOST_BATCHES 2
+/* A batch leaves when changes pause for this long, and at the latest after a share of a call. */
+#define QUIET (8 * MILLISECOND)
+#define LEAST_GATHERING (40 * MILLISECOND)
+#define DRAFT_INTERVAL (250 * MILLISECOND)
+#define JOURNAL_RETRY SECOND
+#define HELD_RETRY (10 * SECOND)
+/* Bounds the memory of the backlog, and the time to plan a batch. */
+#define MOST_CHANGES 20000
+/* A file this small is let past a bulk copy that has filled the backlog. */
+#define SMALL_FILE (256 << 10)
+
+struct Pusher {
+    Sync *sync;
+    GPtrArray *batches, *conflicts;
+    guint timer, draft_timer;
+    gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
+    gint64 editor_pause; /* how long after a wait it may take to go on with the save */
+    BacklogTotals stuck; /* as of the last launch */
+    bool editor_waits, frees_space, grants_rights, stopped;
+};
+
+static void launch(Pusher *pusher);
+
+static guint64 find_floor(gpointer data)
+{
+    const Pusher *pusher = data;
+    guint64 floor = G_MAXUINT64;
+    for (guint i = 0; i < pusher->batches->len; i++)
+        floor = MIN(floor, batch_number(pusher->batches->pdata[i]));
+    return floor;
+}
+
+static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
+{
+    Pusher *pusher = data;
+    for (guint i = 0; ledger && i < ledger->conflicts->len; i++) {
+        const LedgerConflict *conflict = &g_array_index(ledger->conflicts, LedgerConflict, i);
+        conflicts_add(pusher->conflicts, pusher->sync->cache->tree, conflict->change->path,
+                      conflict->copy);
+        sync_invalidate(pusher->sync);
+    }
+    for (guint i = 0; ledger && i < ledger->outcomes->len; i++) {
+        const Outcome *outcome = &g_array_index(ledger->outcomes, Outcome, i);
+        const Change *change = outcome->change;
+        /* A removal may have made room, and a small file may fit without its large neighbour. */
+        pusher->frees_space |= outcome->applied && change->kind == CHANGE_UNLINK;
+        pusher->frees_space |= outcome->error == ENOSPC && !change->error &&
+                               change->bytes <= PLAN_BULK_BYTES &&
+                               batch_bytes(batch) > PLAN_BULK_BYTES;
+        pusher->grants_rights |= outcome->applied && change_opens_directory(change);
+        if (!outcome->error || outcome->error == change->error || outcome->again || outcome->lost ||
+            (change->flags & CHANGE_EXCLUSIVE))
+            continue;
+        g_autofree char *path = text_printable(change_shown_path(change->path));
+        g_message("holding %s of %s: %s; see `islofs --status`", change_kind_name(change->kind),
+                  path, outcome->cause);
+    }
+}
+
+static void mark_retries(Pusher *pusher, int only_error)
+{
+    const Backlog *backlog = pusher->sync->cache->backlog;
+    pusher->retried_at = clock_now();
+    for (const GList *item = backlog_first(backlog); item && backlog_totals(backlog).held;
+         item = item->next) {
+        Change *change = item->data;
+        if (change->error && !(change->flags & (CHANGE_DAMAGED | CHANGE_EXCLUSIVE)) &&
+            (!only_error || change->error == only_error)) {
+            change->retrying = true;
+            /* Its cause may be gone, so a barrier waits for this try too. */
+            if (only_error)
+                change->refused_in = 0;
+        }
+    }
+}
+
+static void on_ended(Batch *batch, gpointer data)
+{
+    Pusher *pusher = data;
+    g_ptr_array_remove(pusher->batches, batch);
+    if (pusher->frees_space)
+        mark_retries(pusher, ENOSPC);
+    if (pusher->grants_rights)
+        mark_retries(pusher, EACCES);
+    pusher->frees_space = pusher->grants_rights = false;
+    pusher->retried_at = clock_now();
+    launch(pusher);
+    sync_wake(pusher->sync);
+}
+
+static const BatchEvents EVENTS = {find_floor, on_judged, on_ended};
+
+static void add_batch(Pusher *pusher, const GPtrArray *changes, bool replayed)
+{
+    Batch *batch = batch_new(pusher->sync, changes, replayed, &EVENTS, pusher);
+    g_ptr_array_add(pusher->batches, batch);
+    pusher->launched_at = clock_now();
+    batch_start(batch);
+}
+
+static gboolean on_timer(gpointer data)
+{
+    Pusher *pusher = data;
+    pusher->timer = 0;
+    gint64 now = clock_now();
+    gint64 latency = link_health(pusher->sync->link).latency;
+    gint64 due = MIN(pusher->last_change_at + QUIET,
+                     pusher->first_change_at + MAX(latency / 4, LEAST_GATHERING));
+    /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
+    if (pusher->batches->len && now < pusher->last_change_at + 4 * QUIET)
+        due = MAX(due, MIN(pusher->launched_at + latency, pusher->last_change_at + 4 * QUIET));
+    if (now < due)
+        pusher->timer = clock_after(due - now, on_timer, pusher);
+    else
+        launch(pusher);
+    return G_SOURCE_REMOVE;
+}
+
+static void launch_after(Pusher *pusher, gint64 delay)
+{
+    if (!pusher->timer && !pusher->stopped)
+        pusher->timer = clock_after(delay, on_timer, pusher);
+}
+
+static bool launch_one(Pusher *pusher, PlanFilter filter)
+{
+    Sync *sync = pusher->sync;
+    if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
+        filter.editor_delay = link_config(sync->link)->timeout + SECOND;
+    Plan plan = plan_choose(sync->cache, filter);
+    g_autoptr(GPtrArray) changes = plan.changes;
+    if (plan.due)
+        launch_after(pusher, MIN(plan.due - g_get_monotonic_time(), LEAST_GATHERING));
+    if (!changes->len)
+        return false;
+    fold_orphaned_backups(changes);
+    batch_fit(changes);
+    int failure =
+        backlog_mark_sent(sync->cache->backlog, changes, journal_next_number(sync->cache->journal),
+                          link_identity(sync->link)->work);
+    if (failure) {
+        g_message("cannot write the journal: %s", g_strerror(-failure));
+        launch_after(pusher, JOURNAL_RETRY);
+        return false;
+    }
+    add_batch(pusher, changes, false);
+    return true;
+}
+
+static bool has_bulk_batch(const Pusher *pusher)
+{
+    for (guint i = 0; i < pusher->batches->len; i++) {
+        if (batch_bytes(pusher->batches->pdata[i]) > 4 * PLAN_BULK_BYTES)
+            return true;
+    }
+    return false;
+}
+
+static bool is_sending_wanted(const Pusher *pusher)
+{
+    for (const GList *item = backlog_first(pusher->sync->cache->backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if (change->batch && change->wanted)
+            return true;
+    }
+    return false;
+}
+
+/* A stream of new changes must not keep a barrier waiting for the retry of a held one. */
+static bool launch_wanted(Pusher *pusher)
+{
+    return launch_one(pusher,
+                      (PlanFilter){.only_wanted = true, .only_small = has_bulk_batch(pusher)}) ||
+           launch_one(pusher,
+                      (PlanFilter){.only_wanted = true, .only_small = true, .retries = true}) ||
+           (!is_sending_wanted(pusher) &&
+            launch_one(pusher, (PlanFilter){.only_wanted = true, .retries = true}));
+}
+
+static void launch(Pusher *pusher)
+{
+    Cache *cache = pusher->sync->cache;
+    g_clear_handle_id(&pusher->timer, g_source_remove);
+    pusher->first_change_at = 0;
+    spill_release_spare_pieces(cache);
+    if (backlog_totals(cache->backlog).held)
+        needless_drop_held(cache);
+    bool has_held = backlog_totals(cache->backlog).held > 0;
+    if (has_held || pusher->stuck.changes)
+        pusher->stuck = plan_mark_stuck(cache);
+    if (pusher->stopped || !backlog_first(cache->backlog))
+        return;
+
+    if (pusher->batches->len <= MOST_BATCHES)
+        launch_one(pusher, (PlanFilter){.only_urgent = true, .retries = true});
+    /* New changes go before retries, and small retries before large, so none shares a worse fate.
+     */
+    while (
+        pusher->batches->len < MOST_BATCHES &&
+        ((has_held && launch_wanted(pusher)) ||
+         launch_one(pusher, (PlanFilter){.only_small = has_bulk_batch(pusher)}) ||
+         (has_held && launch_one(pusher, (PlanFilter){.only_small = true, .retries = true})) ||
+         (has_held && !pusher->batches->len && launch_one(pusher, (PlanFilter){.retries = true}))))
+        continue;
+}
+
+Pusher *pusher_new(Sync *sync)
+{
+    Pusher *pusher = g_new(Pusher, 1);
+    *pusher = (Pusher){.sync = sync, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
+    needless_release_locks(sync->cache);
+    pusher->stuck = plan_mark_stuck(sync->cache);
+    g_autoptr(GHashTable) sent =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->batch && !g_hash_table_contains(sent, &change->batch))
+            g_hash_table_insert(sent, &change->batch, g_ptr_array_new());
+        if (change->batch)
+            g_ptr_array_add(g_hash_table_lookup(sent, &change->batch), change);
+    }
+    g_autoptr(GList) batches = g_hash_table_get_values(sent);
+    for (GList *item = batches; item; item = item->next)
+        add_batch(pusher, item->data, true);
+    return pusher;
+}
+
+void pusher_stop(Pusher *pusher)
+{
+    pusher->stopped = true;
+    g_clear_handle_id(&pusher->timer, g_source_remove);
+    g_clear_handle_id(&pusher->draft_timer, g_source_remove);
+    g_ptr_array_foreach(pusher->batches, (GFunc)(GCallback)batch_stop, NULL);
+}
+
+void pusher_free(Pusher *pusher)
+{
+    g_ptr_array_set_free_func(pusher->batches, (GDestroyNotify)batch_free);
+    g_ptr_array_unref(pusher->batches);
+    g_ptr_array_unref(pusher->conflicts);
+    g_free(pusher);
+}
+
+void push_abandon(Pusher *pusher)
+{
+    for (guint i = pusher->batches->len; i-- > 0;) {
+        if (batch_is_resting(pusher->batches->pdata[i])) {
+            batch_stop(pusher->batches->pdata[i]);
+            batch_free(g_ptr_array_steal_index(pusher->batches, i));
+        }
+    }
+}
+
+static gboolean on_draft_timer(gpointer data)
+{
+    Pusher *pusher = data;
+    if (!open_file_finish_overdue(pusher->sync->cache))
+        pusher->draft_timer = 0;
+    launch_after(pusher, 0);
+    return pusher->draft_timer != 0;
+}
+
+void push_soon(Pusher *pusher)
+{
+    pusher->last_change_at = clock_now();
+    if (!pusher->first_change_at)
+        pusher->first_change_at = pusher->last_change_at;
+    launch_after(pusher, QUIET);
+    if (!pusher->draft_timer && !pusher->stopped && pusher->sync->cache->open_files.length)
+        pusher->draft_timer = clock_after(DRAFT_INTERVAL, on_draft_timer, pusher);
+}
+
+void push_now(Pusher *pusher)
+{
+    launch(pusher);
+    push_hurry(pusher);
+}
+
+void push_hurry(Pusher *pusher)
+{
+    for (guint i = 0; i < pusher->batches->len; i++)
+        batch_hurry(pusher->batches->pdata[i]);
+    link_hurry(pusher->sync->link);
+}
+
+void push_retry_held(Pusher *pusher)
+{
+    mark_retries(pusher, 0);
+}
+
+void push_note_use(Pusher *pusher)
+{
+    if (!backlog_first(pusher->sync->cache->backlog))
+        return;
+    if (!g_str_equal(link_health(pusher->sync->link).state, "gone"))
+        push_hurry(pusher);
+    if (backlog_totals(pusher->sync->cache->backlog).held &&
+        clock_now() - pusher->retried_at > HELD_RETRY) {
+        mark_retries(pusher, 0);
+        launch_after(pusher, 0);
+    }
+}
+
+void push_set_editor_waiting(Pusher *pusher, bool waiting)
+{
+    if (pusher->editor_waits)
+        pusher->editor_waited_at = clock_now();
+    pusher->editor_waits = waiting;
+}
+
+void push_note_rename(Pusher *pusher, gint64 successor_wait)
+{
+    pusher->editor_pause = successor_wait;
+    pusher->editor_waited_at = 0;
+}
+
+bool push_is_sending(const Pusher *pusher)
+{
+    return pusher->batches->len > 0;
+}
+
+bool push_is_calling(const Pusher *pusher)
+{
+    for (guint i = 0; i < pusher->batches->len; i++) {
+        if (!batch_is_resting(pusher->batches->pdata[i]))
+            return true;
+    }
+    return false;
+}
+
+static int first_held_error(const Backlog *backlog)
+{
+    for (const GList *item = backlog_first(backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if (change->error)
+            return -change->error;
+    }
+    return -ENOSPC;
+}
+
+/* Whether waiting can make the backlog shorter. */
+static bool drains(Pusher *pusher)
+{
+    if (!push_is_sending(pusher))
+        launch(pusher);
+    return push_is_sending(pusher);
+}
+
+static int admit_to_backlog(Pusher *pusher, guint64 own_bytes)
+{
+    Cache *cache = pusher->sync->cache;
+    BacklogTotals totals = backlog_totals(cache->backlog);
+    guint64 limit =
+        cache->unsent_limit * (own_bytes < MIN(SMALL_FILE, cache->unsent_limit / 4) ? 2 : 1);
+    /* What is held does not stop other changes, until it is twice what may be unsent. */
+    bool is_bearable = totals.bytes <= 2 * limit && totals.changes <= 2 * MOST_CHANGES;
+    if (is_bearable && totals.bytes <= limit + pusher->stuck.bytes &&
+        totals.changes <= MOST_CHANGES + pusher->stuck.changes)
+        return 0;
+    if (!drains(pusher))
+        open_file_end_pieces(cache);
+    if (drains(pusher))
+        return MUST_WAIT;
+    return is_bearable ? 0 : first_held_error(cache->backlog);
+}
+
+/* The mount shows what the sandbox has appended to a file only once none of our appends is pending.
+ */
+static int admit_to_shared_log(Pusher *pusher, Node *file)
+{
+    const Change *last = file->base ? g_queue_peek_tail(&file->base->changes) : NULL;
+    if (!last || !file->base->has_unseen_writes || !(last->flags & CHANGE_APPENDS) || last->stuck ||
+        !g_str_equal(link_health(pusher->sync->link).state, "up"))
+        return 0;
+    int result = draft_finish(pusher->sync->cache, file);
+    launch_after(pusher, 0);
+    return result ? result : MUST_WAIT;
+}
+
+static int admit_to_disk(Pusher *pusher, guint64 own_bytes, guint64 bytes, guint64 tick)
+{
+    Sync *sync = pusher->sync;
+    Node *root = tree_root(sync->cache->tree);
+    guint64 blocks = root->attr.access & ACCESS_ROOT ? sync->space.f_bfree : sync->space.f_bavail;
+    guint64 room = 0;
+    if (!sync->space.f_blocks || !g_uint64_checked_mul(&room, blocks, sync->space.f_frsize) ||
+        backlog_totals(sync->cache->backlog).bytes + bytes <= room)
+        return 0;
+    /* What is under way may be counted twice, or may free space. */
+    if (drains(pusher))
+        return MUST_WAIT;
+    if (own_bytes + bytes <= room)
+        return 0;
+    int result = sync->space_tick > tick ? 0 : scanner_need_newer(sync->scanner, root, tick);
+    return result ? result : -ENOSPC;
+}
+
+int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
+{
+    OpenFile *open = file ? file->open : NULL;
+    guint64 own_bytes = open && open->draft ? open->draft->bytes : 0;
+    if (file && file->unlinked)
+        return 0;
+    int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
+    if (!result && file)
+        result = admit_to_shared_log(pusher, file);
+    if (!result && file && bytes && !file->attr.device)
+        result = admit_to_disk(pusher, own_bytes, bytes, tick);
+    if (result == MUST_WAIT && g_str_equal(link_health(pusher->sync->link).state, "gone"))
+        return -EHOSTDOWN;
+    /* A writer that we hold up has not paused, and its file is no more complete for the wait. */
+    if (result == MUST_WAIT && open)
+        open->written_at = open->began_at = g_get_monotonic_time();
+    return result;
+}
+
+const GPtrArray *push_conflicts(Pusher *pusher)
+{
+    conflicts_prune(pusher->conflicts, pusher->sync->cache->tree);
+    return pusher->conflicts;
+}

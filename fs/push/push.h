@@ -1,0 +1,45 @@
+/* Sends the backlog: decides when a batch leaves, and when writers must wait. */
+#pragma once
+
+#include "fs/pull/pull.h"
+
+/* Takes up the batches that an earlier mount left under way. */
+Pusher *pusher_new(Sync *sync);
+void pusher_stop(Pusher *pusher);
+void pusher_free(Pusher *pusher);
+
+/* The backlog has changed. A batch leaves once the burst of changes pauses. */
+void push_soon(Pusher *pusher);
+
+/* Starts what can start. */
+void push_now(Pusher *pusher);
+
+/* Someone waits, so pauses between tries are cut short. */
+void push_hurry(Pusher *pusher);
+
+/* Gives every held change another try. */
+void push_retry_held(Pusher *pusher);
+
+/* The mount is in use, so held changes get another try now and then. */
+void push_note_use(Pusher *pusher);
+
+/* Whether what may be an editor is waiting for the mount. A file renamed aside then waits too. */
+void push_set_editor_waiting(Pusher *pusher, bool waiting);
+
+/* Waits that have ended by now are no part of a save that begins with this rename. */
+void push_note_rename(Pusher *pusher, gint64 successor_wait);
+
+bool push_is_sending(const Pusher *pusher);
+
+/* Whether a batch waits for a call just now, rather than for its next try. */
+bool push_is_calling(const Pusher *pusher);
+
+/* Gives up the batches under way, for a sandbox that is gone. */
+void push_abandon(Pusher *pusher);
+
+/* Zero if the backlog has room for a change, with `bytes` more for `file` if that is set.
+ * Only a look at the sandbox's disk from after `tick` can make it ENOSPC. */
+int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick);
+
+/* The items are Conflicts. */
+const GPtrArray *push_conflicts(Pusher *pusher);
