@@ -1,6 +1,5 @@
 #include "cache/cache.h"
 
-#include "cache/backlog/open_file.h"
 #include "cache/store/disk.h"
 
 /* Enough to keep a fast link busy, and little enough to send while someone waits to unmount. */
@@ -21,8 +20,7 @@ Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
 
 void cache_free(Cache *cache)
 {
-    while (cache->open_files.head)
-        open_file_free(cache, cache->open_files.head->data);
+    g_assert_null(cache->open_files.head);
     backlog_free(cache->backlog);
     tree_free(cache->tree);
     store_free(cache->store);

@@ -16,6 +16,8 @@ typedef struct {
 /* Takes over `journal`. Empties `directory`, where cached bytes go. */
 Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
                  guint64 attribute_capacity);
+
+/* No file may be open: see open_file_free_all. */
 void cache_free(Cache *cache);
 
 /* The time to give a change: the sandbox's, so that `make` there sees it as new. */

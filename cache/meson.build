@@ -6,6 +6,7 @@ cache_sources = files(
   'backlog/fold.c',
   'backlog/hidden.c',
   'backlog/inodes.c',
+  'backlog/invariants.c',
   'backlog/journal.c',
   'backlog/journals.c',
   'backlog/needless.c',
@@ -20,7 +21,10 @@ cache_sources = files(
   'store/disk.c',
   'store/layer.c',
   'store/ranges.c',
+  'tree/differences.c',
+  'tree/freshness.c',
   'tree/merge.c',
+  'tree/programs.c',
   'tree/tree.c',
 )
 cache_dependencies = [gio, sqlite]

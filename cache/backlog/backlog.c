@@ -86,7 +86,7 @@ static void change_free(Backlog *backlog, Change *change)
 
 void backlog_recount(Backlog *backlog, Change *change)
 {
-    bool is_unsent = change->layer && !(change->flags & CHANGE_DELIVERED);
+    bool is_unsent = change->layer && change->state != CHANGE_DELIVERED;
     guint64 bytes = is_unsent ? ranges_total(&change->layer->written) : 0;
     backlog->bytes += bytes - change->bytes;
     change->bytes = bytes;
@@ -96,7 +96,8 @@ static void set_held(Backlog *backlog, Change *change, int error, const char *ca
 {
     backlog->held += (error != 0) - (change->error != 0);
     change->error = change->stuck = error;
-    change->retrying = false;
+    if (error)
+        change_set_state(change, CHANGE_HELD);
     g_free(change->cause);
     change->cause = g_strdup(cause);
 }
@@ -147,7 +148,8 @@ static void dequeue(Backlog *backlog, Change *change)
 static void take_up(Backlog *backlog, Change *change)
 {
     enqueue(backlog, change, NULL);
-    if ((change->flags & (CHANGE_DAMAGED | CHANGE_DELIVERED)) == CHANGE_DAMAGED && !change->batch)
+    if ((change->flags & CHANGE_DAMAGED) && change->state != CHANGE_DELIVERED &&
+        change->state != CHANGE_SENT)
         set_held(backlog, change, EIO, BACKLOG_DAMAGED_CAUSE);
 }
 
@@ -279,8 +281,7 @@ static void inherit(Change *heir, const GPtrArray *dropped)
         const Change *former = dropped->pdata[i];
         heir->born = MIN(heir->born, former->born);
         heir->made_at = MIN(heir->made_at, former->made_at);
-        heir->wanted |= former->wanted;
-        heir->urgent |= former->urgent;
+        heir->urgency = MAX(heir->urgency, former->urgency);
         heir->durable |= former->durable;
     }
 }
@@ -293,7 +294,9 @@ static int write_revision(Revision *revision)
         if (!change->path || strlen(change->path) >= PATH_MAX)
             result = change->path ? -ENAMETOOLONG : -ESTALE;
         else if (change->layer)
-            result = layer_seal(change->layer, change->path);
+            result = layer_seal(change->layer);
+        if (!result && change->layer && !change_path_is_hidden(change->path))
+            layer_label(change->layer, change->path);
     }
     if (result || (!revision->stored->len && !revision->deleted_rows->len))
         return result;
@@ -315,8 +318,7 @@ static void apply_revision(Revision *revision)
     for (guint i = 0; i < revision->stored->len; i++) {
         Change *change = revision->stored->pdata[i];
         change->stored = true;
-        if (change->error)
-            change->retrying = true;
+        change_retry(change);
         inherit(change, revision->dropped);
     }
     for (guint i = 0; i < revision->dropped->len; i++) {
@@ -331,7 +333,7 @@ int revision_commit(Revision *revision)
 {
     for (guint i = 0; i < revision->added->len; i++) {
         Change *change = revision->added->pdata[i];
-        if (!change->draft)
+        if (change->state != CHANGE_DRAFT)
             revision_store(revision, change);
     }
     int result = write_revision(revision);
@@ -365,6 +367,7 @@ guint64 backlog_note_litter(Backlog *backlog, const Entry *hidden)
 
 static void set_batch(Change *change, guint64 batch, const char *work)
 {
+    change_set_state(change, batch ? CHANGE_SENT : CHANGE_READY);
     change->batch = batch;
     g_free(change->work);
     change->work = g_strdup(work);
@@ -391,9 +394,9 @@ static bool resend_pieces(Backlog *backlog, const Base *file, GPtrArray *to_stor
 {
     const GList *item = file ? file->changes.head : NULL;
     bool has_pieces = false;
-    for (; item && (((Change *)item->data)->flags & CHANGE_DELIVERED); item = item->next) {
+    for (; item && ((Change *)item->data)->state == CHANGE_DELIVERED; item = item->next) {
         Change *piece = item->data;
-        piece->flags &= ~CHANGE_DELIVERED;
+        change_set_state(piece, CHANGE_READY);
         backlog_recount(backlog, piece);
         if (piece->flags & CHANGE_DAMAGED)
             set_held(backlog, piece, EIO, BACKLOG_DAMAGED_CAUSE);
@@ -422,9 +425,10 @@ static void take_back(Backlog *backlog, const Outcome *outcome, GPtrArray *to_st
         set_held(backlog, change, outcome->error, outcome->cause);
         change->refused_in = batch;
         change->misses = 0;
-        change->retrying = change->asked_again;
-        change->wanted &= change->retrying;
-        change->urgent &= change->retrying;
+        if (change->asked_again)
+            change_retry(change);
+        else
+            change->urgency = URGENCY_NONE;
     }
     change->asked_again = false;
 }
@@ -435,14 +439,16 @@ static bool is_kept_piece(const Change *change)
     if (!change->layer || !change_path_is_hidden(change->path))
         return false;
     const GList *before = g_queue_find(&change->subject->changes, change)->prev;
-    return before ? ((const Change *)before->data)->flags & CHANGE_DELIVERED
+    return before ? ((const Change *)before->data)->state == CHANGE_DELIVERED
                   : change->kind == CHANGE_PUT;
 }
 
 static void keep_piece(Backlog *backlog, Change *piece, GPtrArray *to_store)
 {
-    piece->flags = (piece->flags | CHANGE_DELIVERED) & ~CHANGE_DOUBTFUL;
-    set_batch(piece, 0, NULL);
+    piece->flags &= ~CHANGE_DOUBTFUL;
+    change_set_state(piece, CHANGE_DELIVERED);
+    piece->batch = 0;
+    g_clear_pointer(&piece->work, g_free);
     set_held(backlog, piece, 0, NULL);
     backlog_recount(backlog, piece);
     g_ptr_array_add(to_store, piece);
@@ -460,7 +466,7 @@ bool backlog_release_pieces(Backlog *backlog, Base *file)
 {
     guint count = 0;
     for (const GList *item = file ? file->changes.head : NULL;
-         item && (((Change *)item->data)->flags & CHANGE_DELIVERED); item = item->next, count++)
+         item && ((Change *)item->data)->state == CHANGE_DELIVERED; item = item->next, count++)
         g_array_append_val(backlog->owed_rows, ((Change *)item->data)->number);
     if (count)
         write_owed_rows(backlog, &(JournalWrite){0});
@@ -479,7 +485,7 @@ void backlog_doubt_all(Backlog *backlog)
     g_autoptr(GPtrArray) changes = g_ptr_array_new();
     for (const GList *item = backlog->changes.head; item; item = item->next) {
         Change *change = item->data;
-        if (!change->batch && !(change->flags & CHANGE_DELIVERED)) {
+        if (change->state != CHANGE_SENT && change->state != CHANGE_DELIVERED) {
             change->flags |= CHANGE_DOUBTFUL;
             g_ptr_array_add(changes, change);
         }
@@ -547,9 +553,9 @@ static void disown(Backlog *backlog, const Change *change)
     for (Entry *entry; node && (entry = tree_visible_name(node));)
         vacate(backlog, entry);
     if (change->at)
-        change->at->parent->directory->listed = change->at->parent->directory->unborn;
+        freshness_lose_names(&change->at->parent->directory->fresh);
     if (change->from)
-        change->from->parent->directory->listed = change->from->parent->directory->unborn;
+        freshness_lose_names(&change->from->parent->directory->fresh);
 }
 
 int backlog_discard(Backlog *backlog, GPtrArray *changes)

@@ -25,3 +25,22 @@ bool change_path_is_hidden(const char *path)
     const char *slash = strrchr(path, '/');
     return slash && tree_is_hidden_name(slash + 1);
 }
+
+void change_set_state(Change *change, ChangeState state)
+{
+    static const guint NEXT[] = {
+        [CHANGE_READY] = 1 << CHANGE_DRAFT | 1 << CHANGE_SENT | 1 << CHANGE_HELD,
+        [CHANGE_DRAFT] = 1 << CHANGE_READY,
+        [CHANGE_SENT] = 1 << CHANGE_READY | 1 << CHANGE_DELIVERED,
+        [CHANGE_HELD] = 1 << CHANGE_READY | 1 << CHANGE_DRAFT,
+        [CHANGE_DELIVERED] = 1 << CHANGE_READY,
+    };
+    g_warn_if_fail(state == change->state || (NEXT[change->state] & 1U << state));
+    change->state = state;
+}
+
+void change_retry(Change *change)
+{
+    if (change->state == CHANGE_HELD)
+        change_set_state(change, CHANGE_READY);
+}

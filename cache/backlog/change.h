@@ -1,7 +1,7 @@
 /* One change that the mount owes the sandbox. */
 #pragma once
 
-#include "cache/tree/tree.h"
+#include "cache/tree/base.h"
 
 /* The numbers of kinds and flags are part of the journal's format. */
 typedef enum {
@@ -31,27 +31,30 @@ typedef enum {
     CHANGE_LOOSE = 1 << 10,     /* attributes of a directory, on which nothing inside depends */
     CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
     CHANGE_COPIES = 1 << 12,    /* a backup whose successor was given up */
-    CHANGE_DELIVERED = 1 << 13, /* a piece of a spill that has arrived, kept in case it vanishes */
+    /* 1 << 13 is how the journal stores CHANGE_DELIVERED. */
 } ChangeFlags;
 
-/* A file as the sandbox last had it, shared by the pending changes that name it. */
-struct Base {
-    guint64 key;
-    guint references;
-    Node *node; /* whose base this is, or NULL */
-    Attr attr;
-    char *target;           /* of a symlink */
-    char digest[13];        /* the start of the MD5 of that version's bytes, where they are known */
-    bool exists;            /* false until the change that creates it is applied */
-    bool has_unseen_writes; /* holds writes that the mount never showed, so replacing it is a
-                               conflict */
-    GQueue changes;         /* those whose subject it is, oldest first */
-};
+/* docs/architecture.md has the diagram. change_set_state allows only its arrows. */
+typedef enum {
+    CHANGE_READY,     /* may leave; with an `error`, it is due another try */
+    CHANGE_DRAFT,     /* its file is still being written */
+    CHANGE_SENT,      /* in a batch, so the sandbox may have applied it */
+    CHANGE_HELD,      /* refused, and waiting for a reason to try again */
+    CHANGE_DELIVERED, /* a piece of a spill that has arrived, kept in case it vanishes */
+} ChangeState;
+
+/* Who waits for a change, or for one that depends on it. */
+typedef enum {
+    URGENCY_NONE,
+    URGENCY_BARRIER,
+    URGENCY_FSYNC,
+} Urgency;
 
 typedef struct {
     guint64 number; /* gives the order */
     guint64 born;   /* the lowest number among the changes folded into this one */
     ChangeKind kind;
+    ChangeState state;
     ChangeFlags flags;
     char *path;
     char *source; /* the old path of a link or rename, or a symlink's target */
@@ -64,7 +67,7 @@ typedef struct {
 
     guint64 batch; /* set from the first try until the sandbox's outcome */
     char *work;    /* where that batch's ledger is */
-    int error;     /* the positive errno with which it is held */
+    int error;     /* the positive errno of its last refusal */
     char *cause;
     guint64 arrived; /* of an append that failed: the bytes that are in the file */
 
@@ -75,11 +78,8 @@ typedef struct {
     guint64 bytes;     /* as counted among the unsent */
     gint64 not_before; /* it waits until then for a change that makes it whole */
     bool stored;
-    bool draft;         /* its file is still being written */
-    bool wanted;        /* a barrier waits for it */
-    bool urgent;        /* an fsync waits for it, or for a change that depends on it */
+    Urgency urgency;
     bool durable;       /* an fsync waits for it, so the sandbox flushes it to its disk */
-    bool retrying;      /* held, and due another try */
     bool asked_again;   /* by a barrier, after the try that is under way began */
     guint misses;       /* tries in a row that the sandbox has spoilt by removing our files */
     guint64 refused_in; /* the batch of its last refusal */
@@ -89,8 +89,8 @@ typedef struct {
 /* Whether the sandbox cannot have seen it, so that it may still be altered or dropped. */
 static inline bool change_is_foldable(const Change *change)
 {
-    return !change->batch && !change->arrived &&
-           !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL | CHANGE_DELIVERED));
+    return change->state != CHANGE_SENT && change->state != CHANGE_DELIVERED && !change->arrived &&
+           !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL));
 }
 
 static inline bool change_is_rewrite(const Change *change)
@@ -111,6 +111,10 @@ static inline bool change_opens_directory(const Change *change)
     return change->kind == CHANGE_ATTR && S_ISDIR(change->mode) &&
            (change->flags & CHANGE_SETS_MODE) && (change->mode & S_IRWXU) == S_IRWXU;
 }
+
+void change_set_state(Change *change, ChangeState state);
+/* Gives a held change another try. */
+void change_retry(Change *change);
 
 /* Whether `path` is a temporary name of ours. */
 bool change_path_is_hidden(const char *path);

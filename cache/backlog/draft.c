@@ -14,7 +14,7 @@ static void adopt_draft(OpenFile *file, Change *change)
     file->draft = change;
     file->before = file->node->attr;
     file->began_at = g_get_monotonic_time();
-    change->draft = true;
+    change_set_state(change, CHANGE_DRAFT);
 }
 
 static Change *begin(Cache *cache, OpenFile *file, ChangeKind kind, ChangeFlags flags)
@@ -88,7 +88,7 @@ static int finish_change(Cache *cache, OpenFile *file)
     base_unref(cache->backlog, victim);
     for (guint i = 0; i < obsolete->len; i++)
         content_remove_layer(file->node->content, obsolete->pdata[i]);
-    draft->draft = false;
+    change_set_state(draft, CHANGE_READY);
     file->draft = NULL;
     file->vacated_by = 0;
     file->unflushed = false;
@@ -140,7 +140,7 @@ static bool reopen_last(Cache *cache, OpenFile *file, Range range, ChangeFlags f
 {
     Node *node = file->node;
     Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
-    if (!last || !change_is_foldable(last) || last->wanted || last->at != node->names ||
+    if (!last || !change_is_foldable(last) || last->urgency || last->at != node->names ||
         (last->flags & CHANGE_DAMAGED) || !can_take(last, range.start, range.end, flags) ||
         is_full(cache, last) || file->spill_to)
         return false;

@@ -6,7 +6,7 @@
  * Functions return a negative errno. */
 #pragma once
 
-#include "cache/backlog/open_file.h"
+#include "cache/backlog/open_state.h"
 
 /* Begins the draft that creates `node`, which is open, under the free name `entry`. */
 void draft_create(Cache *cache, Node *node, Entry *entry, ChangeFlags flags);

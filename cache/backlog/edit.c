@@ -3,6 +3,8 @@
 #include "cache/backlog/draft.h"
 #include "cache/backlog/fold.h"
 #include "cache/backlog/hidden.h"
+#include "cache/backlog/open_file.h"
+#include "cache/tree/programs.h"
 
 #include <errno.h>
 #include <string.h>
@@ -54,7 +56,7 @@ int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const 
         tree_set_entry(cache->tree, entry, node);
         touch_directory(cache, parent);
         if (node->directory)
-            node->directory->listed = node->directory->unborn = true;
+            freshness_make_unborn(&node->directory->fresh);
         *made = node;
     }
     tree_unpin(cache->tree, entry);
@@ -147,7 +149,7 @@ int edit_remove(Cache *cache, Entry *entry)
 
 gint64 edit_successor_wait(const char *name)
 {
-    return g_str_has_suffix(name, "~") ? BACKUP_WAIT : SUCCESSOR_WAIT;
+    return programs_is_backup(name) ? BACKUP_WAIT : SUCCESSOR_WAIT;
 }
 
 static int journal_rename(Cache *cache, Entry *from, Entry *to)
@@ -165,9 +167,7 @@ static int journal_rename(Cache *cache, Entry *from, Entry *to)
     Change *change = creation ? fold_move_creation(&revision, creation, to)
                               : add_move(cache, &revision, CHANGE_RENAME, from, to);
     change->victim = victim;
-    /* A name such as f.lock or .f.x1Yz that becomes f is the end of a save, not its start. */
-    bool ends_save = strstr(from->name, to->name) && !g_str_equal(from->name, to->name);
-    if (!creation && S_ISREG(node->attr.mode) && !ends_save)
+    if (!creation && S_ISREG(node->attr.mode) && !programs_ends_save(from->name, to->name))
         change->not_before = g_get_monotonic_time() + edit_successor_wait(to->name);
     return revision_commit(&revision);
 }

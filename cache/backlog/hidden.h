@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "cache/backlog/open_file.h"
+#include "cache/backlog/open_state.h"
 
 /* Reserves the name, and journals its removal in case the mount dies. */
 int hidden_begin(Cache *cache, OpenFile *file);

@@ -11,6 +11,7 @@
 #define FORMAT_VERSION 2
 /* Given up when the disk fills, so that what is in the journal can still be sent. */
 #define RESERVE_BYTES (256 << 10)
+#define DELIVERED_FLAG (1U << 13)
 #define PROMISED_NUMBERS 4096
 /* Aliases of files deleted in the sandbox pile up. Past this many, all start afresh. */
 #define MOST_ALIASES "500000"
@@ -335,7 +336,8 @@ static int store_base(Journal *journal, const Base *base)
 static int store_change(Journal *journal, const Change *change)
 {
     sqlite3_stmt *statement = journal->statements[STORE_CHANGE];
-    BIND(statement, 1, change->number, change->kind, change->flags);
+    BIND(statement, 1, change->number, change->kind,
+         change->flags | (change->state == CHANGE_DELIVERED ? DELIVERED_FLAG : 0));
     bind_string(statement, 4, change->path);
     bind_string(statement, 5, change->source);
     BIND(statement, 6, change->mode, change->mtime.tv_sec, change->mtime.tv_nsec,
@@ -520,7 +522,7 @@ static Change *load_change(Journal *journal, GHashTable *bases, sqlite3_stmt *ro
         .number = column_number(row, 0),
         .born = column_number(row, 0),
         .kind = (ChangeKind)column_number(row, 1),
-        .flags = (ChangeFlags)column_number(row, 2),
+        .flags = (ChangeFlags)column_number(row, 2) & ~DELIVERED_FLAG,
         .path = column_string(row, 3),
         .source = column_string(row, 4),
         .mode = (guint32)column_number(row, 5),
@@ -536,6 +538,10 @@ static Change *load_change(Journal *journal, GHashTable *bases, sqlite3_stmt *ro
         .arrived = column_number(row, 20),
         .stored = true,
     };
+    if (column_number(row, 2) & DELIVERED_FLAG)
+        change->state = CHANGE_DELIVERED;
+    else if (change->batch || change->error)
+        change->state = change->batch ? CHANGE_SENT : CHANGE_HELD;
     if (change->layer)
         orphans_take_excess(journal->directory, change->layer, change->path);
     if (change->layer && !layer_is_intact(change->layer))

@@ -60,9 +60,9 @@ static bool ends_with(const Base *file, const Change *removal)
     for (const GList *item = file->changes.head; item; item = item->next) {
         const Change *change = item->data;
         bool may_have_run =
-            change->batch ||
+            change->state == CHANGE_SENT ||
             (change->flags & (CHANGE_DOUBTFUL | CHANGE_EXCLUSIVE)) == CHANGE_DOUBTFUL;
-        if (may_have_run || change->draft || change->kind >= CHANGE_LINK ||
+        if (may_have_run || change->state == CHANGE_DRAFT || change->kind >= CHANGE_LINK ||
             change->number > removal->number || !g_str_equal(change->path, removal->path))
             return false;
     }
@@ -94,9 +94,10 @@ void needless_drop_held(Cache *cache)
     for (const GList *item = backlog_first(cache->backlog), *next; item; item = next) {
         Change *change = item->data;
         next = item->next;
-        if (change->draft)
+        if (change->state == CHANGE_DRAFT)
             continue;
-        bool removes = change->victim && change->victim != change->subject && !change->batch;
+        bool removes =
+            change->victim && change->victim != change->subject && change->state != CHANGE_SENT;
         Base *file = removes ? g_hash_table_lookup(held, change->path) : NULL;
         if (file && ends_with(file, change)) {
             g_hash_table_remove(held, change->path);

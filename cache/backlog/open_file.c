@@ -32,7 +32,7 @@ void open_file_acquire(Cache *cache, Node *node, bool writes)
         tree_set_home(home);
 }
 
-void open_file_free(Cache *cache, OpenFile *file)
+static void open_file_free(Cache *cache, OpenFile *file)
 {
     Node *node = file->node;
     if (file->spill_to)
@@ -45,6 +45,12 @@ void open_file_free(Cache *cache, OpenFile *file)
     g_free(file);
     node->open = NULL;
     tree_release(cache->tree, node);
+}
+
+void open_file_free_all(Cache *cache)
+{
+    while (cache->open_files.head)
+        open_file_free(cache, cache->open_files.head->data);
 }
 
 /* A file whose draft could not be journalled stays open, for the timer to try again. */

@@ -63,12 +63,8 @@ void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 
     if (node->content && change->layer)
         content_settle_layer(node->content, change->layer);
     node->settled = tick;
-    if (change->kind == CHANGE_MKDIR) {
-        node->directory->unborn = false;
-        node->directory->fresh_at = now;
-        node->directory->scanned = tick;
-        node->directory->listed &= ours;
-    }
+    if (change->kind == CHANGE_MKDIR)
+        freshness_make_born(&node->directory->fresh, ours, now, tick);
     if (ours)
         return;
     if (node->content)

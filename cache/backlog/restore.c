@@ -44,7 +44,7 @@ static Node *make_node(Cache *cache, const Change *change)
     }
     Node *node = tree_add_node(cache->tree, &attr, change->source);
     if (node->directory)
-        node->directory->listed = node->directory->unborn = true;
+        freshness_make_unborn(&node->directory->fresh);
     return node;
 }
 

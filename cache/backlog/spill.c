@@ -95,7 +95,7 @@ void spill_abandon(Cache *cache, OpenFile *file)
         Revision revision = revision_begin(cache->backlog);
         revision_drop(&revision, draft);
         if (revision_commit(&revision) != 0)
-            draft->draft = false;
+            change_set_state(draft, CHANGE_READY);
     }
     tree_lose_name(cache->tree, file->spill_to);
     spill_end(cache, file);
@@ -113,7 +113,7 @@ static bool has_spare_pieces(const Cache *cache, const Base *file)
 {
     guint64 bytes = 0;
     const GList *item = file->changes.head;
-    for (; item && (((const Change *)item->data)->flags & CHANGE_DELIVERED); item = item->next)
+    for (; item && ((const Change *)item->data)->state == CHANGE_DELIVERED; item = item->next)
         bytes += ranges_total(&((const Change *)item->data)->layer->written);
     bool is_spilling = file->node && file->node->open && file->node->open->spill_to;
     return is_spilling ? bytes > cache->unsent_limit : !item;
@@ -124,7 +124,7 @@ void spill_release_spare_pieces(Cache *cache)
     g_autoptr(GPtrArray) files = g_ptr_array_new();
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         const Change *change = item->data;
-        if ((change->flags & CHANGE_DELIVERED) && change->subject->changes.head->data == change &&
+        if (change->state == CHANGE_DELIVERED && change->subject->changes.head->data == change &&
             has_spare_pieces(cache, change->subject))
             g_ptr_array_add(files, change->subject);
     }
@@ -139,7 +139,7 @@ void spill_discard(Cache *cache, Node *node)
     for (const GList *item = node->base ? node->base->changes.head : NULL; item;
          item = item->next) {
         Change *change = item->data;
-        if (change->batch || change->draft)
+        if (change->state == CHANGE_SENT || change->state == CHANGE_DRAFT)
             return;
         if (!hidden && change->kind == CHANGE_RENAME && change_path_is_hidden(change->source))
             hidden = g_strdup(change->source);

@@ -2,7 +2,7 @@
  * renamed into place. Functions return a negative errno. */
 #pragma once
 
-#include "cache/backlog/open_file.h"
+#include "cache/backlog/open_state.h"
 
 bool spill_is_possible(const OpenFile *file);
 

@@ -1,6 +1,5 @@
 #include "cache/store/layer.h"
 
-#include "cache/backlog/change.h"
 #include "cache/store/disk.h"
 
 #include <errno.h>
@@ -82,7 +81,7 @@ int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset)
 
 void layer_label(const Layer *layer, const char *path)
 {
-    if (!layer->written.count || change_path_is_hidden(path))
+    if (!layer->written.count)
         return;
     g_autofree char *label =
         g_strdup_printf("%" G_GUINT64_FORMAT " %s", layer->written.items[0].start, path);
@@ -133,14 +132,14 @@ static int sum_outside(const Layer *layer, const Ranges *skipped, guint64 *sum)
     return result;
 }
 
-int layer_seal(Layer *layer, const char *path)
+int layer_seal(Layer *layer)
 {
     guint64 sum = layer->checksum;
     int result = sum_outside(layer, &layer->sealed, &sum);
     if (result)
         return result;
     layer->checksum = sum;
-    layer_label(layer, path);
+
     ranges_assign(&layer->sealed, layer->written.items, layer->written.count);
     return 0;
 }

@@ -31,8 +31,8 @@ void layer_truncate(Layer *layer, guint64 size);
 
 /* Notes on the file itself whose bytes it holds, in case its row is lost. */
 void layer_label(const Layer *layer, const char *path);
-/* Extends the checksum over everything written, and labels it. */
-int layer_seal(Layer *layer, const char *path);
+/* Extends the checksum over everything written. */
+int layer_seal(Layer *layer);
 /* Where the last written byte ends. */
 guint64 layer_end(const Layer *layer);
 /* Cuts the file there. Anything beyond would pass for bytes that the journal has lost track of. */

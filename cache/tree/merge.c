@@ -1,4 +1,5 @@
 #include "cache/tree/merge.h"
+#include "cache/tree/base.h"
 
 /* Each look reaches back over changes in the same clock tick, and writes that span the look. */
 #define OVERLAP_SECONDS 2
@@ -39,9 +40,9 @@ bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
 
 /* The node that another name already has for this file. Inode numbers are reused, so the size and
  * mtime must agree too. */
-static Node *find_twin(Cache *cache, const Attr *attr)
+static Node *find_twin(Tree *tree, const Attr *attr)
 {
-    Node *twin = tree_find_file(cache->tree, attr);
+    Node *twin = tree_find_file(tree, attr);
     if (!twin || twin->unlinked)
         return NULL;
     if (twin->base)
@@ -64,9 +65,12 @@ typedef enum {
     NOT_MERGED,
 } Merged;
 
-static Merged merge_known(Cache *cache, Node *node, const Found *found, guint64 tick)
+static Merged merge_known(const Entry *entry, const Found *found, guint64 tick, GArray *differences)
 {
+    Node *node = entry->node;
     bool changed = !attr_same_writing(&node->attr, &found->attr);
+    guint32 generation = node->generation;
+    guint32 mode = node->attr.mode;
     if (node->directory && !node->base && !attr_same_file(&node->attr, &found->attr)) {
         node->shown_inode = 0;
         tree_distrust(node);
@@ -74,47 +78,61 @@ static Merged merge_known(Cache *cache, Node *node, const Found *found, guint64 
     bool is_outdated = node->seen > tick && !time_equal(node->attr.ctime, found->attr.ctime);
     if (is_outdated || !merge_attributes(node, &found->attr, tick))
         return NOT_MERGED;
+    if (node->generation != generation || node->attr.mode != mode)
+        differences_add(differences, DIFFERENCE_CHANGED, entry);
     return changed && !node->directory ? MERGED_CHANGED : MERGED_SAME;
 }
 
-static Merged merge_entry(Cache *cache, Node *directory, const Found *found, guint64 tick)
+static bool drop_entry(Tree *tree, Entry *entry, guint64 tick, GArray *differences)
+{
+    guint count = differences ? differences->len : 0;
+    differences_add(differences, DIFFERENCE_REMOVED, entry);
+    bool went = tree_drop_entry(tree, entry, tick);
+    if (!went && differences)
+        g_array_set_size(differences, count);
+    return went;
+}
+
+static Merged merge_entry(Tree *tree, Node *directory, const Found *found, guint64 tick,
+                          GArray *differences)
 {
     Entry *entry = tree_entry(directory, found->name);
     if (entry && (entry->pins || entry->settled > tick))
         return NOT_MERGED;
     Node *node = entry ? entry->node : NULL;
-    Node *twin = S_ISDIR(found->attr.mode) ? NULL : find_twin(cache, &found->attr);
+    Node *twin = S_ISDIR(found->attr.mode) ? NULL : find_twin(tree, &found->attr);
     if (node && stays(node, found) && (!twin || twin == node || node->holds))
-        return merge_known(cache, node, found, tick);
-    if (node && !tree_drop_entry(cache->tree, entry, tick))
+        return merge_known(entry, found, tick, differences);
+    if (node && !drop_entry(tree, entry, tick, differences))
         return NOT_MERGED;
 
     /* Dropping a subtree may have freed the twin. */
-    twin = twin ? find_twin(cache, &found->attr) : NULL;
-    tree_learn_name(cache->tree, directory, found->name,
-                    twin ? twin : tree_add_node(cache->tree, &found->attr, found->target));
+    twin = twin ? find_twin(tree, &found->attr) : NULL;
+    tree_learn_name(tree, directory, found->name,
+                    twin ? twin : tree_add_node(tree, &found->attr, found->target));
     if (twin && twin->seen <= tick)
         merge_attributes(twin, &found->attr, tick);
+    differences_add(differences, DIFFERENCE_MADE, tree_entry(directory, found->name));
     return node ? MERGED_CHANGED : MERGED_SAME;
 }
 
-Node *merge_replacement(Cache *cache, Entry *entry, const Attr *attr, guint64 tick)
+Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick)
 {
     Node *directory = tree_hold(entry->parent);
     g_autofree char *name = g_strdup(entry->name);
     Node *node = NULL;
-    if (merge_entry(cache, directory, &(Found){name, "", *attr}, tick) != NOT_MERGED) {
+    if (merge_entry(tree, directory, &(Found){name, "", *attr}, tick, NULL) != NOT_MERGED) {
         entry = tree_entry(directory, name);
         entry->settled = tick;
         node = entry->node;
     }
-    directory->directory->exact = false;
-    tree_release(cache->tree, directory);
+    freshness_loosen(&directory->directory->fresh);
+    tree_release(tree, directory);
     return node;
 }
 
 /* Returns whether every entry that the listing lacks could go. */
-static bool drop_missing(Cache *cache, Node *directory, const Listing *listing)
+static bool drop_missing(Tree *tree, Node *directory, const Listing *listing, GArray *differences)
 {
     if (!g_hash_table_size(directory->directory->entries))
         return true;
@@ -127,14 +145,14 @@ static bool drop_missing(Cache *cache, Node *directory, const Listing *listing)
         Entry *entry = item->data;
         bool hidden = entry->hidden;
         if (!g_hash_table_contains(present, entry->name))
-            all_went &= tree_drop_entry(cache->tree, entry, listing->tick) || hidden;
+            all_went &= drop_entry(tree, entry, listing->tick, differences) || hidden;
     }
     return all_went;
 }
 
 static bool changes_suffice(const Node *directory, const Listing *listing)
 {
-    const Directory *known = directory->directory;
+    const Freshness *known = &directory->directory->fresh;
     for (guint i = 0; i < listing->count; i++) {
         const Node *node = tree_child(directory, listing->found[i].name);
         if (!node || !stays(node, &listing->found[i]))
@@ -145,13 +163,13 @@ static bool changes_suffice(const Node *directory, const Listing *listing)
            listing->clock >= known->since;
 }
 
-void merge_listing(Cache *cache, Node *directory, const Listing *listing)
+void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *differences)
 {
-    Directory *known = directory->directory;
+    Freshness *known = &directory->directory->fresh;
     if (known->unborn || known->scanned > listing->tick)
         return;
     if (!listing->complete && !changes_suffice(directory, listing)) {
-        known->exact = false;
+        freshness_loosen(known);
         return;
     }
     tree_hold(directory);
@@ -162,7 +180,7 @@ void merge_listing(Cache *cache, Node *directory, const Listing *listing)
     gint64 since = listing->clock - OVERLAP_SECONDS;
     for (guint i = 0; i < listing->count; i++) {
         const Found *found = &listing->found[i];
-        Merged merged = merge_entry(cache, directory, found, listing->tick);
+        Merged merged = merge_entry(tree, directory, found, listing->tick, differences);
         exact &= merged != NOT_MERGED;
         /* One long write sets the ctime at its start, so a changing file is looked at again. */
         if (merged == MERGED_CHANGED)
@@ -170,12 +188,11 @@ void merge_listing(Cache *cache, Node *directory, const Listing *listing)
     }
     /* Last, so that a file renamed within the directory keeps its node. */
     if (listing->complete)
-        exact &= drop_missing(cache, directory, listing);
-    known->listed = true;
-    known->exact = exact;
-    known->listed_as = listing->self;
-    known->since = since;
-    known->scanned = listing->tick;
-    known->fresh_at = listing->now;
-    tree_release(cache->tree, directory);
+        exact &= drop_missing(tree, directory, listing, differences);
+    freshness_vouch(known, &(Freshness){.exact = exact,
+                                        .listed_as = listing->self,
+                                        .since = since,
+                                        .scanned = listing->tick,
+                                        .fresh_at = listing->now});
+    tree_release(tree, directory);
 }

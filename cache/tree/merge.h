@@ -1,7 +1,7 @@
 /* Takes what the sandbox reports into the tree, without undoing a change of ours. */
 #pragma once
 
-#include "cache/cache.h"
+#include "cache/tree/differences.h"
 
 typedef struct {
     const char *name, *target;
@@ -18,11 +18,12 @@ typedef struct {
     gint64 now;
 } Listing;
 
-void merge_listing(Cache *cache, Node *directory, const Listing *listing);
+/* Adds what differed to `differences`, which may be NULL. */
+void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *differences);
 
 /* The sandbox has another regular file under `entry`. Returns its node, or NULL if a change of ours
  * outranks that news. */
-Node *merge_replacement(Cache *cache, Entry *entry, const Attr *attr, guint64 tick);
+Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick);
 
 /* `attr` is a later look at the same file. Returns false if a change of ours outranks it. */
 bool merge_attributes(Node *node, const Attr *attr, guint64 tick);

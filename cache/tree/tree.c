@@ -179,8 +179,8 @@ static bool is_needed_directory(const Node *node)
 /* What is left of an evicted listing: a directory that was still needed then. */
 static bool is_leftover(const Node *node)
 {
-    return node->directory && !node->directory->listed && !is_needed_directory(node) &&
-           !node->names->pins && !node->names->parent->directory->listed;
+    return node->directory && !node->directory->fresh.listed && !is_needed_directory(node) &&
+           !node->names->pins && !node->names->parent->directory->fresh.listed;
 }
 
 static void collect(Tree *tree, Node *node)
@@ -315,13 +315,13 @@ void tree_unpin(Tree *tree, Entry *entry)
     entry->settled = tree_tick(tree);
     /* Only a full listing clears away the marks of removals. */
     if (!--entry->pins && !entry->node)
-        parent->directory->exact = false;
+        freshness_loosen(&parent->directory->fresh);
     tree_release(tree, parent);
 }
 
 void tree_lose_name(Tree *tree, Entry *entry)
 {
-    entry->parent->directory->listed = entry->parent->directory->unborn;
+    freshness_lose_names(&entry->parent->directory->fresh);
     tree_set_entry(tree, entry, NULL);
 }
 
@@ -348,8 +348,7 @@ bool tree_drop_entry(Tree *tree, Entry *entry, guint64 tick)
 
 void tree_distrust(Node *directory)
 {
-    directory->directory->exact = false;
-    directory->directory->scanned = 0;
+    freshness_distrust(&directory->directory->fresh);
 }
 
 void tree_distrust_names(Node *node)
@@ -427,7 +426,7 @@ const GList *tree_by_use(const Tree *tree)
 
 static void evict_listing(Tree *tree, Node *parent)
 {
-    parent->directory->listed = parent->directory->exact = false;
+    freshness_evict(&parent->directory->fresh, 0);
     leave_use_queue(tree, parent->directory);
     tree_hold(parent);
     g_autoptr(GList) entries = g_hash_table_get_values(parent->directory->entries);
@@ -437,7 +436,7 @@ static void evict_listing(Tree *tree, Node *parent)
         if (entry->pins || (node && (node->holds || node->made_as || is_needed_directory(node))))
             continue;
         /* With the entry goes the mark that kept older replies away from it. */
-        parent->directory->scanned = MAX(parent->directory->scanned, entry->settled);
+        freshness_evict(&parent->directory->fresh, entry->settled);
         if (node && !node->names->next_name)
             node->lookups = 0;
         remove_entry(tree, entry);

@@ -6,6 +6,7 @@
 
 #include "cache/store/content.h"
 #include "cache/tree/attr.h"
+#include "cache/tree/freshness.h"
 
 typedef struct Tree Tree;
 typedef struct Node Node;
@@ -26,15 +27,9 @@ struct Entry {
 
 typedef struct {
     GHashTable *entries;
-    bool listed;  /* every name is here, so any other is missing */
-    bool exact;   /* and they are those of `listed_as`, so what changed since is enough */
+    Freshness fresh;
     bool entered; /* a process may have made it its working directory */
-    bool unborn;  /* made here, and not in the sandbox yet */
-    Attr listed_as;
-    gint64 since;    /* changes before this second of the sandbox's clock are known */
-    guint64 scanned; /* the tick at which the call that last vouched for it began */
-    gint64 fresh_at, used_at;
-    guint64 scanning; /* the tick of the newest call in flight that covers it, or zero */
+    gint64 used_at;
     GList use;
 } Directory;
 

@@ -142,8 +142,7 @@ bool client_await_exit(Client *client, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     cJSON_Delete(client_ask(client, "unmounted", NULL, NULL, NULL, &failure));
-    if (failure && failure->code != G_IO_ERROR_CLOSED &&
-        !g_str_has_prefix(failure->message, CLIENT_UNKNOWN_REQUEST)) {
+    if (failure && failure->code != G_IO_ERROR_CLOSED) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return false;
     }

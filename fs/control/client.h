@@ -24,8 +24,6 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 
-#define CLIENT_UNKNOWN_REQUEST "the mount does not know this request"
-
 typedef struct Client Client;
 
 /* `progress` holds "files" and "bytes": what is still unsent. */

@@ -47,7 +47,7 @@ static cJSON *answer_empty(Conversation *conversation)
 
 static cJSON *answer_unknown(Conversation *conversation)
 {
-    return refusal(CLIENT_UNKNOWN_REQUEST "; mount again with this version of islofs");
+    return refusal("the mount does not know this request; mount again with this version of islofs");
 }
 
 static cJSON *answer_status(Conversation *conversation)
@@ -152,7 +152,7 @@ static bool is_retrying_held(const Backlog *backlog)
 {
     for (const GList *item = backlog_first(backlog); item; item = item->next) {
         const Change *change = item->data;
-        if (change->error && change->batch)
+        if (change->error && change->state == CHANGE_SENT)
             return true;
     }
     return false;
@@ -162,7 +162,7 @@ static bool is_retrying_held(const Backlog *backlog)
 static const Change *first_unsent(const Change *piece)
 {
     for (const GList *item = piece->subject->changes.head; item; item = item->next) {
-        if (!(((const Change *)item->data)->flags & CHANGE_DELIVERED))
+        if (((const Change *)item->data)->state != CHANGE_DELIVERED)
             return item->data;
     }
     return NULL;
@@ -172,15 +172,19 @@ static GPtrArray *choose_salvage(Sync *sync, bool is_gone)
 {
     GPtrArray *changes = g_ptr_array_new();
     open_file_finish_all(sync->cache);
-    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next)
-        ((Change *)item->data)->retrying = false;
+    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->error && change->state == CHANGE_READY)
+            change_set_state(change, CHANGE_HELD);
+    }
     plan_mark_stuck(sync->cache);
     if (is_gone)
         push_abandon(sync->pusher);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        const Change *last = change->flags & CHANGE_DELIVERED ? first_unsent(change) : change;
-        if (last && !change->draft && (last->stuck || (is_gone && !push_is_sending(sync->pusher))))
+        const Change *last = change->state == CHANGE_DELIVERED ? first_unsent(change) : change;
+        if (last && change->state != CHANGE_DRAFT &&
+            (last->stuck || (is_gone && !push_is_sending(sync->pusher))))
             g_ptr_array_add(changes, change);
     }
     return changes;

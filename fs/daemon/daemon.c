@@ -268,6 +268,8 @@ static void clean_up(Daemon *daemon)
     link_free(daemon->link);
     if (daemon->cache_directory)
         disk_remove_tree(daemon->cache_directory);
+    if (mount->cache)
+        open_file_free_all(mount->cache);
     g_clear_pointer(&mount->cache, cache_free);
     g_clear_pointer(&mount->session, fuse_session_destroy);
     g_hash_table_destroy(mount->handles);

@@ -24,7 +24,7 @@ static cJSON *add_row(cJSON *list)
     return row;
 }
 
-static void describe_backlog(const Cache *cache, cJSON *status)
+static void describe_backlog(Cache *cache, cJSON *status)
 {
     BacklogTotals totals = backlog_totals(cache->backlog);
     cJSON *unsent = cJSON_AddObjectToObject(status, "unsent");
@@ -54,7 +54,7 @@ static void describe_backlog(const Cache *cache, cJSON *status)
 
 cJSON *status_describe(Mount *mount)
 {
-    const Cache *cache = mount->cache;
+    Cache *cache = mount->cache;
     LinkHealth health = link_health(mount->sync->link);
     const GPtrArray *conflicts = push_conflicts(mount->sync->pusher);
     cJSON *status = cJSON_CreateObject();

@@ -3,7 +3,9 @@
 
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
+#include "cache/backlog/open_file.h"
 #include "cache/backlog/spill.h"
+#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/read_guard.h"
@@ -177,7 +179,7 @@ static int handle_create(Request *request)
     if (result)
         return result;
 
-    bool is_lock = (flags & O_EXCL) && g_str_has_suffix(request->name, ".lock");
+    bool is_lock = (flags & O_EXCL) && programs_is_lock(request->name);
     /* `touch f` and `>> f` would not have emptied a file that the sandbox made just now. */
     ChangeFlags manner = is_lock                      ? CHANGE_EXCLUSIVE
                          : flags & (O_EXCL | O_TRUNC) ? 0

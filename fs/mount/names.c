@@ -3,6 +3,8 @@
 
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
+#include "cache/backlog/open_file.h"
+#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/mount/retry.h"
 #include "fs/mount/view.h"
@@ -49,11 +51,7 @@ int names_check_free(Request *request, Node *parent, const char *name)
  * released in the sandbox must not linger for the ttl. */
 static bool is_foreign_git_lock(const Entry *entry)
 {
-    if (!g_str_has_suffix(entry->name, ".lock") || entry->node->own_lock || entry->pins)
-        return false;
-    while ((entry = entry->parent->names) && !g_str_equal(entry->name, ".git"))
-        continue;
-    return entry != NULL;
+    return programs_is_git_lock(entry) && !entry->node->own_lock && !entry->pins;
 }
 
 static int handle_lookup(Request *request)

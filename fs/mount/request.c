@@ -151,7 +151,7 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
         return directory->unlinked ? -ENOENT : -ESTALE;
     push_note_use(request->mount->sync->pusher);
     request->waits_on_push = false;
-    int result = request->is_last_try && directory->directory->listed
+    int result = request->is_last_try && directory->directory->fresh.listed
                      ? 0
                      : scanner_need(request->mount->sync->scanner, directory, request->tick);
     return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;

@@ -141,7 +141,7 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
     if (file->settled > download->tick)
         return false;
     const Change *oldest = g_queue_peek_head(&file->base->changes);
-    if (!attr_same_writing(&file->base->attr, attr) && !(oldest && oldest->batch))
+    if (!attr_same_writing(&file->base->attr, attr) && !(oldest && oldest->state == CHANGE_SENT))
         content_forget(cache_content(download->sync->cache, file));
     return true;
 }
@@ -150,11 +150,8 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
  * the reader gets the older one, and others get it only for as long as it counts as fresh. */
 static void go_back(const Download *download, Node *file)
 {
-    for (const Entry *name = file->names; name; name = name->next_name) {
-        Directory *directory = name->parent->directory;
-        directory->exact = false;
-        directory->fresh_at = MIN(directory->fresh_at, download->staged_at);
-    }
+    for (const Entry *name = file->names; name; name = name->next_name)
+        freshness_backdate(&name->parent->directory->fresh, download->staged_at);
     if (download->sync->valid_after > download->tick)
         tree_distrust_names(file);
 }
@@ -221,7 +218,8 @@ static Node *take_replacement(const Download *download, Node *file, const Downlo
     Cache *cache = download->sync->cache;
     tree_hold(file);
     Node *successor =
-        file->names ? merge_replacement(cache, file->names, &piece->attr, download->tick) : NULL;
+        file->names ? merge_replacement(cache->tree, file->names, &piece->attr, download->tick)
+                    : NULL;
     int error = may_become_copy(file) ? become_copy(download, file, piece, bytes) : 0;
     if (error)
         sync_fail(download->sync, file, error);

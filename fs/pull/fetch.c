@@ -1,6 +1,7 @@
 #include "fs/pull/fetch.h"
 
 #include "cache/backlog/open_file.h"
+#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/pull/download.h"
 #include "fs/pull/outward.h"
@@ -83,19 +84,11 @@ static guint64 window_for(const Fetcher *fetcher, guint64 appetite)
     return MIN(MAX(MIN(appetite, LARGEST_BUDGET) * 16, FIRST_WINDOW), largest_transfer(fetcher));
 }
 
-/* Large, and seldom read along with what is around them. */
-static bool is_set_apart(const Entry *entry)
-{
-    const Entry *above = entry->parent->names;
-    return g_str_equal(entry->name, ".git") || g_str_equal(entry->name, "node_modules") ||
-           (g_str_equal(entry->name, "objects") && above && g_str_equal(above->name, ".git"));
-}
-
 /* A program that reads all of a working tree may want only a few files of its repository. */
 static Prefetch *prefetch_for(Fetcher *fetcher, const Node *file)
 {
     const Entry *entry = file->names;
-    while (entry && !is_set_apart(entry))
+    while (entry && !programs_is_set_apart(entry))
         entry = entry->parent->names;
     return entry ? &fetcher->apart : &fetcher->ordinary;
 }
@@ -137,7 +130,7 @@ static OutwardStep guess_neighbour(Entry *entry, gpointer data)
     Guessing *guessing = data;
     Node *node = entry->node;
     if (node->directory)
-        return is_set_apart(entry) ? OUTWARD_SKIP : OUTWARD_GO_ON;
+        return programs_is_set_apart(entry) ? OUTWARD_SKIP : OUTWARD_GO_ON;
     Range whole = {0, node->attr.size};
     Range gap;
     guint64 end = G_MAXUINT64;

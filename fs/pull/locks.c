@@ -1,5 +1,6 @@
 #include "fs/pull/locks.h"
 
+#include "cache/tree/programs.h"
 #include "fs/pull/records.h"
 
 #include <string.h>
@@ -28,11 +29,8 @@ bool locks_forbid(const Sync *sync, const Node *directory, const char *name, boo
 {
     if (!g_hash_table_size(sync->locked))
         return false;
-    const char *suffix = strrchr(name, '-');
-    if (suffix && g_strv_contains((const char *[]){"-wal", "-shm", "-journal", NULL}, suffix)) {
-        g_autofree char *database = g_strndup(name, (gsize)(suffix - name));
-        if (is_locked(sync, directory, database))
-            return true;
-    }
+    g_autofree char *database = programs_database_of(name);
+    if (database && is_locked(sync, directory, database))
+        return true;
     return !appends && is_locked(sync, directory, name);
 }

@@ -72,8 +72,8 @@ void scan_free(Scan *scan)
 {
     for (guint i = 0; i < scan->asked->len; i++) {
         Node *node = node_of(scan, scan->asked->pdata[i]);
-        if (node && node->directory->scanning == scan->tick)
-            node->directory->scanning = 0;
+        if (node)
+            freshness_end_scan(&node->directory->fresh, scan->tick);
     }
     g_hash_table_destroy(scan->by_path);
     g_hash_table_destroy(scan->by_id);
@@ -103,7 +103,7 @@ static Asked *add_asked(Scan *scan, const Node *directory, char *path, Ask ask)
 
 static bool ask_for(Scan *scan, Node *directory, Ask ask, bool awaited)
 {
-    if (scan_has(scan, directory) || directory->directory->unborn)
+    if (scan_has(scan, directory) || directory->directory->fresh.unborn)
         return true;
     g_autofree char *path = backlog_sandbox_path(scan->sync->cache->backlog, directory);
     if (!path || g_hash_table_contains(scan->by_path, path))
@@ -112,14 +112,14 @@ static bool ask_for(Scan *scan, Node *directory, Ask ask, bool awaited)
     if (scan->path_bytes > MOST_PATH_BYTES)
         return false;
     if (ask == ASK_CHANGES)
-        scan->since = MIN(scan->since, directory->directory->since);
+        scan->since = MIN(scan->since, directory->directory->fresh.since);
     add_asked(scan, directory, g_steal_pointer(&path), ask)->awaited = awaited;
     return true;
 }
 
 bool scan_add(Scan *scan, Node *directory, bool awaited)
 {
-    bool is_known = directory->directory->listed && directory->directory->exact;
+    bool is_known = directory->directory->fresh.listed && directory->directory->fresh.exact;
     return ask_for(scan, directory, is_known ? ASK_CHANGES : ASK_WHOLE, awaited);
 }
 
@@ -193,7 +193,7 @@ void scan_announce(Scan *scan)
     for (guint i = 0; i < scan->asked->len; i++) {
         Node *node = node_of(scan, scan->asked->pdata[i]);
         if (node)
-            node->directory->scanning = scan->tick;
+            freshness_begin_scan(&node->directory->fresh, scan->tick);
     }
 }
 
@@ -222,7 +222,7 @@ static void fail_asked(Scan *scan, Asked *asked, const Node *node, int error)
 typedef struct {
     Listing listing;
     const char *path; /* NULL between directories */
-    GArray *found;
+    GArray *found, *differences;
     guint64 cost; /* of them all, in the tree */
     bool senseless;
 } Block;
@@ -256,8 +256,9 @@ static void take_block(Scan *scan, Block *block, bool whole)
     if (path && !asked)
         asked = discover(scan, path);
     Node *node = node_of(scan, asked);
-    if (!node || node->directory->scanned > scan->merge_tick ||
-        (node->directory->scanned > scan->tick && node->directory->scanned != scan->merge_tick))
+    if (!node || node->directory->fresh.scanned > scan->merge_tick ||
+        (node->directory->fresh.scanned > scan->tick &&
+         node->directory->fresh.scanned != scan->merge_tick))
         return;
     const Attr *self = &block->listing.self;
     if (!attr_same_file(&node->attr, self) && node->attr.inode &&
@@ -279,11 +280,11 @@ static void take_block(Scan *scan, Block *block, bool whole)
         if (error)
             fail_asked(scan, asked, node, error);
     } else {
-        if (!node->directory->listed)
+        if (!node->directory->fresh.listed)
             tree_mark_used(cache->tree, node, clock_now());
         block->listing.found = (const Found *)(gconstpointer)block->found->data;
         block->listing.count = block->found->len;
-        merge_listing(cache, node, &block->listing);
+        merge_listing(cache->tree, node, &block->listing, block->differences);
     }
     tree_release(cache->tree, node);
 }
@@ -353,9 +354,9 @@ static void take_silence(Scan *scan, const bool *ended)
         Asked *asked = scan->asked->pdata[i];
         Node *node = node_of(scan, asked);
         if (!node || asked->answered || asked->ask == ASK_GUESS ||
-            node->directory->scanned > scan->tick)
+            node->directory->fresh.scanned > scan->tick)
             continue;
-        node->directory->exact = false;
+        freshness_loosen(&node->directory->fresh);
         if (!ended[asked->ask]) {
             if (i == 0 && asked->ask == ASK_WHOLE)
                 fail_asked(scan, asked, node, -EIO);
@@ -401,7 +402,10 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
     g_autoptr(GPtrArray) awaited = hold_awaited(scan);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
-    Block block = {.listing = {.tick = tick, .now = time_of_look(scan)}, .found = found};
+    g_autoptr(GArray) differences = differences_new();
+    Block block = {.listing = {.tick = tick, .now = time_of_look(scan)},
+                   .found = found,
+                   .differences = differences};
     bool ended[ASK_COUNT] = {false};
     Ask section = ASK_GUESS;
     const char *text = NULL;
@@ -430,6 +434,9 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
     }
     take_block(scan, &block, false);
     take_silence(scan, ended);
+    differences_find_moves(differences);
+    if (differences->len)
+        g_debug("%u differences in the sandbox", differences->len);
     for (guint i = 0; i < awaited->len; i++)
         tree_release(scan->sync->cache->tree, awaited->pdata[i]);
 }

@@ -80,17 +80,13 @@ void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
 
 gint64 scanner_time_left(const Scanner *scanner, const Node *directory)
 {
-    const Directory *known = directory->directory;
-    if (known->unborn)
-        return G_MAXINT64;
-    if (!known->listed || known->scanned <= scanner->sync->valid_after)
-        return 0;
-    return known->fresh_at + scanner->sync->ttl - clock_now();
+    return freshness_time_left(&directory->directory->fresh, scanner->sync->valid_after,
+                               scanner->sync->ttl, clock_now());
 }
 
 static bool is_being_scanned(const Scanner *scanner, const Node *directory, guint64 tick)
 {
-    return directory->directory->scanning > MAX(tick, scanner->sync->valid_after);
+    return directory->directory->fresh.scanning > MAX(tick, scanner->sync->valid_after);
 }
 
 static bool is_due(const Scanner *scanner, const Node *directory)
@@ -118,7 +114,7 @@ static void add_used(Scanner *scanner, Scan *scan, guint extra, bool even_fresh)
             return;
         bool affordable =
             entries + entry_count(directory) <= (in_use ? MOST_CHECKED : FIRST_BUDGET);
-        if (!directory->directory->listed || (!affordable && rank > 0) ||
+        if (!directory->directory->fresh.listed || (!affordable && rank > 0) ||
             !(even_fresh || is_due(scanner, directory)))
             continue;
         entries += entry_count(directory);
@@ -140,8 +136,8 @@ static OutwardStep add_neighbour(Entry *entry, gpointer data)
     Node *node = entry->node;
     if (!node->directory || !attr_allows(&node->attr, R_OK | X_OK))
         return OUTWARD_SKIP;
-    if (!node->directory->listed) {
-        bool was_evicted = node->directory->scanned != 0;
+    if (!node->directory->fresh.listed) {
+        bool was_evicted = node->directory->fresh.scanned != 0;
         if (!neighbours->explores || was_evicted || node->attr.size > LARGEST_GUESS ||
             is_being_scanned(neighbours->scanner, node, 0))
             return OUTWARD_SKIP;
@@ -210,7 +206,7 @@ static gboolean start_awaited(gpointer data)
     }
 
     bool walking = clock_now() - MAX(scanner->answered_at, scanner->sync->fetched_at) < WALK_PAUSE;
-    bool explores = !first->directory->listed;
+    bool explores = !first->directory->fresh.listed;
     guint budget =
         explores ? within_cache(walking ? WALK_BUDGET : FIRST_BUDGET, tree_capacity(tree)) : 0;
     Scan *scan = scan_new(scanner->sync, budget);
@@ -221,7 +217,7 @@ static gboolean start_awaited(gpointer data)
     }
     g_array_set_size(scanner->awaited, 0);
     for (const Node *node = first; node->names; node = node->names->parent) {
-        if (node->names->parent->directory->listed && is_due(scanner, node->names->parent))
+        if (node->names->parent->directory->fresh.listed && is_due(scanner, node->names->parent))
             scan_add(scan, node->names->parent, false);
     }
     if (!explores)
@@ -244,7 +240,8 @@ void scanner_keep_fresh(Scanner *scanner)
         return;
     const GList *latest = tree_by_use(sync->cache->tree);
     const Node *directory = latest ? latest->data : NULL;
-    if (!directory || !directory->directory->listed || is_being_scanned(scanner, directory, 0) ||
+    if (!directory || !directory->directory->fresh.listed ||
+        is_being_scanned(scanner, directory, 0) ||
         scanner_time_left(scanner, directory) >
             MAX(sync->ttl / 2, link_health(sync->link).latency * 3 / 2))
         return;
@@ -274,14 +271,14 @@ static int await_scan(Scanner *scanner, Node *directory, guint64 tick)
 
 static bool is_newer(const Node *directory, guint64 tick)
 {
-    return directory->directory->unborn ||
-           (directory->directory->listed && directory->directory->scanned > tick);
+    return directory->directory->fresh.unborn ||
+           (directory->directory->fresh.listed && directory->directory->fresh.scanned > tick);
 }
 
 /* As the listing above it tells, which saves a call for each. */
 static bool is_closed(const Scanner *scanner, const Node *directory)
 {
-    return !directory->directory->listed && !directory->base && directory->names &&
+    return !directory->directory->fresh.listed && !directory->base && directory->names &&
            !attr_allows(&directory->attr, R_OK | X_OK) &&
            scanner_time_left(scanner, directory->names->parent) > 0;
 }
@@ -306,7 +303,7 @@ Scan *scanner_begin_trailing(Scanner *scanner)
 {
     Scan *scan = scan_new(scanner->sync, 0);
     Node *root = tree_root(scanner->sync->cache->tree);
-    if (root->directory->listed && entry_count(root) <= FIRST_BUDGET)
+    if (root->directory->fresh.listed && entry_count(root) <= FIRST_BUDGET)
         scan_add(scan, root, false);
     add_used(scanner, scan, RECENT_DIRECTORIES, true);
     g_autofree char *padding = g_strnfill(TRAILING_PADDING, ' ');

@@ -1,6 +1,7 @@
 #include "fs/push/barrier.h"
 
 #include "cache/backlog/draft.h"
+#include "cache/backlog/open_file.h"
 #include "fs/push/order.h"
 #include "fs/push/plan.h"
 #include "fs/push/push.h"
@@ -14,7 +15,7 @@ static bool is_own(const Barrier *barrier, const Change *change)
 
 static bool concerns(const Barrier *barrier, const Node *file, const Change *change)
 {
-    if (change->born > barrier->upto || (change->flags & CHANGE_DELIVERED))
+    if (change->born > barrier->upto || change->state == CHANGE_DELIVERED)
         return false;
     if (barrier->general || is_own(barrier, change) || (file && change->node == file))
         return true;
@@ -50,9 +51,8 @@ int barrier_begin(Sync *sync, Barrier *barrier)
             continue;
         if (change->at && change->at->parent == file)
             last_inside = change;
-        change->wanted = true;
-        change->asked_again = change->error && change->batch;
-        change->urgent |= !barrier->general;
+        change->urgency = MAX(change->urgency, barrier->general ? URGENCY_BARRIER : URGENCY_FSYNC);
+        change->asked_again = change->error && change->state == CHANGE_SENT;
         change->durable |= barrier->durable && change->node == file;
     }
     if (last_inside)
@@ -68,8 +68,7 @@ int barrier_begin(Sync *sync, Barrier *barrier)
 /* One refusal since the barrier began is its answer, whatever tries others have asked for since. */
 static bool has_failed(const Barrier *barrier, const Change *change)
 {
-    return change->error &&
-           (change->refused_in > barrier->upto || (!change->retrying && !change->batch));
+    return change->error && (change->refused_in > barrier->upto || change->state == CHANGE_HELD);
 }
 
 int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
@@ -91,7 +90,7 @@ int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
             order_add(failed, change, (guint)error);
         if (!concerns(barrier, file, change))
             continue;
-        if (!error || (change->batch && !change->error))
+        if (!error || (change->state == CHANGE_SENT && !change->error))
             return g_str_equal(link_health(sync->link).state, "gone") ? -EHOSTDOWN : MUST_WAIT;
         if (!failure) {
             failure = change;
@@ -109,8 +108,8 @@ void barrier_take_back(Sync *sync, const Barrier *barrier)
     plan_mark_stuck(sync->cache);
     for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (is_own(barrier, change) && change->stuck && !change->batch && !change->draft &&
-            change->born == change->number)
+        if (is_own(barrier, change) && change->stuck && change->state != CHANGE_SENT &&
+            change->state != CHANGE_DRAFT && change->born == change->number)
             g_ptr_array_add(failed, change);
     }
     backlog_discard(sync->cache->backlog, failed);

@@ -48,8 +48,8 @@ static void try_next(Batch *batch);
 static Command *new_command(const char *padding, bool with_scan)
 {
     return command_new("apply", remote_records, remote_blob, remote_mounts, remote_flush,
-                       remote_versions, remote_moves, remote_stage, remote_changes, remote_apply,
-                       with_scan ? remote_scan : "", padding, NULL);
+                       remote_versions, remote_programs, remote_moves, remote_stage, remote_changes,
+                       remote_apply, with_scan ? remote_scan : "", padding, NULL);
 }
 
 void batch_fit(GPtrArray *changes)
@@ -157,7 +157,8 @@ static void give_up(Batch *batch)
 static bool keeps_directory(Outcome *outcome)
 {
     Change *change = outcome->change;
-    if (change->kind != CHANGE_RMDIR || outcome->error != ENOTEMPTY || change->urgent)
+    if (change->kind != CHANGE_RMDIR || outcome->error != ENOTEMPTY ||
+        change->urgency == URGENCY_FSYNC)
         return false;
     g_autofree char *path = text_printable(change_shown_path(change->path));
     g_message("%s stays, since the sandbox has put files in it", path);
@@ -378,7 +379,7 @@ Batch *batch_new(Sync *sync, const GPtrArray *changes, bool replayed, const Batc
     for (guint i = 0; i < changes->len; i++) {
         const Change *change = changes->pdata[i];
         batch->bytes += change->bytes;
-        if (change->urgent)
+        if (change->urgency == URGENCY_FSYNC)
             batch->flags = LINK_WAITED_ON;
     }
     return batch;

@@ -40,7 +40,7 @@ static bool is_known_gone(const Conflict *conflict, const Tree *tree)
     for (char **name = names; *name && node->directory; name++) {
         const Node *child = tree_child(node, *name);
         if (!child)
-            return node->directory->listed && node->directory->scanned > conflict->tick;
+            return node->directory->fresh.listed && node->directory->fresh.scanned > conflict->tick;
         node = child;
     }
     return false;

@@ -1,4 +1,5 @@
 #include "fs/push/order.h"
+#include "cache/tree/programs.h"
 
 #include <string.h>
 
@@ -28,15 +29,6 @@ void order_free(Order *order)
     g_free(order);
 }
 
-/* git writes objects and then publishes them through a lock file, and counts on that order. So a
- * lock stands for its whole repository. */
-static char *scope_of(const char *path)
-{
-    const char *repository = g_str_has_suffix(path, ".lock") ? strstr(path, "/.git/") : NULL;
-    return repository ? g_strndup(path, (gsize)(repository - path) + strlen("/.git"))
-                      : g_strdup(path);
-}
-
 static bool cut_last_name(char *path)
 {
     char *slash = strrchr(path, '/');
@@ -57,7 +49,7 @@ static Marks *marks_for(Order *order, const char *path)
 
 static void add_path(Order *order, const char *path, guint rank, bool loose)
 {
-    g_autofree char *scope = scope_of(path);
+    g_autofree char *scope = programs_order_scope(path);
     Marks *marks = marks_for(order, scope);
     marks->here = MAX(marks->here, rank);
     marks->subtree = loose ? marks->subtree : MAX(marks->subtree, rank);
@@ -69,7 +61,7 @@ static void add_path(Order *order, const char *path, guint rank, bool loose)
 
 static guint rank_path(const Order *order, const char *path, bool loose)
 {
-    g_autofree char *scope = scope_of(path);
+    g_autofree char *scope = programs_order_scope(path);
     const Marks *marks = g_hash_table_lookup(order->paths, scope);
     guint rank = marks ? MAX(marks->here, loose ? 0 : marks->below) : 0;
     while (cut_last_name(scope)) {

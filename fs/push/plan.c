@@ -13,14 +13,14 @@
 #define BARRIER_PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
 
-BacklogTotals plan_mark_stuck(const Cache *cache)
+BacklogTotals plan_mark_stuck(Cache *cache)
 {
     BacklogTotals totals = {0};
     g_autoptr(Order) stuck = order_new();
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        change->stuck = change->batch ? 0 : (int)order_rank_loosely(stuck, change);
-        if (change->error && !change->retrying && !change->batch)
+        change->stuck = change->state == CHANGE_SENT ? 0 : (int)order_rank_loosely(stuck, change);
+        if (change->state == CHANGE_HELD)
             change->stuck = change->error;
         if (!change->stuck)
             continue;
@@ -37,14 +37,15 @@ void plan_spread_urgency(Cache *cache)
     g_autoptr(GPtrArray) drafts = g_ptr_array_new();
     for (const GList *item = backlog_last(cache->backlog); item; item = item->prev) {
         Change *change = item->data;
-        if (!change->urgent && !order_rank_loosely(urgent, change))
+        if (change->urgency != URGENCY_FSYNC && !order_rank_loosely(urgent, change))
             continue;
-        change->urgent = change->wanted = true;
-        change->retrying = change->error && !(change->flags & CHANGE_DAMAGED);
+        change->urgency = URGENCY_FSYNC;
+        if (!(change->flags & CHANGE_DAMAGED))
+            change_retry(change);
         order_add(urgent, change, 1);
         if (change->node)
             change->node->fsynced = true;
-        if (change->draft)
+        if (change->state == CHANGE_DRAFT)
             g_ptr_array_add(drafts, tree_hold(change->node));
     }
     for (guint i = 0; i < drafts->len; i++) {
@@ -63,11 +64,12 @@ static bool awaits_successor(const Cache *cache, const Change *change, PlanFilte
                              gint64 now)
 {
     gint64 waited = now - change->not_before;
-    if (!change->not_before || change->urgent || (change->wanted && waited > BARRIER_PATIENCE))
+    if (!change->not_before || change->urgency == URGENCY_FSYNC ||
+        (change->urgency && waited > BARRIER_PATIENCE))
         return false;
     const Change *successor =
         change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
-    return (waited < 0 && !change->wanted) || (successor && successor->draft) ||
+    return (waited < 0 && !change->urgency) || (successor && successor->state == CHANGE_DRAFT) ||
            is_spilling_to(change->from) ||
            (change->kind == CHANGE_RENAME && filter.editor_delay && waited < filter.editor_delay);
 }
@@ -91,8 +93,9 @@ static bool should_avoid_bulk(const Cache *cache, const Change *change)
 
 static bool passes(const Cache *cache, const Change *change, PlanFilter filter)
 {
-    return !(filter.only_urgent && !change->urgent && !should_avoid_bulk(cache, change)) &&
-           !(filter.only_wanted && !change->wanted) &&
+    return !(filter.only_urgent && change->urgency != URGENCY_FSYNC &&
+             !should_avoid_bulk(cache, change)) &&
+           !(filter.only_wanted && !change->urgency) &&
            !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
            (!change->error || filter.retries);
 }
@@ -118,16 +121,17 @@ Plan plan_choose(const Cache *cache, PlanFilter filter)
     guint forks = 0;
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (change->stuck || (change->flags & CHANGE_DELIVERED))
+        if (change->stuck || change->state == CHANGE_HELD || change->state == CHANGE_DELIVERED)
             continue;
-        bool waits = !change->batch && (awaits_successor(cache, change, filter, now) ||
-                                        yields_to_reader(cache, change));
+        bool waits =
+            change->state != CHANGE_SENT &&
+            (awaits_successor(cache, change, filter, now) || yields_to_reader(cache, change));
         if (waits) {
-            gint64 due = MAX(change->wanted ? 0 : change->not_before, now + RECHECK_INTERVAL);
+            gint64 due = MAX(change->urgency ? 0 : change->not_before, now + RECHECK_INTERVAL);
             plan.due = plan.due ? MIN(plan.due, due) : due;
         }
-        if (change->batch || change->draft || waits || !passes(cache, change, filter) ||
-            order_rank(staying, change)) {
+        if (change->state == CHANGE_SENT || change->state == CHANGE_DRAFT || waits ||
+            !passes(cache, change, filter) || order_rank(staying, change)) {
             order_add(staying, change, 1);
             continue;
         }

@@ -21,7 +21,7 @@ Plan plan_choose(const Cache *cache, PlanFilter filter);
 
 /* Sets `stuck` on every change that is held, or depends on one that is. Returns their count and
  * bytes. */
-BacklogTotals plan_mark_stuck(const Cache *cache);
+BacklogTotals plan_mark_stuck(Cache *cache);
 
 /* Makes urgent whatever an urgent change depends on. */
 void plan_spread_urgency(Cache *cache);

@@ -3,6 +3,7 @@
 #include "cache/backlog/draft.h"
 #include "cache/backlog/fold.h"
 #include "cache/backlog/needless.h"
+#include "cache/backlog/open_file.h"
 #include "cache/backlog/spill.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
@@ -83,7 +84,7 @@ static void mark_retries(Pusher *pusher, int only_error)
         Change *change = item->data;
         if (change->error && !(change->flags & (CHANGE_DAMAGED | CHANGE_EXCLUSIVE)) &&
             (!only_error || change->error == only_error)) {
-            change->retrying = true;
+            change_retry(change);
             /* Its cause may be gone, so a barrier waits for this try too. */
             if (only_error)
                 change->refused_in = 0;
@@ -177,7 +178,7 @@ static bool is_sending_wanted(const Pusher *pusher)
 {
     for (const GList *item = backlog_first(pusher->sync->cache->backlog); item; item = item->next) {
         const Change *change = item->data;
-        if (change->batch && change->wanted)
+        if (change->batch && change->urgency)
             return true;
     }
     return false;

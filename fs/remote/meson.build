@@ -10,6 +10,7 @@ scripts = custom_target(
     'flush.sh',
     'mounts.sh',
     'moves.sh',
+    'programs.sh',
     'read.sh',
     'records.sh',
     'scan.sh',

@@ -10,6 +10,7 @@ extern const char remote_exec_start[];
 extern const char remote_flush[];
 extern const char remote_mounts[];
 extern const char remote_moves[];
+extern const char remote_programs[];
 extern const char remote_read[];
 extern const char remote_records[];
 extern const char remote_scan[];

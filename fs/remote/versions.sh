@@ -110,11 +110,7 @@ may_proceed() {
 # Sets $copy to a free name for a conflict copy of $path.
 name_conflict() {
     local directory=${path%/*} name=${path##*/} stamp count=1
-    # git would take a stray file among its refs or objects for corruption.
-    if [[ $path == */.git/* ]]; then
-        directory=${path%%/.git/*} name=git_${path#*/.git/}
-        name=${name//\//_}
-    fi
+    keep_out_of_repository
     [[ -d $directory ]] || directory=.
     printf -v stamp '%(%Y%m%d-%H%M%S)T' -1
     copy=$directory/${name:0:longest_stem}.conflict-$stamp
@@ -151,11 +147,6 @@ make_way() {
 
 is_locked() {
     [[ ${seen[$1]} == f* ]] && examine "$1" && [[ ${locked[$found_inode]} ]]
-}
-
-# SQLite locks a database, and not its log.
-is_log_of_locked() {
-    [[ $1 == *-wal || $1 == *-shm || $1 == *-journal ]] && look "${1%-*}" && is_locked "${1%-*}"
 }
 
 # What a program here has locked takes only appends. fs/pull/locks.c has the same rule.

@@ -2,6 +2,8 @@
 
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
+#include "cache/backlog/invariants.h"
+#include "cache/backlog/open_file.h"
 #include "cache/backlog/restore.h"
 #include "cache/store/disk.h"
 #include "cache/tree/merge.h"
@@ -27,6 +29,8 @@ void scene_open(Scene *scene)
 
 void scene_close(Scene *scene)
 {
+    if (scene->cache)
+        open_file_free_all(scene->cache);
     g_clear_pointer(&scene->cache, cache_free);
 }
 
@@ -39,6 +43,8 @@ static void run_test(gconstpointer data)
     scene_list(&scene, "", "a b d/");
     scene_list(&scene, "d", "");
     ((const SceneTest *)data)->run(&scene);
+    if (scene.cache)
+        invariants_check(scene.cache);
     scene_close(&scene);
     disk_remove_tree(directory);
 }
@@ -76,7 +82,7 @@ void scene_list_at(Scene *scene, const char *path, const char *names, guint64 ti
         g_strconcat(directory->names ? directory->names->name : "", "/", NULL);
     Listing listing = {scene_attr(own_name), found, count, true, tick, SCENE_OLD_TIME};
     tree_mark_used(scene->cache->tree, directory, 0);
-    merge_listing(scene->cache, directory, &listing);
+    merge_listing(scene->cache->tree, directory, &listing, NULL);
 }
 
 void scene_list(Scene *scene, const char *path, const char *names)

@@ -102,7 +102,7 @@ static void add_layer(Model *model, Journal *journal)
     }
     for (guint64 count = random_upto(3); count; count--)
         alter(model, layer);
-    g_assert_cmpint(layer_seal(layer, "./f"), ==, 0);
+    g_assert_cmpint(layer_seal(layer), ==, 0);
     g_assert_true(layer_is_intact(layer));
     g_queue_push_tail(&model->layers, layer);
     g_queue_push_tail(&model->versions, g_memdup2(model->shown, LARGEST_FILE));

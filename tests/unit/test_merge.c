@@ -12,7 +12,7 @@ static Listing listing_of(Scene *scene, const Found *found, guint count, bool co
 
 static void merge_root(Scene *scene, Listing listing)
 {
-    merge_listing(scene->cache, scene_node(scene, ""), &listing);
+    merge_listing(scene->cache->tree, scene_node(scene, ""), &listing, NULL);
 }
 
 static void change_each_name(Scene *scene)
@@ -96,7 +96,7 @@ static void test_a_replaced_file_is_another_node_and_a_renamed_one_is_not(Scene 
 
 static void test_a_directory_that_changed_needs_a_whole_listing(Scene *scene)
 {
-    const Directory *root = scene_node(scene, "")->directory;
+    const Freshness *root = &scene_node(scene, "")->directory->fresh;
     guint64 scanned = root->scanned;
     Listing changes = listing_of(scene, NULL, 0, false);
     changes.self.ctime.tv_sec++;
@@ -111,7 +111,7 @@ static void test_a_swapped_directory_keeps_its_node_but_is_listed_again(Scene *s
     Found found = {"d", "", scene_attr("other/")};
     merge_root(scene, listing_of(scene, &found, 1, true));
     g_assert_true(scene_node(scene, "d") == directory);
-    g_assert_false(directory->directory->exact);
+    g_assert_false(directory->directory->fresh.exact);
 }
 
 int main(int argc, char **argv)

@@ -68,7 +68,7 @@ static void test_a_refusal_holds_only_what_depends_on_it(Scene *scene)
     assert_plan(scene, (PlanFilter){.retries = true}, "put c");
     g_assert_cmpint(scene_change(scene, 1)->stuck, ==, EACCES);
 
-    refusal.change->retrying = true;
+    change_retry(refusal.change);
     assert_plan(scene, (PlanFilter){0}, "put c");
     assert_plan(scene, (PlanFilter){.retries = true}, "mkdir e, put e/x, put c");
 }
@@ -78,7 +78,7 @@ static void test_urgency_reaches_what_a_change_depends_on(Scene *scene)
     scene_make(scene, "e", S_IFDIR | 0755, NULL);
     scene_save(scene, "c", "new");
     scene_save(scene, "e/x", "new");
-    scene_change(scene, 2)->urgent = true;
+    scene_change(scene, 2)->urgency = URGENCY_FSYNC;
     plan_spread_urgency(scene->cache);
     assert_plan(scene, (PlanFilter){.only_urgent = true}, "mkdir e, put e/x");
 }

@@ -23,7 +23,7 @@ static void test_the_least_recently_used_listing_goes_first(Scene *scene)
     g_assert_true(tree_make_room(tree, room + 1));
     scene_assert_names(scene, "d", "d1 d2 d3");
     scene_assert_names(scene, "e", "");
-    g_assert_false(scene_node(scene, "e")->directory->listed);
+    g_assert_false(scene_node(scene, "e")->directory->fresh.listed);
 }
 
 static void test_eviction_gives_back_all_memory(Scene *scene)
