@@ -1,6 +1,6 @@
 #include "cache/backlog/fold.h"
 
-#include "cache/backlog/open_file.h"
+#include "cache/backlog/open_state.h"
 
 static bool has_pinned_entries(const Node *directory)
 {

@@ -11,91 +11,110 @@
 /* Up to here arguments stay readable in `islo logs`; longer lists are compressed. */
 #define READABLE_BYTES 8192
 
-struct Command {
-    const char *function;
-    GString *scripts, *arguments;
-    char *packed;
+typedef struct {
+    const char *prefix; /* of the operations' names */
+    const char *scripts[10];
+    bool scans; /* its optional arguments are those of a scan */
+} Needs;
+
+/* The first that matches counts. */
+static const Needs NEEDS[] = {
+    {"apply",
+     {remote_records, remote_mounts, remote_flush, remote_programs, remote_versions, remote_moves,
+      remote_stage, remote_changes, remote_apply},
+     .scans = true},
+    {"exec_start",
+     {remote_blob, remote_records, remote_mounts, remote_exec, remote_exec_start},
+     .scans = true},
+    {"exec_", {remote_blob, remote_records, remote_mounts, remote_exec}, .scans = true},
+    {"flush_file", {remote_flush}},
+    {"hello", {remote_records, remote_mounts, remote_session}, .scans = true},
+    {"print_part", {remote_blob}},
+    {"read_files", {remote_records, remote_read}},
+    {"scan", {remote_records, remote_mounts, remote_scan}},
+    {"store_part", {remote_blob}},
+    {"sum_start", {remote_read}},
+    {"", {remote_session}},
 };
 
-Command *command_new(const char *function, ...)
+struct Command {
+    char *operation;
+    GString *scripts, *words;
+};
+
+static void add_scripts(GString *text, const char *operation, bool is_wrapped, bool has_optional)
 {
-    Command *command = g_new0(Command, 1);
-    command->function = function;
-    command->scripts = g_string_new(remote_call);
-    command->arguments = g_string_new(NULL);
-    va_list scripts;
-    va_start(scripts, function);
-    for (const char *script; (script = va_arg(scripts, const char *));)
-        g_string_append(command->scripts, script);
-    va_end(scripts);
-    return command;
+    const Needs *needs = NEEDS;
+    while (!g_str_has_prefix(operation, needs->prefix))
+        needs++;
+    g_string_assign(text, remote_call);
+    if (is_wrapped && needs->scripts[0] != remote_blob)
+        g_string_append(text, remote_blob);
+    for (const char *const *script = needs->scripts; *script; script++)
+        g_string_append(text, *script);
+    if (needs->scans && has_optional)
+        g_string_append(text, remote_scan);
+}
+
+static void add_words(GString *text, const char *const *words)
+{
+    for (; words && *words; words++)
+        quote_append(g_string_append_c(text, ' '), *words);
+}
+
+static void add_operation(GString *text, const Call *call, guint count)
+{
+    g_autoptr(GString) arguments = g_string_new(NULL);
+    for (guint i = 0; i < count; i++)
+        quote_append(g_string_append_c(arguments, ' '), call->arguments->pdata[i]);
+    if (arguments->len <= READABLE_BYTES) {
+        g_string_append_printf(text, " %s%s", call->operation, arguments->str);
+        return;
+    }
+    g_autoptr(GBytes) packed = gzip_pack(arguments->str, arguments->len);
+    g_autofree char *encoded =
+        g_base64_encode(g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
+    g_string_append_printf(text, " unpacked %s %s", call->operation, encoded);
+}
+
+Command *command_new(const Call *call, const char *const *wrappers, gsize spare)
+{
+    g_autoptr(Command) command = g_new(Command, 1);
+    *command = (Command){g_strdup(call->operation), g_string_new(NULL), g_string_new(NULL)};
+    for (guint optional = call->optional;; optional /= 2) {
+        add_scripts(command->scripts, call->operation, wrappers && *wrappers, optional > 0);
+        add_words(g_string_truncate(command->words, 0), wrappers);
+        add_operation(command->words, call, call->arguments->len - call->optional + optional);
+        if (command->scripts->len + command->words->len + spare <= COMMAND_BYTES)
+            return g_steal_pointer(&command);
+        if (!optional)
+            return NULL;
+    }
 }
 
 void command_free(Command *command)
 {
     g_string_free(command->scripts, TRUE);
-    g_string_free(command->arguments, TRUE);
-    g_free(command->packed);
+    g_string_free(command->words, TRUE);
+    g_free(command->operation);
     g_free(command);
 }
 
-void command_add(Command *command, const char *argument)
+const char *command_operation(const Command *command)
 {
-    g_clear_pointer(&command->packed, g_free);
-    g_string_append_c(command->arguments, ' ');
-    quote_append(command->arguments, argument);
+    return command->operation;
 }
 
-void command_addf(Command *command, const char *format, ...)
+const char *command_scripts(const Command *command)
 {
-    va_list values;
-    va_start(values, format);
-    g_autofree char *argument = g_strdup_vprintf(format, values);
-    va_end(values);
-    command_add(command, argument);
+    return command->scripts->str;
 }
 
-void command_add_all(Command *command, const char *const *arguments)
+char *command_line(const Command *command, const char *const *context)
 {
-    for (; *arguments; arguments++)
-        command_add(command, *arguments);
-}
-
-static const char *packed_arguments(Command *command)
-{
-    if (!command->packed && command->arguments->len > READABLE_BYTES) {
-        g_autoptr(GBytes) packed = gzip_pack(command->arguments->str, command->arguments->len);
-        command->packed = g_base64_encode(g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
-    }
-    return command->packed;
-}
-
-bool command_fits(Command *command)
-{
-    const char *packed = packed_arguments(command);
-    return command->scripts->len + (packed ? strlen(packed) : command->arguments->len) <=
-           COMMAND_BYTES;
-}
-
-const char *command_function(const Command *command)
-{
-    return command->function;
-}
-
-char *command_render(Command *command, const char *const *context)
-{
-    GString *text = g_string_new(command->scripts->str);
-    g_string_append(text, "call");
-    for (; *context; context++) {
-        g_string_append_c(text, ' ');
-        quote_append(text, *context);
-    }
-    const char *packed = packed_arguments(command);
-    if (packed)
-        g_string_append_printf(text, " unpacked %s %s", command->function, packed);
-    else
-        g_string_append_printf(text, " %s%s", command->function, command->arguments->str);
-    return g_string_free(text, FALSE);
+    GString *line = g_string_new("call");
+    add_words(line, context);
+    return g_string_free(g_string_append(line, command->words->str), FALSE);
 }
 
 char *command_token(void)

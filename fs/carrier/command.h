@@ -1,27 +1,22 @@
-/* A call of one shell function in the sandbox, and the `bash -c` text that makes it. */
+/* The shell text that makes a call: the scripts that it needs, and one line that runs it. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
+#include "fs/carrier/call.h"
 
 typedef struct Command Command;
 
-/* `function` is defined by the embedded scripts that follow it, up to a NULL. */
-Command *command_new(const char *function, ...) G_GNUC_NULL_TERMINATED;
+/* `wrappers` are functions of blob.sh to run the operation under, with their arguments, or NULL.
+ * Leaves off optional arguments as need be. NULL if it is too long for the CLI all the same, or
+ * would be with `spare` bytes more. */
+Command *command_new(const Call *call, const char *const *wrappers, gsize spare);
 void command_free(Command *command);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Command, command_free)
 
-void command_add(Command *command, const char *argument);
-void command_addf(Command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
-void command_add_all(Command *command, const char *const *arguments);
+const char *command_operation(const Command *command);
+const char *command_scripts(const Command *command);
 
-/* Whether the whole stays under the CLI's argument cap. A command that does not cannot run. */
-bool command_fits(Command *command);
-
-const char *command_function(const Command *command);
-
-/* The text for `bash -c`. `context` holds the leading arguments of `call` in call.sh. */
-char *command_render(Command *command, const char *const *context);
+/* `context` holds the leading arguments of `call` in call.sh. */
+char *command_line(const Command *command, const char *const *context);
 
 /* Sixteen random hexadecimal digits, for nonces and for names that must not collide. */
 char *command_token(void);

@@ -1,11 +1,16 @@
 carrier_sources = files(
+  'call.c',
+  'cli.c',
   'command.c',
+  'exchange.c',
   'frame.c',
   'link.c',
   'litter.c',
   'process.c',
+  'queue.c',
   'sandboxes.c',
   'session.c',
+  'standing.c',
   'transfer.c',
 )
 carrier_dependencies = [base, cjson]

@@ -2,7 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
-#include "fs/remote/scripts.h"
+#include "fs/carrier/command.h"
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ typedef struct {
     GError *error;
 } Ending;
 
-static void on_ended(GBytes *reply, const GError *error, gpointer data)
+static void on_ended(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     *(Ending *)data = (Ending){
         .ended = true,
@@ -24,22 +24,24 @@ static void on_ended(GBytes *reply, const GError *error, gpointer data)
     };
 }
 
-static GBytes *run(Link *link, const char *function, const char *script,
-                   const char *const *arguments, GError **error)
+static GBytes *run(Link *link, const char *function, const char *const *arguments,
+                   const char *const *scan, GError **error)
 {
     gint64 deadline = clock_now() + link_config(link)->timeout;
     for (int tries = 1;; tries++) {
-        Command *command = command_new(function, remote_session, script, NULL);
-        command_add_all(command, arguments);
+        Call *call = call_new(function, CALL_WAITED_ON);
+        call_add_all(call, arguments);
+        if (scan)
+            call_add_optional(call, scan);
         Ending ending = {0};
-        link_run(link, command, LINK_WAITED_ON, NULL, on_ended, &ending);
+        carrier_call(link_carrier(link), call, on_ended, &ending);
         while (!ending.ended)
             g_main_context_iteration(NULL, TRUE);
         if (ending.reply)
             return ending.reply;
         if (ending.error->code != LINK_ERROR_FAILED || tries == TRIES || clock_now() > deadline) {
-            if (g_str_equal(link_health(link).state, "resuming"))
-                g_prefix_error(&ending.error, LINK_RESUMING "; try again later: ");
+            if (carrier_health(link_carrier(link)).state == LINK_RESUMING)
+                g_prefix_error(&ending.error, RESUMING_CAUSE "; try again later: ");
             g_propagate_error(error, ending.error);
             return NULL;
         }
@@ -60,15 +62,10 @@ static char *take_field(GBytes *reply, gsize *offset)
     return field;
 }
 
-GBytes *session_open(Link *link, const char *script, const char *const *first, GError **error)
+GBytes *session_open(Link *link, const char *const *scan, GError **error)
 {
     g_autofree char *token = command_token();
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_add(builder, token);
-    if (first)
-        g_strv_builder_addv(builder, (const char **)first);
-    g_auto(GStrv) arguments = g_strv_builder_end(builder);
-    g_autoptr(GBytes) reply = run(link, "hello", script, (const char *const *)arguments, error);
+    g_autoptr(GBytes) reply = run(link, "hello", (const char *[]){token, NULL}, scan, error);
     if (!reply)
         return NULL;
 
@@ -94,14 +91,14 @@ static bool remove_work(Link *link)
     /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
     g_autofree char *work = g_steal_pointer(&identity->work);
     const char *arguments[] = {work, identity->fingerprint, NULL};
-    g_autoptr(GBytes) reply = work ? run(link, "goodbye", NULL, arguments, NULL) : NULL;
+    g_autoptr(GBytes) reply = work ? run(link, "goodbye", arguments, NULL, NULL) : NULL;
     return reply != NULL;
 }
 
 bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **error)
 {
     LinkIdentity *identity = link_identity(link);
-    g_autoptr(GBytes) found = run(link, "last_batch", NULL, (const char *[]){work, NULL}, error);
+    g_autoptr(GBytes) found = run(link, "last_batch", (const char *[]){work, NULL}, NULL, error);
     if (found && g_bytes_get_size(found)) {
         g_autofree char *number = g_strndup(g_bytes_get_data(found, NULL), g_bytes_get_size(found));
         g_ascii_string_to_unsigned(number, 10, 0, G_GUINT64_CONSTANT(1) << 48, last_batch, NULL);

@@ -4,9 +4,9 @@
 #include "fs/carrier/link.h"
 
 /* Finds the sandbox, checks its tools and the directory, and makes the work directory.
- * `first` holds a function of `script` and its arguments, or is NULL. It runs in the same call, and
+ * `scan` holds the arguments of a scan, or is NULL. That runs in the same call, and
  * its output is returned; that is empty if it would not fit in one reply. */
-GBytes *session_open(Link *link, const char *script, const char *const *first, GError **error);
+GBytes *session_open(Link *link, const char *const *scan, GError **error);
 
 /* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists.
  * Then sets `last_batch` to the highest batch that it has seen. */

@@ -1,13 +1,20 @@
-/* Moves blobs to and from the work directory, in parts, by `islo cp` or inside commands. */
+/* Moves blobs to and from the work directory, in parts: as files, or inside commands. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/queue.h"
 
-/* Sends `bytes` as the files NAME.000000, NAME.000001 and so on, for `await_blob` in blob.sh.
- * Use a new name for each try. `progress`, if set, is told the time whenever a part arrives. */
-void transfer_up(Link *link, GBytes *bytes, const char *name, LinkFlags flags, gint64 *progress,
-                 LinkDone done, gpointer data);
+typedef struct {
+    const char *name;
+    GBytes *bytes; /* to send. Else it is fetched, checked against these, and removed afterwards: */
+    guint64 size;
+    const char *md5;
+    bool is_loggable; /* it holds no file bytes, so it may come in replies if `cp` has a limit */
+} Blob;
 
-/* Fetches the file `name`, checks it against `size` and `md5`, and has it removed afterwards. */
-void transfer_down(Link *link, const char *name, guint64 size, const char *md5, LinkFlags flags,
-                   gint64 *progress, LinkDone done, gpointer data);
+/* A blob is sent as the files NAME.000000, NAME.000001 and so on, for `receiving` in blob.sh. Use a
+ * new name for each try. `call` has the flags, and is told of progress. */
+void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone done,
+                    gpointer data);
+
+/* Whether a blob of this size would go up as one file, which a command can wait for. */
+bool transfer_is_one_file(const Queue *queue, guint64 size);

@@ -7,7 +7,7 @@
 #include <glib/gstdio.h>
 #include <string.h>
 
-/* The most that islofs asks of the CLI: see call.sh, command.c and link.c. */
+/* The most that islofs asks of the CLI: see call.sh, command.c and queue.c. */
 #define OUTPUT_BYTES 1000100
 #define ARGV_BYTES (64 << 10)
 #define CALLS_AT_ONCE 6
@@ -95,7 +95,7 @@ static Finding try_raw_output(Bench *bench)
 static Finding try_tools(Bench *bench)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(GBytes) greeting = session_open(bench->link, NULL, NULL, &error);
+    g_autoptr(GBytes) greeting = session_open(bench->link, NULL, &error);
     return greeting ? found(bench, FINDING_OK, "all there; working in %s",
                             link_identity(bench->link)->work)
                     : failed(bench, error->message);

@@ -1,6 +1,7 @@
 #include "fs/daemon/advice.h"
 
 #include "fs/base/quote.h"
+#include "fs/base/text.h"
 
 char *advice_sync(const char *mountpoint)
 {
@@ -12,4 +13,29 @@ char *advice_salvage(const char *mountpoint)
 {
     g_autofree char *word = quote_for_user(mountpoint);
     return g_strdup_printf("`islofs --salvage ~/islofs-salvage %s`", word);
+}
+
+char *advice_explain_failure(const Mount *mount, int error, const Change *refused)
+{
+    const Options *options = mount->options;
+    BacklogTotals totals = backlog_totals(mount->cache->backlog);
+    const char *cause = carrier_health(mount->carrier).last_error;
+    g_autofree char *salvage = advice_salvage(options->mountpoint);
+    if (refused) {
+        g_autofree char *path = text_printable(change_shown_path(refused->path));
+        g_autofree char *more = totals.changes > 1
+                                    ? g_strdup_printf(", with %u more changes", totals.changes - 1)
+                                    : g_strdup("");
+        return g_strdup_printf("%s is held%s: %s; fix that and sync again, or use %s", path, more,
+                               refused->cause ? refused->cause : g_strerror(-error), salvage);
+    }
+    if (error == -EHOSTDOWN)
+        return g_strdup_printf("%s; rescue unsent changes with %s", cause, salvage);
+    if (error == -ETIMEDOUT)
+        return g_strdup_printf(
+            "timed out waiting for sandbox %s (%s); the journal keeps %u unsent change%s",
+            options->sandbox, cause ? cause : "no answer", totals.changes,
+            totals.changes == 1 ? "" : "s");
+    return g_strdup_printf("cannot write the journal in %s: %s",
+                           journal_directory(mount->cache->journal), g_strerror(-error));
 }

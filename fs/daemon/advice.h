@@ -1,5 +1,10 @@
 /* Commands for messages to suggest. Each runs as printed. */
 #pragma once
 
+#include "fs/mount/mount.h"
+
 char *advice_sync(const char *mountpoint);
 char *advice_salvage(const char *mountpoint);
+
+/* Why a barrier failed with `error`, and what to do. `refused` may be NULL. */
+char *advice_explain_failure(const Mount *mount, int error, const Change *refused);

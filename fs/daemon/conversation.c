@@ -5,6 +5,7 @@
 #include "fs/base/clock.h"
 #include "fs/control/client.h"
 #include "fs/control/mounts.h"
+#include "fs/daemon/advice.h"
 #include "fs/daemon/status.h"
 #include "fs/pull/scanner.h"
 #include "fs/push/barrier.h"
@@ -20,6 +21,7 @@ typedef cJSON *(*Step)(Conversation *conversation);
 
 struct Conversation {
     Mount *mount;
+    Link *link;
     cJSON *request;
     Step step, after_barrier;
     Barrier barrier;
@@ -59,14 +61,14 @@ static cJSON *await_barrier(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
     const Change *refused = NULL;
-    int result = barrier_check(mount->sync, &conversation->barrier, &refused);
+    int result = barrier_check(mount->pusher, &conversation->barrier, &refused);
     if (result == MUST_WAIT && mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
         result = -ETIMEDOUT;
     if (result == MUST_WAIT)
         return NULL;
     if (!result)
         return conversation->after_barrier(conversation);
-    g_autofree char *message = mount_explain_failure(mount, result, refused);
+    g_autofree char *message = advice_explain_failure(mount, result, refused);
     cJSON *answer = refusal(message);
     cJSON_AddBoolToObject(answer, "held", refused != NULL);
     return answer;
@@ -87,7 +89,7 @@ static cJSON *answer_unmounted(Conversation *conversation)
 
 static void end_trailing(Conversation *conversation, GBytes *scan)
 {
-    Scanner *scanner = conversation->mount->sync->scanner;
+    Scanner *scanner = conversation->mount->scanner;
     Scan *trailing = g_steal_pointer(&conversation->trailing);
     if (!trailing)
         return;
@@ -98,12 +100,12 @@ static void end_trailing(Conversation *conversation, GBytes *scan)
 
 static cJSON *answer_exec_begin(Conversation *conversation)
 {
-    Sync *sync = conversation->mount->sync;
-    const LinkConfig *config = link_config(sync->link);
-    const LinkIdentity *identity = link_identity(sync->link);
-    LinkHealth health = link_health(sync->link);
+
+    const LinkConfig *config = link_config(conversation->link);
+    const LinkIdentity *identity = link_identity(conversation->link);
+
     end_trailing(conversation, NULL);
-    conversation->trailing = scanner_begin_trailing(sync->scanner);
+    conversation->trailing = scanner_begin_trailing(conversation->mount->scanner);
     const char *spool = field(conversation, "spool");
     if (!conversation->spool && spool && g_regex_match_simple("^exec-[0-9a-f]{16}\\z", spool, 0, 0))
         conversation->spool = g_strdup(spool);
@@ -121,7 +123,7 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     cJSON_AddStringToObject(answer, "fingerprint", identity->fingerprint);
     cJSON_AddStringToObject(answer, "work", identity->work);
     cJSON_AddStringToObject(answer, "root", identity->root);
-    cJSON_AddBoolToObject(answer, "verified", health.verified);
+    cJSON_AddBoolToObject(answer, "verified", link_is_verified(conversation->link));
     cJSON_AddItemToObject(
         answer, "scan",
         cJSON_CreateStringArray((const char *const *)words, (int)g_strv_length(words)));
@@ -141,8 +143,8 @@ static cJSON *begin_exec_end(Conversation *conversation)
     g_autoptr(GBytes) scan = decoded ? g_bytes_new_take(decoded, size) : NULL;
     end_trailing(conversation, scan);
     /* The command may have been the cure. */
-    push_retry_held(conversation->mount->sync->pusher);
-    push_now(conversation->mount->sync->pusher);
+    push_retry_held(conversation->mount->pusher);
+    push_now(conversation->mount->pusher);
     conversation->outwait_until = conversation->mount->kernel_expiry;
     conversation->step = await_kernel;
     return await_kernel(conversation);
@@ -168,23 +170,23 @@ static const Change *first_unsent(const Change *piece)
     return NULL;
 }
 
-static GPtrArray *choose_salvage(Sync *sync, bool is_gone)
+static GPtrArray *choose_salvage(Mount *mount, bool is_gone)
 {
     GPtrArray *changes = g_ptr_array_new();
-    open_file_finish_all(sync->cache);
-    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+    open_file_finish_all(mount->cache);
+    for (const GList *item = backlog_first(mount->cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (change->error && change->state == CHANGE_READY)
             change_set_state(change, CHANGE_HELD);
     }
-    plan_mark_stuck(sync->cache);
+    plan_mark_stuck(mount->cache);
     if (is_gone)
-        push_abandon(sync->pusher);
-    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+        push_abandon(mount->pusher);
+    for (const GList *item = backlog_first(mount->cache->backlog); item; item = item->next) {
         Change *change = item->data;
         const Change *last = change->state == CHANGE_DELIVERED ? first_unsent(change) : change;
         if (last && change->state != CHANGE_DRAFT &&
-            (last->stuck || (is_gone && !push_is_sending(sync->pusher))))
+            (last->stuck || (is_gone && !push_is_sending(mount->pusher))))
             g_ptr_array_add(changes, change);
     }
     return changes;
@@ -194,20 +196,20 @@ static cJSON *answer_salvage(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
     const char *folder = field(conversation, "directory");
-    bool is_gone = g_str_equal(link_health(mount->sync->link).state, "gone");
+    bool is_gone = carrier_health(mount->carrier).state == LINK_GONE;
     if (!folder)
         return answer_unknown(conversation);
-    if (is_gone ? push_is_calling(mount->sync->pusher) : is_retrying_held(mount->cache->backlog)) {
+    if (is_gone ? push_is_calling(mount->pusher) : is_retrying_held(mount->cache->backlog)) {
         if (!mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
             return NULL;
         return refusal("a change is being tried again, and the sandbox does not answer; stop "
                        "the mount, and then salvage");
     }
-    g_autoptr(GPtrArray) changes = choose_salvage(mount->sync, is_gone);
+    g_autoptr(GPtrArray) changes = choose_salvage(mount, is_gone);
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) files = salvage_changes(
         mount->cache, changes, folder, is_gone ? NULL : mount->options->mountpoint, &error);
-    push_now(mount->sync->pusher);
+    push_now(mount->pusher);
     mount_update_busy(mount);
     if (!files)
         return refusal(error->message);
@@ -265,10 +267,11 @@ bool conversation_is_waiting(const Conversation *conversation)
     return conversation->step != NULL;
 }
 
-Conversation *conversation_new(Mount *mount)
+Conversation *conversation_new(Mount *mount, Link *link)
 {
     Conversation *conversation = g_new0(Conversation, 1);
     conversation->mount = mount;
+    conversation->link = link;
     return conversation;
 }
 
@@ -276,7 +279,7 @@ void conversation_free(Conversation *conversation)
 {
     end_trailing(conversation, NULL);
     if (conversation->spool)
-        link_discard(conversation->mount->sync->link, conversation->spool);
+        link_discard(conversation->link, conversation->spool);
     g_free(conversation->spool);
     cJSON_Delete(conversation->request);
     g_free(conversation);

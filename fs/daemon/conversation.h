@@ -1,13 +1,14 @@
 /* What one client of the control socket has asked, and how far the answer has got. */
 #pragma once
 
+#include "fs/carrier/link.h"
 #include "fs/mount/mount.h"
 
 #include <cJSON.h>
 
 typedef struct Conversation Conversation;
 
-Conversation *conversation_new(Mount *mount);
+Conversation *conversation_new(Mount *mount, Link *link);
 void conversation_free(Conversation *conversation);
 
 /* Takes over `request`, which may be NULL for one that was not JSON. */

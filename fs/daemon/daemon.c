@@ -11,12 +11,11 @@
 #include "fs/daemon/advice.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/mountpoint.h"
-#include "fs/daemon/server.h"
+#include "fs/daemon/waiters.h"
 #include "fs/mount/kernel.h"
 #include "fs/pull/scanner.h"
 #include "fs/push/barrier.h"
 #include "fs/push/push.h"
-#include "fs/remote/scripts.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -32,6 +31,7 @@ static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
 typedef struct {
     Mount mount;
     Link *link;
+    Waiters waiters;
     char *cache_directory, *scratch;
     char *recorded_work;
     int ready; /* where to tell the waiting parent, or -1 */
@@ -60,7 +60,7 @@ static void on_wake(gpointer data)
         g_free(daemon->recorded_work);
         daemon->recorded_work = g_strdup(work);
     }
-    mount_wake(&daemon->mount);
+    waiters_wake(&daemon->waiters);
 }
 
 /* Sends all that can be sent, and says why if that is not all. A signal ends the wait. */
@@ -70,17 +70,17 @@ static bool drain(Daemon *daemon)
     Barrier barrier = {.general = true};
     const Change *refused = NULL;
     gint64 began_at = clock_now();
-    guint ticker = clock_after(DRAIN_TICK, on_drain_tick, mount->sync->pusher);
+    guint ticker = clock_after(DRAIN_TICK, on_drain_tick, mount->pusher);
     mount->stopping = false;
     int result = 0;
-    while (!result && (result = barrier_check(mount->sync, &barrier, &refused)) == MUST_WAIT) {
+    while (!result && (result = barrier_check(mount->pusher, &barrier, &refused)) == MUST_WAIT) {
         result =
             mount->stopping || mount_has_stalled(mount, began_at, WAIT_OF_COMMAND) ? -ETIMEDOUT : 0;
         g_main_context_iteration(NULL, !result);
     }
     g_source_remove(ticker);
     if (result) {
-        g_autofree char *message = mount_explain_failure(mount, result, refused);
+        g_autofree char *message = advice_explain_failure(mount, result, refused);
         g_message("%s", message);
     }
     return !result;
@@ -173,24 +173,22 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
 {
     Mount *mount = &daemon->mount;
     const Options *options = mount->options;
-    g_auto(GStrv) first_scan = scanner_first_call(options->attr_cache_size);
-    g_autofree char *scripts = g_strconcat(remote_records, remote_mounts, remote_scan, NULL);
-    g_autoptr(GBytes) listing =
-        session_open(daemon->link, scripts, (const char *const *)first_scan, error);
+    g_auto(GStrv) first_scan = scanner_first_arguments(options->attr_cache_size);
+    g_autoptr(GBytes) listing = session_open(daemon->link, (const char *const *)first_scan, error);
     if (!listing && (*error)->code != LINK_ERROR_GONE)
         g_prefix_error(error, "cannot mount %s: ", options->sandbox);
     if (!listing || !open_cache(daemon, error) || !find_ledgers(daemon, error))
         return false;
 
-    mount->sync = sync_new(mount->cache, daemon->link, options->ttl);
-    mount->sync->wake = on_wake;
-    mount->sync->wake_data = daemon;
+    mount_begin_calls(mount);
+    mount->pull->wake = on_wake;
+    mount->pull->wake_data = daemon;
     on_wake(daemon);
     mention_leftovers(options);
     bool replays = backlog_first(mount->cache->backlog) != NULL;
     if (replays)
         replay(daemon);
-    scanner_take_first(mount->sync->scanner, listing, replays);
+    scanner_take_first(mount->scanner, listing, replays);
     if (tree_root(mount->cache->tree)->attr.inode)
         return true;
     g_autofree char *cli = quote_for_user(options->cli);
@@ -201,16 +199,17 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     return false;
 }
 
-static bool listen_for_control(Mount *mount, GError **error)
+static bool listen_for_control(Daemon *daemon, GError **error)
 {
+    Mount *mount = &daemon->mount;
     g_autoptr(GPtrArray) mounts = mounts_list();
     const MountInfo *info = mounts_holding(mounts, mount->options->mountpoint);
     if (!info)
         mountpoint_set_not_mounted(mount->options->mountpoint, error);
     mount->device = info ? g_strdup(info->device) : NULL;
-    mount->server = info ? server_new(mount, info, error) : NULL;
+    daemon->waiters.server = info ? server_new(mount, daemon->link, info, error) : NULL;
     mount_update_busy(mount);
-    return mount->server != NULL;
+    return daemon->waiters.server != NULL;
 }
 
 static void detach(Daemon *daemon)
@@ -233,12 +232,12 @@ static bool serve(Daemon *daemon, GError **error)
         daemon->signal_watches[i] = g_unix_signal_add(SIGNALS[i], on_signal, daemon);
     if (!kernel_mount(mount, error))
         return false;
-    bool listens = listen_for_control(mount, error);
+    bool listens = listen_for_control(daemon, error);
     if (listens) {
         if (daemon->ready >= 0)
             detach(daemon);
         kernel_serve(mount, &mount->stopping);
-        server_stop(mount->server);
+        server_stop(daemon->waiters.server);
     }
     mount->ended = true;
     kernel_end(mount);
@@ -250,21 +249,21 @@ static void clean_up(Daemon *daemon)
 {
     Mount *mount = &daemon->mount;
     /* A batch without an outcome needs its ledger. */
-    bool needs_work = mount->sync && push_is_sending(mount->sync->pusher);
-    if (mount->sync) {
-        mount->sync->wake = NULL;
-        pusher_stop(mount->sync->pusher);
+    bool needs_work = mount->pull && push_is_sending(mount->pusher);
+    if (mount->pull) {
+        mount->pull->wake = NULL;
+        pusher_stop(mount->pusher);
     }
     /* All that is left is tidying the sandbox, which a signal may cut short. */
     if (daemon->cache_directory && !needs_work)
         disk_remove_tree(daemon->cache_directory);
     for (gsize i = 0; i < G_N_ELEMENTS(SIGNALS); i++)
         g_clear_handle_id(&daemon->signal_watches[i], g_source_remove);
-    if (!needs_work && session_end(daemon->link) && mount->sync)
+    if (!needs_work && session_end(daemon->link) && mount->pull)
         journal_set(mount->cache->journal, "work", NULL);
-    g_clear_handle_id(&mount->ticker, g_source_remove);
-    g_clear_pointer(&mount->server, server_free);
-    g_clear_pointer(&mount->sync, sync_free);
+    waiters_clear(&daemon->waiters);
+    if (mount->pull)
+        mount_end_calls(mount);
     link_free(daemon->link);
     if (daemon->cache_directory)
         disk_remove_tree(daemon->cache_directory);
@@ -287,6 +286,8 @@ static int run(const Options *options, int ready)
                                        options->timeout, options->create, options->inline_bytes}),
         .ready = ready,
     };
+    daemon.mount.carrier = link_carrier(daemon.link);
+    waiters_init(&daemon.waiters, &daemon.mount);
     signal(SIGPIPE, SIG_IGN);
     /* A limit on file size gives EFBIG at the write, rather than ending the mount. */
     signal(SIGXFSZ, SIG_IGN);

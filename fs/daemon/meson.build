@@ -6,6 +6,7 @@ daemon_sources = files(
   'mountpoint.c',
   'server.c',
   'status.c',
+  'waiters.c',
 )
 daemon_dependencies = [mount]
 daemon = declare_dependency(

@@ -1,7 +1,7 @@
 /* The local directory that a sandbox is mounted on. */
 #pragma once
 
-#include "fs/cli/options.h"
+#include "fs/mount/settings.h"
 
 /* Checks that it can be mounted on, and clears a dead mount from it. */
 bool mountpoint_prepare(const Options *options, GError **error);

@@ -17,6 +17,7 @@
 
 struct Server {
     Mount *mount;
+    Link *link;
     GSocket *sockets[2]; /* at the abstract address, and at the file */
     guint sources[2];
     int folder;
@@ -85,7 +86,7 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
         conversation_hear(peer->conversation, cJSON_Parse(peer->in->str));
         g_string_truncate(peer->in, 0);
         advance(peer);
-        mount_watch(peer->server->mount);
+        peer->server->mount->on_wait(peer->server->mount->on_wait_data);
     }
     return G_SOURCE_CONTINUE;
 }
@@ -104,7 +105,7 @@ static gboolean on_connecting(int listener, GIOCondition condition, gpointer dat
     }
     Peer *peer = g_new(Peer, 1);
     *peer = (Peer){server, fd, .in = g_string_new(NULL), .out = g_string_new(NULL),
-                   .conversation = conversation_new(server->mount)};
+                   .conversation = conversation_new(server->mount, server->link)};
     peer->reading = g_unix_fd_add(fd, G_IO_IN | G_IO_HUP, on_readable, peer);
     server->peers = g_list_append(server->peers, peer);
     return G_SOURCE_CONTINUE;
@@ -125,14 +126,14 @@ static GSocket *listen_at(GSocketAddress *address, int most_tries, GError **erro
     return g_socket_listen(socket, error) ? g_steal_pointer(&socket) : NULL;
 }
 
-Server *server_new(Mount *mount, const MountInfo *info, GError **error)
+Server *server_new(Mount *mount, Link *link, const MountInfo *info, GError **error)
 {
     g_autoptr(GSocketAddress) abstract = client_address(info);
     GSocket *socket = listen_at(abstract, BIND_TRIES, error);
     if (!socket)
         return NULL;
     Server *server = g_new(Server, 1);
-    *server = (Server){mount, {socket}, .folder = client_open_socket_folder()};
+    *server = (Server){mount, link, {socket}, .folder = client_open_socket_folder()};
     server->file = client_socket_path(server->folder, info);
     unlink(server->file);
     g_autoptr(GSocketAddress) file = g_unix_socket_address_new(server->file);

@@ -11,6 +11,8 @@
 
 #define MOST_HELD_LISTED 200
 
+static const char *const STATES[] = {"up", "retrying", "resuming", "gone"};
+
 void status_add_text(cJSON *object, const char *name, const char *text)
 {
     g_autofree char *printable = text ? text_printable(text) : NULL;
@@ -55,21 +57,21 @@ static void describe_backlog(Cache *cache, cJSON *status)
 cJSON *status_describe(Mount *mount)
 {
     Cache *cache = mount->cache;
-    LinkHealth health = link_health(mount->sync->link);
-    const GPtrArray *conflicts = push_conflicts(mount->sync->pusher);
+    LinkHealth health = carrier_health(mount->carrier);
+    const GPtrArray *conflicts = push_conflicts(mount->pusher);
     cJSON *status = cJSON_CreateObject();
     status_add_text(status, "mountpoint", mount->options->mountpoint);
     status_add_text(status, "sandbox", mount->options->sandbox);
     status_add_text(status, "directory", mount->options->directory);
     cJSON_AddNumberToObject(status, "pid", getpid());
     cJSON_AddBoolToObject(status, "needs_attention",
-                          !g_str_equal(health.state, "up") || conflicts->len ||
+                          health.state != LINK_UP || conflicts->len ||
                               backlog_totals(cache->backlog).held);
 
     cJSON *link = cJSON_AddObjectToObject(status, "link");
-    status_add_text(link, "state", health.state);
+    status_add_text(link, "state", STATES[health.state]);
     status_add_text(link, "last_error", health.last_error);
-    gint64 latency_ms = health.latency / MILLISECOND;
+    gint64 latency_ms = health.round_trip / MILLISECOND;
     cJSON_AddNumberToObject(link, "latency_ms", (double)latency_ms);
     cJSON_AddNumberToObject(link, "calls", (double)health.calls);
 

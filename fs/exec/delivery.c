@@ -1,44 +1,37 @@
 #include "fs/exec/delivery.h"
 
 #include "fs/base/clock.h"
-#include "fs/carrier/transfer.h"
 #include "fs/exec/retry.h"
 #include "fs/exec/streams.h"
-#include "fs/remote/scripts.h"
 
 #include <string.h>
 
-/* How long one call waits for the upload that began with it. */
-#define MOST_AWAIT_SECONDS 5
 /* Between questions to a command that is not reading. */
 #define FIRST_PAUSE (50 * MILLISECOND)
 #define LONGEST_PAUSE (2 * SECOND)
 
 struct Delivery {
-    Link *link;
+    Carrier *carrier;
     const char *spool;
     bool is_input;
     DeliveryFailed failed;
     gpointer data;
-    GCancellable *stop, *asking;
-
-    GBytes *bytes;
-    char *md5, *blob;
+    GCancellable *stop;
+    Payload *payload; /* the piece, until the sandbox has it */
     guint64 piece;
     bool is_last;
-    bool uploading, uploaded; /* `uploaded` as of the start of the last question */
-    bool upload_failed, taken, closed;
     Retry retry;
     gint64 pause;
     guint timer;
 };
 
-static void advance(Delivery *delivery);
+static void ask(Delivery *delivery);
+static void on_read(GObject *source, GAsyncResult *result, gpointer data);
 
 static void note_failure(Delivery *delivery, const GError *error)
 {
     if (g_cancellable_is_cancelled(delivery->stop) ||
-        retry_allows(&delivery->retry, delivery->link, error))
+        retry_allows(&delivery->retry, delivery->carrier, error))
         return;
     delivery_stop(delivery);
     delivery->failed(error, delivery->data);
@@ -54,98 +47,55 @@ static gboolean on_pause_over(gpointer data)
 {
     Delivery *delivery = data;
     delivery->timer = 0;
-    advance(delivery);
+    ask(delivery);
     return G_SOURCE_REMOVE;
 }
 
-static void on_answer(GBytes *reply, const GError *error, gpointer data)
+static void on_answer(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     Delivery *delivery = data;
-    g_clear_object(&delivery->asking);
-    if (error) {
-        if (error->code != LINK_ERROR_CANCELLED)
-            note_failure(delivery, error);
-    } else if (says(reply, "taken") || says(reply, "closed")) {
-        delivery->taken = true;
-        delivery->closed = says(reply, "closed");
-    } else if (says(reply, "full")) {
-        delivery->retry.failures = 0;
-        delivery->pause = CLAMP(delivery->pause * 2, FIRST_PAUSE, LONGEST_PAUSE);
-        if (!g_cancellable_is_cancelled(delivery->stop))
-            delivery->timer = clock_after(delivery->pause, on_pause_over, delivery);
-    } else if (delivery->uploaded) {
+    if (g_cancellable_is_cancelled(delivery->stop))
+        return;
+    if (error || says(reply, "missing")) {
         g_autoptr(GError) damage =
             g_error_new(LINK_ERROR, LINK_ERROR_FAILED,
                         "an upload arrives damaged, or the sandbox has no space for it");
-        delivery->upload_failed = true;
-        note_failure(delivery, damage);
+        note_failure(delivery, error ? error : damage);
+        ask(delivery);
+        return;
     }
-    advance(delivery);
-}
-
-static void on_uploaded(GBytes *reply, const GError *error, gpointer data)
-{
-    Delivery *delivery = data;
-    delivery->uploading = false;
-    if (error && !delivery->taken) {
-        delivery->upload_failed = true;
-        g_cancellable_cancel(delivery->asking);
-        note_failure(delivery, error);
+    g_clear_pointer(&delivery->payload, payload_free);
+    delivery->retry = (Retry){0};
+    if (says(reply, "full")) {
+        delivery->pause = CLAMP(delivery->pause * 2, FIRST_PAUSE, LONGEST_PAUSE);
+        delivery->timer = clock_after(delivery->pause, on_pause_over, delivery);
+    } else if (says(reply, "taken") && !delivery->is_last) {
+        delivery->piece++;
+        streams_read(delivery->stop, on_read, delivery);
     }
-    advance(delivery);
-}
-
-static void upload(Delivery *delivery)
-{
-    if (delivery->blob)
-        link_discard(delivery->link, delivery->blob);
-    g_autofree char *token = command_token();
-    g_free(delivery->blob);
-    delivery->blob = g_strdup_printf("%s-%s", delivery->spool, token);
-    delivery->uploading = true;
-    delivery->upload_failed = false;
-    transfer_up(delivery->link, delivery->bytes, delivery->blob, LINK_PATIENT, NULL, on_uploaded,
-                delivery);
 }
 
 static void ask(Delivery *delivery)
 {
-    gint64 seconds = link_config(delivery->link)->timeout / 3 / SECOND;
-    Command *command = command_new("exec_accept", remote_blob, remote_exec, NULL);
-    command_add(command, delivery->spool);
-    if (delivery->is_input)
-        command_addf(command, "in.%" G_GUINT64_FORMAT, delivery->piece);
-    else
-        command_add(command, "request");
-    command_addf(command, "%" G_GUINT64_FORMAT, delivery->piece);
-    command_addf(command, "%d", delivery->is_last);
-    command_add(command, delivery->blob);
-    command_addf(command, "%zu", g_bytes_get_size(delivery->bytes));
-    command_add(command, delivery->md5);
-    /* An upload that has ended needs no waiting for. */
-    command_addf(command, "%d",
-                 delivery->uploading ? (int)CLAMP(seconds, 1, MOST_AWAIT_SECONDS) : 0);
-    delivery->uploaded = !delivery->uploading;
-    delivery->asking = g_cancellable_new();
-    link_run(delivery->link, command, LINK_PATIENT, delivery->asking, on_answer, delivery);
+    if (g_cancellable_is_cancelled(delivery->stop))
+        return;
+    g_autofree char *file = delivery->is_input
+                                ? g_strdup_printf("in.%" G_GUINT64_FORMAT, delivery->piece)
+                                : g_strdup("request");
+    Call *call = call_new("exec_accept", CALL_PATIENT);
+    call_add_all(call, (const char *[]){delivery->spool, file, NULL});
+    call_add_number(call, delivery->piece);
+    call_add_number(call, delivery->is_last);
+    call->payload = delivery->payload;
+    retry_begin(&delivery->retry);
+    carrier_call(delivery->carrier, call, on_answer, delivery);
 }
 
 static void begin_piece(Delivery *delivery, GBytes *bytes)
 {
-    delivery->bytes = g_bytes_ref(bytes);
-    delivery->md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, bytes);
-    delivery->taken = false;
+    delivery->payload = payload_new(bytes, true);
     delivery->pause = 0;
-    delivery->retry = (Retry){0};
-    advance(delivery);
-}
-
-static void end_piece(Delivery *delivery)
-{
-    g_clear_pointer(&delivery->bytes, g_bytes_unref);
-    g_clear_pointer(&delivery->md5, g_free);
-    g_clear_pointer(&delivery->blob, g_free);
-    delivery->piece++;
+    ask(delivery);
 }
 
 static void on_read(GObject *source, GAsyncResult *result, gpointer data)
@@ -163,42 +113,31 @@ static void on_read(GObject *source, GAsyncResult *result, gpointer data)
         note_failure(delivery, error);
 }
 
-static void advance(Delivery *delivery)
-{
-    if (g_cancellable_is_cancelled(delivery->stop) || delivery->asking || delivery->timer)
-        return;
-    if (!delivery->taken) {
-        retry_begin(&delivery->retry);
-        if (!delivery->blob || delivery->upload_failed)
-            upload(delivery);
-        ask(delivery);
-    } else if (!delivery->uploading) {
-        end_piece(delivery);
-        if (!delivery->is_last && !delivery->closed)
-            streams_read(delivery->stop, on_read, delivery);
-    }
-}
-
-static Delivery *delivery_new(Link *link, const char *spool, DeliveryFailed failed, gpointer data)
+static Delivery *delivery_new(Carrier *carrier, const char *spool, DeliveryFailed failed,
+                              gpointer data)
 {
     Delivery *delivery = g_new(Delivery, 1);
-    *delivery = (Delivery){
-        .link = link, .spool = spool, .failed = failed, .data = data, .stop = g_cancellable_new()};
+    *delivery = (Delivery){.carrier = carrier,
+                           .spool = spool,
+                           .failed = failed,
+                           .data = data,
+                           .stop = g_cancellable_new()};
     return delivery;
 }
 
-Delivery *delivery_of_request(Link *link, const char *spool, GBytes *request, DeliveryFailed failed,
-                              gpointer data)
+Delivery *delivery_of_request(Carrier *carrier, const char *spool, GBytes *request,
+                              DeliveryFailed failed, gpointer data)
 {
-    Delivery *delivery = delivery_new(link, spool, failed, data);
+    Delivery *delivery = delivery_new(carrier, spool, failed, data);
     delivery->is_last = true;
     begin_piece(delivery, request);
     return delivery;
 }
 
-Delivery *delivery_of_input(Link *link, const char *spool, DeliveryFailed failed, gpointer data)
+Delivery *delivery_of_input(Carrier *carrier, const char *spool, DeliveryFailed failed,
+                            gpointer data)
 {
-    Delivery *delivery = delivery_new(link, spool, failed, data);
+    Delivery *delivery = delivery_new(carrier, spool, failed, data);
     delivery->is_input = true;
     streams_read(delivery->stop, on_read, delivery);
     return delivery;
@@ -212,7 +151,7 @@ void delivery_stop(Delivery *delivery)
 
 void delivery_free(Delivery *delivery)
 {
-    end_piece(delivery);
+    g_clear_pointer(&delivery->payload, payload_free);
     g_object_unref(delivery->stop);
     g_free(delivery);
 }

@@ -1,7 +1,7 @@
 /* Puts bytes into a command's spool, by upload, so that they reach no command line. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/carrier.h"
 
 typedef struct Delivery Delivery;
 
@@ -9,12 +9,13 @@ typedef struct Delivery Delivery;
 typedef void (*DeliveryFailed)(const GError *error, gpointer data);
 
 /* Sends the request: what to run, and with which variables. */
-Delivery *delivery_of_request(Link *link, const char *spool, GBytes *request, DeliveryFailed failed,
-                              gpointer data);
+Delivery *delivery_of_request(Carrier *carrier, const char *spool, GBytes *request,
+                              DeliveryFailed failed, gpointer data);
 
 /* Sends stdin piece by piece, as it comes and as fast as the command reads it. */
-Delivery *delivery_of_input(Link *link, const char *spool, DeliveryFailed failed, gpointer data);
+Delivery *delivery_of_input(Carrier *carrier, const char *spool, DeliveryFailed failed,
+                            gpointer data);
 
-/* Starts nothing more. Close the link between this and delivery_free. */
+/* Starts nothing more. Close the carrier between this and delivery_free. */
 void delivery_stop(Delivery *delivery);
 void delivery_free(Delivery *delivery);

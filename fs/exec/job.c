@@ -1,13 +1,11 @@
 #include "fs/exec/job.h"
 
 #include "fs/base/clock.h"
-#include "fs/carrier/transfer.h"
 #include "fs/exec/delivery.h"
 #include "fs/exec/permit.h"
 #include "fs/exec/retry.h"
 #include "fs/exec/signals.h"
 #include "fs/exec/streams.h"
-#include "fs/remote/scripts.h"
 
 #include <glib-unix.h>
 
@@ -20,7 +18,7 @@
 #define LONGEST_PERMIT_WAIT (15 * SECOND)
 
 typedef struct {
-    Link *link;
+    Carrier *carrier;
     const MountInfo *mount;
     const Task *task;
     Signals *signals;
@@ -33,9 +31,8 @@ typedef struct {
     guint timer, reader_watch;
 
     guint64 chunk, offset;
-    char *blob;
     Retry retry;
-    Reply *reply; /* the one being downloaded, or the last */
+    Reply *reply; /* the last */
     bool started, forgetting, wrote_stdout;
     gint64 writing_since;
 
@@ -62,7 +59,7 @@ static void finish(Job *job)
     signals_stop(job->signals);
 }
 
-static void on_forgotten(GBytes *reply, const GError *error, gpointer data)
+static void on_forgotten(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     ((Job *)data)->forgetting = false;
 }
@@ -75,10 +72,10 @@ static void abandon(const GError *error, gpointer data)
         return;
     job->error = g_error_copy(error);
     finish(job);
-    Command *command = command_new("exec_forget", remote_exec, NULL);
-    command_add(command, job->task->spool);
+    Call *call = call_new("exec_forget", CALL_WAITED_ON);
+    call_add(call, job->task->spool);
     job->forgetting = true;
-    link_run(job->link, command, LINK_WAITED_ON, NULL, on_forgotten, job);
+    carrier_call(job->carrier, call, on_forgotten, job);
 }
 
 static void poll_after(Job *job, gint64 delay)
@@ -90,15 +87,15 @@ static void poll_after(Job *job, gint64 delay)
 
 static void retry_or_fail(Job *job, const GError *error)
 {
-    if (retry_allows(&job->retry, job->link, error)) {
+    if (retry_allows(&job->retry, job->carrier, error)) {
         poll_after(job, 0);
     } else if (error->code == LINK_ERROR_REFUSED) {
         abandon(error, job);
     } else {
         job->error = g_error_copy(error);
         if (error->code == LINK_ERROR_FAILED)
-            g_prefix_error(&job->error, "lost touch with sandbox %s, where the command %s: ",
-                           link_config(job->link)->sandbox,
+            g_prefix_error(&job->error,
+                           "lost touch with sandbox %s, where the command %s: ", job->task->sandbox,
                            job->started ? "was started" : "may have started");
         finish(job);
     }
@@ -153,21 +150,7 @@ static void write_output(Job *job)
     streams_write(reply, job->stop, on_written, job);
 }
 
-static void on_downloaded(GBytes *output, const GError *error, gpointer data)
-{
-    Job *job = data;
-    if (is_over(job))
-        return;
-    if (error) {
-        g_clear_pointer(&job->reply, reply_free);
-        retry_or_fail(job, error);
-        return;
-    }
-    job->reply->output = g_bytes_ref(output);
-    write_output(job);
-}
-
-static void on_polled(GBytes *bytes, const GError *error, gpointer data)
+static void on_polled(GBytes *bytes, GBytes *payload, const GError *error, gpointer data)
 {
     Job *job = data;
     if (is_over(job))
@@ -176,7 +159,7 @@ static void on_polled(GBytes *bytes, const GError *error, gpointer data)
         retry_or_fail(job, error);
         return;
     }
-    g_autoptr(Reply) reply = reply_parse(bytes);
+    g_autoptr(Reply) reply = reply_parse(bytes, payload);
     if (!reply || reply->step == REPLY_EARLY) {
         retry_because(job, reply ? "it does not start there" : "its reply makes no sense");
         return;
@@ -188,15 +171,11 @@ static void on_polled(GBytes *bytes, const GError *error, gpointer data)
         return;
     }
     /* It has lain unread through a suspend. */
-    if (clock_now() - job->polled_at > link_config(job->link)->timeout)
+    if (clock_now() - job->polled_at > job->carrier->timeout)
         g_clear_pointer(&reply->scan, g_bytes_unref);
     job->reply = g_steal_pointer(&reply);
     if (job->reply->step == REPLY_EXIT) {
         finish(job);
-    } else if (job->reply->md5) {
-        g_autofree char *name = g_strdup_printf("%s/%s", job->task->spool, job->blob);
-        transfer_down(job->link, name, job->reply->out_size + job->reply->err_size, job->reply->md5,
-                      LINK_PATIENT, NULL, on_downloaded, job);
     } else {
         write_output(job);
     }
@@ -211,23 +190,19 @@ static gboolean poll_with_permit(gpointer data)
         job->timer = clock_after(PERMIT_INTERVAL, poll_with_permit, job);
         return G_SOURCE_REMOVE;
     }
-    /* A new name each time, since the link has a blob removed once it has tried to fetch it. */
-    g_autofree char *token = command_token();
-    g_free(job->blob);
-    job->blob = g_strdup_printf("%" G_GUINT64_FORMAT ".blob-%s", job->chunk, token);
-    gint64 timeout = link_config(job->link)->timeout;
+    gint64 timeout = job->carrier->timeout;
     Poll poll = {
         .chunk = job->chunk,
         .offset = job->offset,
-        .most = MIN(link_part_size(job->link), REPLY_MOST_OUTPUT),
+        .most = MIN(carrier_health(job->carrier).payload_size, REPLY_MOST_OUTPUT),
         .wait = MIN(job->permit_is_long ? LONG_WAIT : SHORT_WAIT, timeout / 3),
-        .blob = job->blob,
+
     };
-    Command *command = job->started ? task_poll_command(job->task, &poll)
-                                    : task_start_command(job->task, &poll, !job->request, timeout);
+    Call *call = job->started ? task_poll_call(job->task, &poll)
+                              : task_start_call(job->task, &poll, !job->request, timeout);
     job->polled_at = clock_now();
     retry_begin(&job->retry);
-    link_run(job->link, command, LINK_PATIENT, NULL, on_polled, job);
+    carrier_call(job->carrier, call, on_polled, job);
     return G_SOURCE_REMOVE;
 }
 
@@ -239,7 +214,7 @@ static void on_signal_overdue(int number, bool delivered, gpointer data)
         job->signal = number;
         job->error = g_error_new(LINK_ERROR, LINK_ERROR_CANCELLED,
                                  "sandbox %s does not answer, so the command may still be running",
-                                 link_config(job->link)->sandbox);
+                                 job->task->sandbox);
         finish(job);
     } else if (job->writing_since && clock_now() - job->writing_since > SECOND) {
         g_autoptr(GError) error =
@@ -249,26 +224,27 @@ static void on_signal_overdue(int number, bool delivered, gpointer data)
     }
 }
 
-Reply *job_run(Link *link, const MountInfo *mount, const Task *task, int *signal, GError **error)
+Reply *job_run(Carrier *carrier, const MountInfo *mount, const Task *task, int *signal,
+               GError **error)
 {
-    Job job = {.link = link, .mount = mount, .task = task, .stop = g_cancellable_new()};
-    job.signals = signals_new(link, task->spool, on_signal_overdue, &job);
+    Job job = {.carrier = carrier, .mount = mount, .task = task, .stop = g_cancellable_new()};
+    job.signals = signals_new(carrier, task->spool, on_signal_overdue, &job);
     g_autoptr(GBytes) request = task_request_upload(task);
     if (request)
-        job.request = delivery_of_request(link, task->spool, request, abandon, &job);
+        job.request = delivery_of_request(carrier, task->spool, request, abandon, &job);
     if (task->has_input)
-        job.input = delivery_of_input(link, task->spool, abandon, &job);
+        job.input = delivery_of_input(carrier, task->spool, abandon, &job);
     poll_after(&job, 0);
     while (!is_over(&job) || job.forgetting)
         g_main_context_iteration(NULL, TRUE);
 
-    link_close(link);
+    carrier_close(carrier);
     g_clear_pointer(&job.request, delivery_free);
     g_clear_pointer(&job.input, delivery_free);
     signals_free(job.signals);
     g_clear_object(&job.permit);
     g_object_unref(job.stop);
-    g_free(job.blob);
+
     *signal = job.signal;
     if (job.error) {
         g_propagate_error(error, job.error);

@@ -7,4 +7,5 @@
 
 /* Returns the last reply, whose output is left for the caller to write, and closes the link.
  * On failure, `signal` is the signal that ended the wait, or 0. */
-Reply *job_run(Link *link, const MountInfo *mount, const Task *task, int *signal, GError **error);
+Reply *job_run(Carrier *carrier, const MountInfo *mount, const Task *task, int *signal,
+               GError **error);

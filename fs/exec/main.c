@@ -1,6 +1,8 @@
 /* islofs-exec: runs a command in the sandbox behind a mount, between a barrier and a refresh. */
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
+#include "fs/carrier/command.h"
+#include "fs/carrier/link.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
 #include "fs/exec/job.h"
@@ -87,6 +89,7 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
     g_auto(GStrv) request = build_request(options, map, text_in(begun, "root"));
     g_auto(GStrv) scan = scan_arguments(begun);
     Task task = {
+        .sandbox = text_in(begun, "sandbox"),
         .spool = spool,
         .request = (const char *const *)request,
         .scan = (const char *const *)scan,
@@ -96,7 +99,7 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
         .merges_streams = streams_are_merged(),
     };
     g_autoptr(Link) link = join_sandbox(begun, scratch);
-    Reply *last = job_run(link, path_map_mount(map), &task, signal, error);
+    Reply *last = job_run(link_carrier(link), path_map_mount(map), &task, signal, error);
     g_rmdir(scratch);
     return last;
 }

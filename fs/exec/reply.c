@@ -2,9 +2,8 @@
 
 #include <string.h>
 
-/* Room for a step, two sizes and a checksum. */
+/* Room for a step and two sizes. */
 #define LONGEST_HEADER 80
-#define MD5_DIGITS 32
 
 static bool parse_step(const char *word, Reply *reply)
 {
@@ -23,7 +22,7 @@ static bool parse_step(const char *word, Reply *reply)
     return true;
 }
 
-static bool parse_header(const char *line, Reply *reply)
+static bool parse_header(const char *line, GBytes *payload, Reply *reply)
 {
     g_auto(GStrv) words = g_strsplit(line, " ", 4);
     guint64 out = 0;
@@ -39,12 +38,11 @@ static bool parse_header(const char *line, Reply *reply)
         return false;
     if (g_str_equal(words[3], "-"))
         return true;
-    reply->md5 = g_strdup(words[3]);
-    return !is_empty && reply->step != REPLY_EXIT && strlen(reply->md5) == MD5_DIGITS &&
-           strspn(reply->md5, "0123456789abcdef") == MD5_DIGITS;
+    reply->output = payload ? g_bytes_ref(payload) : NULL;
+    return payload && g_bytes_get_size(payload) == out + err && reply->step != REPLY_EXIT;
 }
 
-Reply *reply_parse(GBytes *bytes)
+Reply *reply_parse(GBytes *bytes, GBytes *payload)
 {
     gsize size = 0;
     const char *data = g_bytes_get_data(bytes, &size);
@@ -54,10 +52,10 @@ Reply *reply_parse(GBytes *bytes)
     gsize at = (gsize)(newline - data) + 1;
     g_autofree char *line = g_strndup(data, at - 1);
     g_autoptr(Reply) reply = g_new0(Reply, 1);
-    if (!parse_header(line, reply))
+    if (!parse_header(line, payload, reply))
         return NULL;
 
-    if (!reply->md5) {
+    if (!reply->output) {
         gsize length = reply->out_size + reply->err_size;
         if (length > size - at)
             return NULL;
@@ -75,7 +73,7 @@ Reply *reply_parse(GBytes *bytes)
 
 void reply_free(Reply *reply)
 {
-    g_free(reply->md5);
+
     g_clear_pointer(&reply->output, g_bytes_unref);
     g_clear_pointer(&reply->scan, g_bytes_unref);
     g_free(reply);

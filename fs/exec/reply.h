@@ -1,8 +1,8 @@
 /* Reads the sandbox's answer to a poll. Nothing in it is trusted.
  *
- * It is a line "STEP OUT ERR MD5", where OUT and ERR count bytes of stdout and stderr. Those bytes
- * follow, unless MD5 is not "-": then they are in a blob. When STEP is the exit status, the output
- * of `scan` comes next, and then Y if that worked, or N. */
+ * It is a line "STEP OUT ERR WHERE", where OUT and ERR count bytes of stdout and stderr. Those
+ * bytes follow, if WHERE is "-", and are the payload if it is "+". When STEP is the exit status,
+ * the output of `scan` comes next, and then Y if that worked, or N. */
 #pragma once
 
 #include <glib.h>
@@ -23,12 +23,11 @@ typedef struct {
     ReplyStep step;
     int status;
     gsize out_size, err_size;
-    char *md5;      /* set if the output is in a blob */
-    GBytes *output; /* set if it is not */
-    GBytes *scan;   /* may be NULL */
+    GBytes *output;
+    GBytes *scan; /* may be NULL */
 } Reply;
 
 /* NULL if `bytes` make no sense. */
-Reply *reply_parse(GBytes *bytes);
+Reply *reply_parse(GBytes *bytes, GBytes *payload);
 void reply_free(Reply *reply);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reply, reply_free)

@@ -1,7 +1,7 @@
 /* Decides when a call that keeps failing is given up. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/carrier.h"
 
 typedef struct {
     gint64 since;
@@ -16,9 +16,8 @@ static inline void retry_begin(Retry *retry)
 }
 
 /* A call that hung has used the whole timeout, and still gets one more try. */
-static inline bool retry_allows(Retry *retry, const Link *link, const GError *error)
+static inline bool retry_allows(Retry *retry, const Carrier *carrier, const GError *error)
 {
     return g_error_matches(error, LINK_ERROR, LINK_ERROR_FAILED) &&
-           (++retry->failures < 2 ||
-            g_get_monotonic_time() - retry->since < link_config(link)->timeout);
+           (++retry->failures < 2 || g_get_monotonic_time() - retry->since < carrier->timeout);
 }

@@ -1,7 +1,6 @@
 #include "fs/exec/signals.h"
 
 #include "fs/base/clock.h"
-#include "fs/remote/scripts.h"
 
 #include <glib-unix.h>
 
@@ -23,7 +22,7 @@ typedef struct {
 } Notice;
 
 struct Signals {
-    Link *link;
+    Carrier *carrier;
     const char *spool;
     SignalsOverdue overdue;
     gpointer data;
@@ -37,7 +36,7 @@ struct Signals {
 
 static void send_next(Signals *signals);
 
-static void on_sent(GBytes *reply, const GError *error, gpointer data)
+static void on_sent(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     Signals *signals = data;
     signals->sending = false;
@@ -53,13 +52,13 @@ static void send_next(Signals *signals)
     if (signals->stopped || signals->sending || signals->delivered == signals->notices->len)
         return;
     const Notice *notice = &g_array_index(signals->notices, Notice, signals->delivered);
-    Command *command = command_new("exec_signal", remote_exec, NULL);
-    command_add(command, signals->spool);
-    command_addf(command, "%u", signals->delivered);
-    command_addf(command, "%d", notice->number);
-    command_addf(command, "%d", notice->stream);
+    Call *call = call_new("exec_signal", CALL_WAITED_ON);
+    call_add(call, signals->spool);
+    call_add_number(call, signals->delivered);
+    call_add_number(call, notice->number);
+    call_add_number(call, notice->stream);
     signals->sending = true;
-    link_run(signals->link, command, LINK_WAITED_ON, NULL, on_sent, signals);
+    carrier_call(signals->carrier, call, on_sent, signals);
 }
 
 static void enqueue(Signals *signals, int number, int stream)
@@ -96,8 +95,8 @@ static gboolean on_signal(gpointer data)
     if (were_delivered || !signals->timer) {
         signals->last_at = clock_now();
         g_clear_handle_id(&signals->timer, g_source_remove);
-        signals->timer = clock_after(MIN(link_config(signals->link)->timeout, LONGEST_PATIENCE),
-                                     on_overdue, signals);
+        signals->timer =
+            clock_after(MIN(signals->carrier->timeout, LONGEST_PATIENCE), on_overdue, signals);
     }
     enqueue(signals, catcher->number, 0);
     return G_SOURCE_CONTINUE;
@@ -109,10 +108,10 @@ static bool is_under_nohup(void)
     return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-Signals *signals_new(Link *link, const char *spool, SignalsOverdue overdue, gpointer data)
+Signals *signals_new(Carrier *carrier, const char *spool, SignalsOverdue overdue, gpointer data)
 {
     Signals *signals = g_new(Signals, 1);
-    *signals = (Signals){.link = link, .spool = spool, .overdue = overdue, .data = data};
+    *signals = (Signals){.carrier = carrier, .spool = spool, .overdue = overdue, .data = data};
     signals->notices = g_array_new(FALSE, FALSE, sizeof(Notice));
     for (gsize i = 0; i < G_N_ELEMENTS(CAUGHT); i++) {
         Catcher *catcher = &signals->catchers[i];

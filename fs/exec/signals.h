@@ -1,7 +1,7 @@
 /* Passes signals on to the command's process group in the sandbox, each exactly once. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/carrier.h"
 
 typedef struct Signals Signals;
 
@@ -9,11 +9,11 @@ typedef struct Signals Signals;
 typedef void (*SignalsOverdue)(int number, bool delivered, gpointer data);
 
 /* Catches INT, TERM and HUP. */
-Signals *signals_new(Link *link, const char *spool, SignalsOverdue overdue, gpointer data);
+Signals *signals_new(Carrier *carrier, const char *spool, SignalsOverdue overdue, gpointer data);
 
 /* Sends SIGPIPE and closes `stream`, 1 or 2, unless that has been done. */
 void signals_close_stream(Signals *signals, int stream);
 
-/* Catches and sends nothing more. Close the link between this and signals_free. */
+/* Catches and sends nothing more. Close the carrier between this and signals_free. */
 void signals_stop(Signals *signals);
 void signals_free(Signals *signals);

@@ -1,7 +1,6 @@
 #include "fs/exec/task.h"
 
 #include "fs/base/clock.h"
-#include "fs/remote/scripts.h"
 
 #include <string.h>
 
@@ -21,53 +20,43 @@ GBytes *task_request_upload(const Task *task)
     return task->has_variables || is_long ? g_steal_pointer(&request) : NULL;
 }
 
-static void add_start(Command *command, const Task *task, bool carries_request, gint64 timeout)
+static void add_start(Call *call, const Task *task, bool carries_request, gint64 timeout)
 {
     char limit[G_ASCII_DTOSTR_BUF_SIZE];
     guint words = carries_request ? g_strv_length((char **)task->request) : 0;
-    command_addf(command, "%u", SUPERVISOR_SETTINGS + words);
-    command_add(command, g_ascii_dtostr(limit, sizeof limit, task->time_limit));
-    command_addf(command, "%" G_GINT64_FORMAT, LINGER_TIMEOUTS * timeout / SECOND + 1);
-    command_addf(command, "%d", task->has_input);
-    command_add(command, task->merges_streams ? "1" : "2");
+    call_add_number(call, SUPERVISOR_SETTINGS + words);
+    call_add(call, g_ascii_dtostr(limit, sizeof limit, task->time_limit));
+    call_add_number(call, LINGER_TIMEOUTS * timeout / SECOND + 1);
+    call_add_number(call, task->has_input);
+    call_add(call, task->merges_streams ? "1" : "2");
     if (carries_request)
-        command_add_all(command, task->request);
+        call_add_all(call, task->request);
 }
 
-static void add_poll(Command *command, const Task *task, const Poll *poll, bool scans)
+static void add_poll(Call *call, const Task *task, const Poll *poll)
 {
-    command_add(command, task->spool);
-    command_addf(command, "%" G_GUINT64_FORMAT, poll->chunk);
-    command_addf(command, "%" G_GUINT64_FORMAT, poll->offset);
-    command_addf(command, "%" G_GUINT64_FORMAT, poll->most);
-    command_addf(command, "%" G_GINT64_FORMAT, poll->wait / (10 * MILLISECOND));
-    command_add(command, poll->blob);
-    if (scans)
-        command_add_all(command, task->scan);
+    call_add(call, task->spool);
+    call_add_number(call, poll->chunk);
+    call_add_number(call, poll->offset);
+    call_add_number(call, poll->most);
+    call_add_number(call, poll->wait / (10 * MILLISECOND));
+    /* Any poll may be the last, so each brings the scan. Without it the mount refreshes by itself.
+     */
+    call_add_optional(call, task->scan);
+    call->most_back = poll->most;
 }
 
-/* Any poll may be the last, so each brings the scan. Without it the mount refreshes by itself. */
-Command *task_start_command(const Task *task, const Poll *poll, bool carries_request,
-                            gint64 timeout)
+Call *task_start_call(const Task *task, const Poll *poll, bool carries_request, gint64 timeout)
 {
-    for (bool scans = true;; scans = false) {
-        g_autoptr(Command) command =
-            command_new("exec_start", remote_blob, remote_records, remote_mounts, remote_scan,
-                        remote_exec, remote_exec_start, NULL);
-        add_start(command, task, carries_request, timeout);
-        add_poll(command, task, poll, scans);
-        if (!scans || command_fits(command))
-            return g_steal_pointer(&command);
-    }
+    Call *call = call_new("exec_start", CALL_PATIENT);
+    add_start(call, task, carries_request, timeout);
+    add_poll(call, task, poll);
+    return call;
 }
 
-Command *task_poll_command(const Task *task, const Poll *poll)
+Call *task_poll_call(const Task *task, const Poll *poll)
 {
-    for (bool scans = true;; scans = false) {
-        g_autoptr(Command) command = command_new("exec_poll", remote_blob, remote_records,
-                                                 remote_mounts, remote_scan, remote_exec, NULL);
-        add_poll(command, task, poll, scans);
-        if (!scans || command_fits(command))
-            return g_steal_pointer(&command);
-    }
+    Call *call = call_new("exec_poll", CALL_PATIENT);
+    add_poll(call, task, poll);
+    return call;
 }

@@ -1,9 +1,10 @@
 /* What to run in the sandbox, and the calls that start it and ask for its output. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/carrier.h"
 
 typedef struct {
+    const char *sandbox;
     const char *spool; /* its name in the work directory */
     /* DIRECTORY NAME=VALUE... -- COMMAND..., as `become` in exec_start.sh reads it */
     const char *const *request;
@@ -16,13 +17,12 @@ typedef struct {
 typedef struct {
     guint64 chunk, offset, most;
     gint64 wait;
-    const char *blob; /* where in the spool to leave output that is too long for the reply */
+
 } Poll;
 
 /* The request as an upload, or NULL if the start call can carry it. */
 GBytes *task_request_upload(const Task *task);
 
 /* A poll that first starts the command, unless it has been started. */
-Command *task_start_command(const Task *task, const Poll *poll, bool carries_request,
-                            gint64 timeout);
-Command *task_poll_command(const Task *task, const Poll *poll);
+Call *task_start_call(const Task *task, const Poll *poll, bool carries_request, gint64 timeout);
+Call *task_poll_call(const Task *task, const Poll *poll);

@@ -77,7 +77,7 @@ static int handle_setattr(Request *request)
         return result;
     /* A truncation through a descriptor is part of a save, which ends at the close. */
     if (resizes && request->file.fh && !which) {
-        push_soon(request->mount->sync->pusher);
+        push_soon(request->mount->pusher);
         return view_reply_attributes(request);
     }
     request->result = tree_hold(request->node);
@@ -116,7 +116,7 @@ static int handle_statfs(Request *request)
     int result = request_need_listing(request, request->node, 0);
     if (result && result != -EACCES && result != -EFBIG)
         return result;
-    fuse_reply_statfs(request->req, &request->mount->sync->space);
+    fuse_reply_statfs(request->req, &request->mount->pull->space);
     return 0;
 }
 

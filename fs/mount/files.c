@@ -62,25 +62,25 @@ static void close_handle(Mount *mount, Handle *handle)
     open_file_release(mount->cache, handle->node, handle->writes);
     request_remove_handle(mount, handle);
     if (backlog_first(mount->cache->backlog))
-        push_soon(mount->sync->pusher);
+        push_soon(mount->pusher);
     mount_update_busy(mount);
 }
 
 static int need_head(Request *request, Node *node)
 {
-    Sync *sync = request->mount->sync;
+    Mount *mount = request->mount;
     Range gap;
     Range head = {0, MIN(node->attr.size, HEAD_BYTES)};
-    Content *content = cache_content(sync->cache, node);
-    if (!request->checked && content_expire(content, clock_now() - sync->ttl))
+    Content *content = cache_content(mount->cache, node);
+    if (!request->checked && content_expire(content, clock_now() - mount->options->ttl))
         node->generation++;
     request->checked |= content_find_gap(content, head, &gap);
     if (request->checked)
-        return fetch_need(sync->fetcher, node, head, 0);
+        return fetch_need(mount->fetcher, node, head, 0);
     /* The rest is yet to be fetched, and must not be of another version than what is cached. */
     bool is_partial = content_find_gap(content, (Range){0, node->attr.size}, &gap);
     return is_partial && node->names && !node->base && !node->open
-               ? scanner_need_newer(sync->scanner, node->names->parent, request->tick)
+               ? scanner_need_newer(mount->scanner, node->names->parent, request->tick)
                : 0;
 }
 
@@ -106,7 +106,7 @@ static int check_open(Request *request)
     if (flags & O_TRUNC)
         return request_admit(request, NULL, 0);
     if (is_replaced)
-        return fetch_need(request->mount->sync->fetcher, node, (Range){0, node->attr.size}, 0);
+        return fetch_need(request->mount->fetcher, node, (Range){0, node->attr.size}, 0);
     result = reads ? need_head(request, node) : 0;
     return result == -ENOENT && !request->is_last_try ? -ESTALE : result;
 }
@@ -118,12 +118,12 @@ static int handle_open(Request *request)
     int result = check_open(request);
     if (result)
         return result;
-    fetch_note_open(mount->sync->fetcher, node);
+    fetch_note_open(mount->fetcher, node);
     open_file_acquire(mount->cache, node, opens_for_writing(&request->file));
     add_handle(request, node);
     if (request->file.flags & O_TRUNC) {
         result = draft_truncate(mount->cache, node, 0, 0);
-        push_soon(mount->sync->pusher);
+        push_soon(mount->pusher);
     }
     request->file.keep_cache = node->opened_generation == node->generation;
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
@@ -203,7 +203,7 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 
 static int handle_read(Request *request)
 {
-    Fetcher *fetcher = request->mount->sync->fetcher;
+    Fetcher *fetcher = request->mount->fetcher;
     Handle *handle = request_handle(&request->file);
     Node *node = handle->node;
     guint64 offset = (guint64)request->offset;
@@ -219,7 +219,7 @@ static int handle_read(Request *request)
         result = fetch_need(fetcher, node, needed, handle->appetite);
     if (!result)
         result =
-            read_guard_confirm(&handle->guard, request->mount->sync, &request->query, node, range);
+            read_guard_confirm(&handle->guard, request->mount->pull, &request->query, node, range);
     if (result)
         return result == -ENOENT ? -ESTALE : result;
     fuse_reply_buf(request->req, buffer, size);
@@ -254,7 +254,7 @@ static void give_up_save(Request *request, int error)
     draft_fail(request->mount->cache, request->node, error);
     /* The kernel has put the refused bytes in its own page. */
     request->node->generation++;
-    push_soon(request->mount->sync->pusher);
+    push_soon(request->mount->pusher);
 }
 
 static int handle_write(Request *request)
@@ -272,7 +272,7 @@ static int handle_write(Request *request)
                          appends ? CHANGE_APPENDS : take_staleness(handle));
     if (result)
         return result;
-    push_soon(request->mount->sync->pusher);
+    push_soon(request->mount->pusher);
     fuse_reply_write(request->req, request->size);
     return 0;
 }
@@ -336,7 +336,7 @@ static void give_up_spill(Request *request, int error)
     const Change *first = file && file->changes.head ? file->changes.head->data : NULL;
     if (first && first->error == EIO)
         spill_discard(request->mount->cache, request->node);
-    push_soon(request->mount->sync->pusher);
+    push_soon(request->mount->pusher);
 }
 
 static int handle_flush(Request *request)
@@ -354,7 +354,7 @@ static int handle_flush(Request *request)
     request->on_failure = give_up_save;
     bool spilled = node->open->spill_to != NULL;
     int result = draft_flush(request->mount->cache, node);
-    push_soon(request->mount->sync->pusher);
+    push_soon(request->mount->pusher);
     /* The sandbox has the only copy of its start, under a name that anything there may remove. */
     if (!result && spilled && !spill_is_backed(node)) {
         request->on_failure = give_up_spill;

@@ -1,5 +1,6 @@
 #include "fs/mount/kernel.h"
 
+#include "cache/backlog/invariants.h"
 #include "fs/base/text.h"
 #include "fs/mount/operations.h"
 
@@ -12,6 +13,13 @@
 
 /* Requests taken in one turn of the loop, before calls and timers get theirs. */
 #define REQUESTS_PER_TURN 64
+/* The invariants of a larger tree are checked less often than after every event. */
+#define BYTES_CHECKED_EACH_TIME (32 << 10)
+#ifdef __SANITIZE_ADDRESS__
+#define IS_SANITIZED true
+#else
+#define IS_SANITIZED false
+#endif
 
 static void on_init(void *data, struct fuse_conn_info *connection)
 {
@@ -110,8 +118,12 @@ void kernel_serve(Mount *mount, const bool *stop)
     int fd = fuse_session_fd(mount->session);
     g_unix_set_fd_nonblocking(fd, TRUE, NULL);
     guint source = g_unix_fd_add(fd, G_IO_IN | G_IO_ERR, on_readable, &reading);
-    while (!*stop && !fuse_session_exited(mount->session))
+    bool checks = IS_SANITIZED || g_getenv("ISLOFS_CHECK_INVARIANTS");
+    for (guint64 events = 0; !*stop && !fuse_session_exited(mount->session); events++) {
         g_main_context_iteration(NULL, TRUE);
+        if (checks && events % (1 + tree_used(mount->cache->tree) / BYTES_CHECKED_EACH_TIME) == 0)
+            invariants_check(mount->cache);
+    }
     g_source_remove(source);
     free(reading.buffer.mem);
 }

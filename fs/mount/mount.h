@@ -1,17 +1,24 @@
-/* One running mount: what its handlers, its control server and its loop share. */
+/* One running mount: what its handlers share. */
 #pragma once
 
-#include "fs/cli/options.h"
-#include "fs/pull/pull.h"
-
-typedef struct Server Server;
+#include "fs/mount/settings.h"
+#include "fs/pull/fetch.h"
+#include "fs/pull/outage.h"
+#include "fs/push/push.h"
 
 typedef struct {
     const Options *options;
     Cache *cache;
-    Sync *sync;
-    Server *server;
+    Carrier *carrier;
+    Pull *pull;
+    Scanner *scanner;
+    Fetcher *fetcher;
+    Pusher *pusher;
+    Outage *outage;
+    void (*on_wait)(
+        gpointer data); /* something has begun to wait, and its deadline needs watching */
     struct fuse_session *session;
+    gpointer on_wait_data;
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
@@ -19,16 +26,14 @@ typedef struct {
     GQueue retries; /* system calls that the kernel is about to repeat */
     pid_t renamer;  /* the last caller of rename */
     gint64 renamed_at, successor_wait;
-    guint ticker;
-    char *device; /* MAJOR:MINOR */
+    char *device; /* MAJOR:MINOR, once it is mounted */
     bool stopping, ended;
 } Mount;
 
-/* Runs again all that waits. */
-void mount_wake(gpointer data);
-
-/* Something has begun to wait: watches its deadline. */
-void mount_watch(Mount *mount);
+/* Starts pulling and pushing. The cache and the carrier are set. */
+void mount_begin_calls(Mount *mount);
+/* Ends the calls in flight. What they carried stays in the journal. */
+void mount_end_calls(Mount *mount);
 
 void mount_set_busy(Mount *mount, bool busy);
 void mount_update_busy(Mount *mount);
@@ -42,6 +47,3 @@ typedef enum {
 /* Whether a wait that began at `began_at` has gone without progress for the whole timeout, or meets
  * an outage that is known already. */
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait);
-
-/* Why a barrier failed with `error`, and what to do. `refused` may be NULL. */
-char *mount_explain_failure(const Mount *mount, int error, const Change *refused);

@@ -62,7 +62,7 @@ static int handle_lookup(Request *request)
     Entry *entry = NULL;
     int result = need_entry(request, request->node, request->name, &entry);
     if (entry && is_foreign_git_lock(entry))
-        result = scanner_need_newer(request->mount->sync->scanner, request->node, request->tick);
+        result = scanner_need_newer(request->mount->scanner, request->node, request->tick);
     if (result)
         return result;
     retry_note_lookup(request->mount, fuse_req_ctx(request->req)->pid, request->node, entry);
@@ -231,7 +231,7 @@ static int check_may_remove(Request *request, const Entry *entry, bool as_direct
     if (result)
         return result;
     if (!entry->node->directory)
-        return as_directory ? -ENOTDIR : fetch_rest(request->mount->sync->fetcher, entry->node);
+        return as_directory ? -ENOTDIR : fetch_rest(request->mount->fetcher, entry->node);
     return as_directory ? check_empty(request, entry->node) : -EISDIR;
 }
 
@@ -306,7 +306,7 @@ static int handle_rename(Request *request)
     request->mount->renamer = fuse_req_ctx(request->req)->pid;
     request->mount->renamed_at = clock_now();
     request->mount->successor_wait = edit_successor_wait(request->other_name);
-    push_note_rename(request->mount->sync->pusher, request->mount->successor_wait);
+    push_note_rename(request->mount->pusher, request->mount->successor_wait);
     if (!result)
         result = edit_rename(request->mount->cache, from, request->other, request->other_name);
     return result ? result : request_confirm(request, request_reply_ok);

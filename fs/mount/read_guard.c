@@ -49,7 +49,7 @@ int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed)
     return result ? result : memcmp(found, guard->sample, size) == 0 ? 0 : -ESTALE;
 }
 
-int read_guard_confirm(ReadGuard *guard, Sync *sync, Query **query, const Node *file, Range range)
+int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range)
 {
     guint64 got = guard->sampled.end;
     guard->in_doubt |= got && guard->generation != file->generation && !file->base;
@@ -63,7 +63,7 @@ int read_guard_confirm(ReadGuard *guard, Sync *sync, Query **query, const Node *
         query_drop(query);
         guard->asked = got;
     }
-    int result = query_start_is(sync, query, file, got, g_checksum_get_string(sum));
+    int result = query_start_is(pull, query, file, got, g_checksum_get_string(sum));
     if (!result) {
         guard->confirmed = got;
         guard->in_doubt = false;

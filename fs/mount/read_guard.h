@@ -29,5 +29,5 @@ void read_guard_clear(ReadGuard *guard);
 int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed);
 
 /* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
-int read_guard_confirm(ReadGuard *guard, Sync *sync, Query **query, const Node *file, Range range);
+int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range);
 void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes);

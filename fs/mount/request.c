@@ -54,7 +54,7 @@ static void excuse_callers(Mount *mount)
         open_file_excuse(mount->cache, caller);
         editor_waits |= may_be_saving(request, caller);
     }
-    push_set_editor_waiting(mount->sync->pusher, editor_waits);
+    push_set_editor_waiting(mount->pusher, editor_waits);
 }
 
 static void park(const Request *request)
@@ -66,7 +66,7 @@ static void park(const Request *request)
     g_queue_push_tail(&request->mount->parked, parked);
     fuse_req_interrupt_func(parked->req, on_interrupt, parked);
     excuse_callers(request->mount);
-    mount_watch(request->mount);
+    request->mount->on_wait(request->mount->on_wait_data);
 }
 
 static void unpark(Request *request, int result)
@@ -149,11 +149,11 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
         return -ENOTDIR;
     if (!tree_is_attached(request->mount->cache->tree, directory))
         return directory->unlinked ? -ENOENT : -ESTALE;
-    push_note_use(request->mount->sync->pusher);
+    push_note_use(request->mount->pusher);
     request->waits_on_push = false;
     int result = request->is_last_try && directory->directory->fresh.listed
                      ? 0
-                     : scanner_need(request->mount->sync->scanner, directory, request->tick);
+                     : scanner_need(request->mount->scanner, directory, request->tick);
     return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;
 }
 
@@ -193,11 +193,11 @@ static bool is_reachable(const Node *node)
 
 int request_check_lock(Request *request, Node *directory, const char *name, bool appends)
 {
-    Sync *sync = request->mount->sync;
-    if (!locks_forbid(sync, directory, name, appends))
+    Mount *mount = request->mount;
+    if (!locks_forbid(mount->pull, directory, name, appends))
         return 0;
     request->waits_on_push = false;
-    int result = scanner_need_newer(sync->scanner, directory, request->tick);
+    int result = scanner_need_newer(mount->scanner, directory, request->tick);
     return result ? result : -EACCES;
 }
 
@@ -214,7 +214,7 @@ int request_admit(Request *request, Node *file, guint64 bytes)
         (!is_reachable(request->node) || !is_reachable(request->other)))
         return -EACCES;
     request->waits_on_push = true;
-    int result = push_admit(mount->sync->pusher, file, bytes, request->tick);
+    int result = push_admit(mount->pusher, file, bytes, request->tick);
     if (!result) {
         mount_set_busy(mount, true);
         request->barrier.after = journal_next_number(mount->cache->journal);
@@ -224,11 +224,11 @@ int request_admit(Request *request, Node *file, guint64 bytes)
 
 static int check_barrier(Request *request)
 {
-    Sync *sync = request->mount->sync;
+    Mount *mount = request->mount;
     const Change *refused = NULL;
-    int result = barrier_check(sync, &request->barrier, &refused);
+    int result = barrier_check(mount->pusher, &request->barrier, &refused);
     if (refused && request->takes_back)
-        barrier_take_back(sync, &request->barrier);
+        barrier_take_back(mount->pusher, &request->barrier);
     if (result)
         return result;
     request->handler = request->then;
@@ -242,15 +242,15 @@ int request_await_barrier(Request *request, Handler then)
     request->waits_on_push = true;
     /* The barrier starts a batch before this request is parked. */
     if (may_be_saving(request, fuse_req_ctx(request->req)->pid))
-        push_set_editor_waiting(request->mount->sync->pusher, true);
-    int result = barrier_begin(request->mount->sync, &request->barrier);
+        push_set_editor_waiting(request->mount->pusher, true);
+    int result = barrier_begin(request->mount->pusher, &request->barrier);
     excuse_callers(request->mount);
     return result ? result : check_barrier(request);
 }
 
 int request_confirm(Request *request, Handler then)
 {
-    push_soon(request->mount->sync->pusher);
+    push_soon(request->mount->pusher);
     if (!request->mount->options->sync && !request->must_confirm)
         return then(request);
     request->takes_back = true;
@@ -260,7 +260,7 @@ int request_confirm(Request *request, Handler then)
 
 int request_reply_flushed(Request *request)
 {
-    int result = query_flush(request->mount->sync, &request->query, request->node);
+    int result = query_flush(request->mount->pull, &request->query, request->node);
     return result ? result : request_reply_ok(request);
 }
 

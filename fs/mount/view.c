@@ -15,7 +15,7 @@
 SymlinkRules view_symlink_rules(const Mount *mount)
 {
     return (SymlinkRules){mount->options->mountpoint, mount->options->directory,
-                          link_identity(mount->sync->link)->root, mount->options->unsafe_links};
+                          carrier_health(mount->carrier).root, mount->options->unsafe_links};
 }
 
 /* Of a link with several names, that of the shallowest. */
@@ -68,7 +68,7 @@ static double timeout_for(Mount *mount, const Node *node)
 {
     const Entry *name = tree_visible_name(node);
     const Node *directory = name ? name->parent : node;
-    gint64 left = directory->directory ? scanner_time_left(mount->sync->scanner, directory) : 0;
+    gint64 left = directory->directory ? scanner_time_left(mount->scanner, directory) : 0;
     left = CLAMP(left, 0, KERNEL_MEMORY);
     if (left)
         mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + KERNEL_TICK);

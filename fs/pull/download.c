@@ -3,10 +3,8 @@
 #include "cache/tree/merge.h"
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
-#include "fs/carrier/transfer.h"
 #include "fs/pull/download_reply.h"
 #include "fs/pull/reuse.h"
-#include "fs/remote/scripts.h"
 
 #include <errno.h>
 #include <string.h>
@@ -19,17 +17,16 @@
 #define LEAST_LONG_WRITE (128 << 10)
 
 struct Download {
-    Sync *sync;
+    Pull *pull;
     guint64 tick;
-    gint64 staged_at;
-    char *name;
+    gint64 began_at;
     Range range;
     guint64 budget;
     GArray *ids; /* of the awaited file, then its neighbours */
     GPtrArray *paths;
     GHashTable *neighbours; /* their ids */
     DownloadReply reply;
-    LinkFlags flags;
+    CallFlags flags;
     bool has_priority; /* over the changes to its file */
     DownloadDone done;
     gpointer data;
@@ -55,16 +52,16 @@ static char *path_to_read(const Cache *cache, const Node *file)
     return g_strconcat(above, "/", file->home->name, NULL);
 }
 
-Download *download_new(Sync *sync, Node *file, Range range)
+Download *download_new(Pull *pull, Node *file, Range range)
 {
-    char *path = path_to_read(sync->cache, file);
+    char *path = path_to_read(pull->cache, file);
     if (!path)
         return NULL;
     Download *download = g_new(Download, 1);
     *download = (Download){
-        .sync = sync,
-        .tick = tree_tick(sync->cache->tree),
-        .name = command_token(),
+        .pull = pull,
+        .tick = tree_tick(pull->cache->tree),
+
         .range = range,
         .budget = BUDGET_SLACK,
         .ids = g_array_new(FALSE, FALSE, sizeof(guint64)),
@@ -77,7 +74,7 @@ Download *download_new(Sync *sync, Node *file, Range range)
 
 gsize download_add_neighbour(Download *download, Node *file)
 {
-    char *path = backlog_sandbox_path(download->sync->cache->backlog, file);
+    char *path = backlog_sandbox_path(download->pull->cache->backlog, file);
     if (!path)
         return 0;
     add_file(download, file, path);
@@ -95,12 +92,12 @@ Range download_range_of(const Download *download, const Node *file)
 
 bool download_is_awaited(const Download *download)
 {
-    return download->flags == LINK_WAITED_ON;
+    return download->flags == CALL_WAITED_ON;
 }
 
 static Node *file_at(const Download *download, guint index)
 {
-    return tree_find(download->sync->cache->tree, g_array_index(download->ids, guint64, index));
+    return tree_find(download->pull->cache->tree, g_array_index(download->ids, guint64, index));
 }
 
 static void finish(Download *download, int error)
@@ -109,27 +106,27 @@ static void finish(Download *download, int error)
     if (file)
         file->fetches -= download->has_priority;
     if (file && error)
-        sync_fail(download->sync, file, error);
+        pull_fail(download->pull, file, error);
     download->done(download, download->data);
     download_reply_clear(&download->reply);
     g_hash_table_destroy(download->neighbours);
     g_ptr_array_unref(download->paths);
     g_array_unref(download->ids);
-    g_free(download->name);
+
     g_free(download);
 }
 
 /* What to tell a reader when the file is not as the cache has it. Zero asks for another try. */
 static int report_mismatch(const Download *download, Node *file, int error)
 {
-    if (!file || sync_may_have_raced(download->sync, file, download->tick))
+    if (!file || pull_may_have_raced(download->pull, file, download->tick))
         return 0;
     for (const Node *node = file; node->names; node = node->names->parent)
         tree_distrust(node->names->parent);
     /* Another of its names may still reach it. */
     bool has_another =
         (error == -ESTALE || error == -ENOENT) && file->names && file->names->next_name;
-    return has_another && tree_drop_entry(download->sync->cache->tree, file->names, download->tick)
+    return has_another && tree_drop_entry(download->pull->cache->tree, file->names, download->tick)
                ? 0
                : error;
 }
@@ -142,7 +139,7 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
         return false;
     const Change *oldest = g_queue_peek_head(&file->base->changes);
     if (!attr_same_writing(&file->base->attr, attr) && !(oldest && oldest->state == CHANGE_SENT))
-        content_forget(cache_content(download->sync->cache, file));
+        content_forget(cache_content(download->pull->cache, file));
     return true;
 }
 
@@ -151,8 +148,8 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
 static void go_back(const Download *download, Node *file)
 {
     for (const Entry *name = file->names; name; name = name->next_name)
-        freshness_backdate(&name->parent->directory->fresh, download->staged_at);
-    if (download->sync->valid_after > download->tick)
+        freshness_backdate(&name->parent->directory->fresh, download->began_at);
+    if (download->pull->valid_after > download->tick)
         tree_distrust_names(file);
 }
 
@@ -181,7 +178,7 @@ static bool may_be_mid_write(const Download *download, const Attr *attr)
 static int fill(const Download *download, Node *file, const DownloadPiece *piece,
                 const guint8 *bytes)
 {
-    Content *content = cache_content(download->sync->cache, file);
+    Content *content = cache_content(download->pull->cache, file);
     int result =
         content_fill(content, bytes, piece->range.end - piece->range.start, piece->range.start);
     if (!result && may_be_mid_write(download, &piece->attr))
@@ -206,8 +203,8 @@ static int become_copy(const Download *download, Node *file, const DownloadPiece
     attr.device = file->attr.device;
     if (!merge_attributes(file, &attr, download->tick))
         return 0;
-    tree_identify(download->sync->cache->tree, file, G_MAXUINT64, attr.device);
-    content_forget(cache_content(download->sync->cache, file));
+    tree_identify(download->pull->cache->tree, file, G_MAXUINT64, attr.device);
+    content_forget(cache_content(download->pull->cache, file));
     return fill(download, file, piece, bytes);
 }
 
@@ -215,14 +212,14 @@ static int become_copy(const Download *download, Node *file, const DownloadPiece
 static Node *take_replacement(const Download *download, Node *file, const DownloadPiece *piece,
                               const guint8 *bytes)
 {
-    Cache *cache = download->sync->cache;
+    Cache *cache = download->pull->cache;
     tree_hold(file);
     Node *successor =
         file->names ? merge_replacement(cache->tree, file->names, &piece->attr, download->tick)
                     : NULL;
     int error = may_become_copy(file) ? become_copy(download, file, piece, bytes) : 0;
     if (error)
-        sync_fail(download->sync, file, error);
+        pull_fail(download->pull, file, error);
     tree_release(cache->tree, file);
     return successor;
 }
@@ -248,14 +245,9 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
     return error;
 }
 
-static void on_blob(GBytes *blob, const GError *error, gpointer data)
+static void take_payload(Download *download, GBytes *blob)
 {
-    Download *download = data;
     const DownloadReply *reply = &download->reply;
-    if (!blob) {
-        finish(download, sync_link_errno(error));
-        return;
-    }
     g_autoptr(GBytes) plain = reply->packed ? gzip_unpack(g_bytes_get_data(blob, NULL),
                                                           g_bytes_get_size(blob), reply->total)
                                             : g_bytes_ref(blob);
@@ -271,62 +263,52 @@ static void on_blob(GBytes *blob, const GError *error, gpointer data)
         offset -= pieces[i].attr.size;
         take_neighbour(download, &pieces[i], bytes + offset);
     }
-    download->sync->fetched_at = clock_now();
+    download->pull->fetched_at = clock_now();
     finish(download, take_awaited(download, &pieces[0], bytes));
 }
 
-static void on_staged(GBytes *bytes, const GError *error, gpointer data)
+static void on_answered(GBytes *bytes, GBytes *payload, const GError *error, gpointer data)
 {
     Download *download = data;
     DownloadReply *reply = &download->reply;
     DownloadAsk ask = {(char *const *)download->paths->pdata, download->paths->len, download->range,
                        download->budget};
-    bool is_sensible = bytes && download_reply_read(bytes, &ask, reply);
+    bool is_sensible =
+        bytes && download_reply_read(bytes, &ask, reply) && (payload || reply->error);
     if (is_sensible && !reply->error) {
-        download->staged_at = clock_now();
-        reuse_take(download->sync->cache, bytes);
-        transfer_down(download->sync->link, download->name, reply->blob_size, reply->md5,
-                      download->flags, &download->sync->fetched_at, on_blob, download);
+
+        reuse_take(download->pull->cache, bytes);
+        take_payload(download, payload);
         return;
     }
-    (bytes ? link_discard : link_abandon)(download->sync->link, download->name);
+
     bool is_gone = reply->error == ENOENT || reply->error == ENOTDIR || reply->error == ELOOP;
-    int failure = bytes ? -EIO : sync_link_errno(error);
+    int failure = bytes ? -EIO : pull_link_errno(error);
     if (is_sensible)
         failure =
             report_mismatch(download, file_at(download, 0), is_gone ? -ENOENT : -reply->error);
     finish(download, failure);
 }
 
-static Command *build_command(const Download *download)
-{
-    Command *command = command_new("read_files", remote_records, remote_blob, remote_read, NULL);
-    command_add(command, download->name);
-    command_add(command, download->paths->pdata[0]);
-    command_addf(command, "%" G_GUINT64_FORMAT, download->range.start);
-    command_addf(command, "%" G_GUINT64_FORMAT, download->range.end - download->range.start);
-    command_addf(command, "%" G_GUINT64_FORMAT, download->budget);
-    for (guint i = 1; i < download->paths->len; i++)
-        command_add(command, download->paths->pdata[i]);
-    return command;
-}
-
-void download_start(Download *download, LinkFlags flags, DownloadDone done, gpointer data)
+void download_start(Download *download, CallFlags flags, DownloadDone done, gpointer data)
 {
     download->flags = flags;
+    download->began_at = clock_now();
     Node *file = file_at(download, 0);
     download->has_priority = file->starved && download_is_awaited(download);
     file->fetches += download->has_priority;
     download->done = done;
     download->data = data;
-    Command *command = build_command(download);
-    while (!command_fits(command) && download->paths->len > 1) {
-        guint kept = download->paths->len / 2;
-        for (guint i = kept; i < download->paths->len; i++)
-            g_hash_table_remove(download->neighbours, &g_array_index(download->ids, guint64, i));
-        g_ptr_array_set_size(download->paths, (int)kept);
-        command_free(command);
-        command = build_command(download);
-    }
-    link_run(download->sync->link, command, flags, NULL, on_staged, download);
+    guint64 length = download->range.end - download->range.start;
+    Call *call = call_new("read_files", flags);
+    call_add(call, download->paths->pdata[0]);
+    call_add_number(call, download->range.start);
+    call_add_number(call, length);
+    call_add_number(call, download->budget);
+    for (guint i = 1; i < download->paths->len; i++)
+        call_add_optional(call, (const char *[]){download->paths->pdata[i], NULL});
+    /* Packing may add a little. */
+    call->most_back = MAX(length + download->budget, DOWNLOAD_LARGEST_IN_PLACE) / 32 * 33;
+    call->progress = &download->pull->fetched_at;
+    carrier_call(download->pull->carrier, call, on_answered, download);
 }

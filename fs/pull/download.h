@@ -10,7 +10,7 @@ typedef void (*DownloadDone)(Download *download, gpointer data);
 
 /* NULL if the file has no name in the sandbox. One that was replaced before it could be opened
  * becomes a copy of whatever is at its home now. */
-Download *download_new(Sync *sync, Node *file, Range range);
+Download *download_new(Pull *pull, Node *file, Range range);
 
 /* Returns the length of its path. */
 gsize download_add_neighbour(Download *download, Node *file);
@@ -19,7 +19,7 @@ gsize download_add_neighbour(Download *download, Node *file);
 Range download_range_of(const Download *download, const Node *file);
 
 /* The bytes go into the cache, and a failure to those who wait on the first file. */
-void download_start(Download *download, LinkFlags flags, DownloadDone done, gpointer data);
+void download_start(Download *download, CallFlags flags, DownloadDone done, gpointer data);
 
 /* As opposed to fetched ahead of a reader. */
 bool download_is_awaited(const Download *download);

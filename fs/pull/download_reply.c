@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-/* With no room for a copy, the sandbox offers a whole file of up to this size. */
-#define LARGEST_IN_PLACE (16 << 20)
-
 /* Files come in the order asked, so a name that we did not send matches nothing. */
 static bool read_piece(const Records *records, const char *text, const DownloadAsk *ask,
                        guint first, DownloadPiece *piece)
@@ -29,22 +26,10 @@ static bool read_range(const char *text, Range asked, DownloadPiece *piece)
     guint64 count = 0;
     if (!record_number(&text, &start) || !record_number(&text, &count))
         return false;
-    if (start == 0 && count == size && size <= LARGEST_IN_PLACE)
+    if (start == 0 && count == size && size <= DOWNLOAD_LARGEST_IN_PLACE)
         return true;
     piece->range = (Range){asked.start, CLAMP(size, asked.start, asked.end)};
     return start == asked.start && count == piece->range.end - start;
-}
-
-static bool read_blob(const char *text, DownloadReply *reply)
-{
-    const gsize digits = sizeof reply->md5 - 1;
-    guint64 most_when_packed = reply->total + reply->total / 64 + 1024;
-    if (!record_number(&text, &reply->blob_size) || reply->blob_size > most_when_packed ||
-        strlen(text) != digits + 2)
-        return false;
-    g_strlcpy(reply->md5, text, sizeof reply->md5);
-    reply->packed = text[digits + 1] == '1';
-    return true;
 }
 
 bool download_reply_read(GBytes *bytes, const DownloadAsk *ask, DownloadReply *reply)
@@ -68,8 +53,10 @@ bool download_reply_read(GBytes *bytes, const DownloadAsk *ask, DownloadReply *r
         g_array_append_val(reply->pieces, piece);
         reply->total += piece.range.end - piece.range.start;
         tag = records_next(&records, &text);
-        if (tag != 'B')
-            return tag == 'Z' && read_blob(text, reply);
+        if (tag != 'B') {
+            reply->packed = tag == 'Z' && *text == '1';
+            return tag == 'Z';
+        }
         if (!read_piece(&records, text, ask, piece.index + 1, &piece) || piece.attr.size > budget)
             return false;
     }

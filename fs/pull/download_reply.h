@@ -4,6 +4,9 @@
 #include "cache/store/ranges.h"
 #include "cache/tree/attr.h"
 
+/* With no room for a copy, the sandbox offers a whole file of up to this size. */
+#define DOWNLOAD_LARGEST_IN_PLACE (16 << 20)
+
 typedef struct {
     char *const *paths; /* the awaited file, then its neighbours */
     guint count;
@@ -22,8 +25,7 @@ typedef struct {
     GArray *pieces;        /* in the order of the blob, the awaited file first */
     guint64 total;         /* of the pieces */
     struct timespec clock; /* the sandbox's, before it read */
-    guint64 blob_size;
-    char md5[33];
+
     bool packed; /* with gzip */
 } DownloadReply;
 

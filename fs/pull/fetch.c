@@ -36,16 +36,16 @@ typedef struct {
 } Prefetch;
 
 struct Fetcher {
-    Sync *sync;
+    Pull *pull;
     GPtrArray *downloads;
     Prefetch ordinary, apart;
     gint64 used_at;
 };
 
-Fetcher *fetcher_new(Sync *sync)
+Fetcher *fetcher_new(Pull *pull)
 {
     Fetcher *fetcher = g_new(Fetcher, 1);
-    *fetcher = (Fetcher){.sync = sync,
+    *fetcher = (Fetcher){.pull = pull,
                          .downloads = g_ptr_array_new(),
                          .ordinary.budget = FIRST_BUDGET,
                          .apart.budget = FIRST_BUDGET};
@@ -75,8 +75,8 @@ static bool is_coming(const Fetcher *fetcher, const Node *file, guint64 offset, 
 
 static guint64 largest_transfer(const Fetcher *fetcher)
 {
-    return MIN(link_part_size(fetcher->sync->link),
-               store_capacity(fetcher->sync->cache->store) / 8);
+    return MIN(carrier_health(fetcher->pull->carrier).payload_size,
+               store_capacity(fetcher->pull->cache->store) / 8);
 }
 
 static guint64 window_for(const Fetcher *fetcher, guint64 appetite)
@@ -104,7 +104,7 @@ void fetch_note_open(Fetcher *fetcher, Node *file)
 
 static guint64 next_budget(Fetcher *fetcher, Prefetch *prefetch)
 {
-    gint64 pause = clock_now() - MAX(fetcher->used_at, fetcher->sync->fetched_at);
+    gint64 pause = clock_now() - MAX(fetcher->used_at, fetcher->pull->fetched_at);
     if (fetcher->downloads->len)
         return prefetch->budget;
     if (pause > BUDGET_MEMORY)
@@ -144,7 +144,7 @@ static OutwardStep guess_neighbour(Entry *entry, gpointer data)
     guessing->bytes_left -= whole.end;
     prefetch_for(guessing->fetcher, node)->guesses++;
     guessing->path_bytes += download_add_neighbour(guessing->download, node);
-    tree_mark_used(guessing->fetcher->sync->cache->tree, entry->parent, clock_now());
+    tree_mark_used(guessing->fetcher->pull->cache->tree, entry->parent, clock_now());
     return ++guessing->count < MOST_NEIGHBOURS && guessing->path_bytes < MOST_PATH_BYTES
                ? OUTWARD_GO_ON
                : OUTWARD_STOP;
@@ -154,12 +154,12 @@ static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
     g_ptr_array_remove(fetcher->downloads, download);
-    sync_wake(fetcher->sync);
+    pull_wake(fetcher->pull);
 }
 
-static int start(Fetcher *fetcher, Node *file, Range range, LinkFlags flags)
+static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags)
 {
-    Download *download = download_new(fetcher->sync, file, range);
+    Download *download = download_new(fetcher->pull, file, range);
     if (!download)
         return -ESTALE;
     bool is_small = range.start == 0 && file->attr.size <= FIRST_WINDOW;
@@ -185,9 +185,9 @@ static guint count_awaited(const Fetcher *fetcher)
 int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
 {
     Range gap;
-    if (!content_find_gap(cache_content(fetcher->sync->cache, file), wanted, &gap))
+    if (!content_find_gap(cache_content(fetcher->pull->cache, file), wanted, &gap))
         return 0;
-    int failure = sync_failure(fetcher->sync, file);
+    int failure = pull_failure(fetcher->pull, file);
     if (failure)
         return failure;
     guint64 window = window_for(fetcher, appetite);
@@ -204,7 +204,7 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
         fetcher->downloads->len >= MOST_DOWNLOADS)
         return MUST_WAIT;
     /* All of the read, since making room for one part could evict another. */
-    return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, LINK_WAITED_ON);
+    return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, CALL_WAITED_ON);
 }
 
 int fetch_rest(Fetcher *fetcher, Node *file)
@@ -222,13 +222,13 @@ void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
     guint64 horizon = MIN(offset + WINDOWS_AHEAD * window, file->attr.size);
     Range gap;
     while (appetite >= LEAST_APPETITE && fetcher->downloads->len < WINDOWS_AHEAD &&
-           g_str_equal(link_health(fetcher->sync->link).state, "up") &&
+           carrier_health(fetcher->pull->carrier).state == LINK_UP &&
            content_find_gap(file->content, (Range){offset, horizon}, &gap)) {
         /* A short tail is not worth two calls of its own. */
         offset =
             gap.start + window + (file->attr.size - gap.start < window * 5 / 4 ? window / 4 : 0);
         if (!is_coming(fetcher, file, gap.start, &offset) &&
-            start(fetcher, file, (Range){gap.start, offset}, LINK_BACKGROUND) != MUST_WAIT)
+            start(fetcher, file, (Range){gap.start, offset}, CALL_BACKGROUND) != MUST_WAIT)
             return;
     }
 }

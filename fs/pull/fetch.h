@@ -3,7 +3,9 @@
 
 #include "fs/pull/pull.h"
 
-Fetcher *fetcher_new(Sync *sync);
+typedef struct Fetcher Fetcher;
+
+Fetcher *fetcher_new(Pull *pull);
 void fetcher_free(Fetcher *fetcher);
 
 /* Zero once `wanted` can be read, and -ENOENT if the sandbox has no file under its name. `appetite`

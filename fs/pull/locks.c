@@ -7,30 +7,30 @@
 
 #define MOST_LOCKS 65536
 
-void locks_take(Sync *sync, const char *record, guint64 tick)
+void locks_take(Pull *pull, const char *record, guint64 tick)
 {
-    if (tick < sync->locks_tick)
+    if (tick < pull->locks_tick)
         return;
-    sync->locks_tick = tick;
-    g_hash_table_remove_all(sync->locked);
+    pull->locks_tick = tick;
+    g_hash_table_remove_all(pull->locked);
     for (guint64 inode;
-         g_hash_table_size(sync->locked) < MOST_LOCKS && record_number(&record, &inode);)
-        g_hash_table_add(sync->locked, g_memdup2(&inode, sizeof inode));
+         g_hash_table_size(pull->locked) < MOST_LOCKS && record_number(&record, &inode);)
+        g_hash_table_add(pull->locked, g_memdup2(&inode, sizeof inode));
 }
 
-static bool is_locked(const Sync *sync, const Node *directory, const char *name)
+static bool is_locked(const Pull *pull, const Node *directory, const char *name)
 {
     const Node *file = tree_child(directory, name);
     return file && S_ISREG(file->attr.mode) &&
-           g_hash_table_contains(sync->locked, &file->attr.inode);
+           g_hash_table_contains(pull->locked, &file->attr.inode);
 }
 
-bool locks_forbid(const Sync *sync, const Node *directory, const char *name, bool appends)
+bool locks_forbid(const Pull *pull, const Node *directory, const char *name, bool appends)
 {
-    if (!g_hash_table_size(sync->locked))
+    if (!g_hash_table_size(pull->locked))
         return false;
     g_autofree char *database = programs_database_of(name);
-    if (database && is_locked(sync, directory, database))
+    if (database && is_locked(pull, directory, database))
         return true;
-    return !appends && is_locked(sync, directory, name);
+    return !appends && is_locked(pull, directory, name);
 }

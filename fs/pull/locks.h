@@ -8,8 +8,8 @@
 #include "fs/pull/pull.h"
 
 /* Takes the body of an L record from a call that began at `tick`. */
-void locks_take(Sync *sync, const char *record, guint64 tick);
+void locks_take(Pull *pull, const char *record, guint64 tick);
 
 /* Whether the last look forbids a change to `name`, which need not exist. A locked file takes
  * appends, and the log of a locked database takes nothing. */
-bool locks_forbid(const Sync *sync, const Node *directory, const char *name, bool appends);
+bool locks_forbid(const Pull *pull, const Node *directory, const char *name, bool appends);

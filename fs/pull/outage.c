@@ -1,7 +1,6 @@
 #include "fs/pull/outage.h"
 
 #include "fs/base/clock.h"
-#include "fs/remote/scripts.h"
 
 /* A try is a pause of up to a second, the list, a call that wakes, and the call itself. */
 #define TRY_PAUSE (2 * SECOND)
@@ -10,28 +9,28 @@
 #define PROBING_TIMEOUTS 2
 
 struct Outage {
-    Sync *sync;
+    Pull *pull;
     gint64 began_at; /* it lasts until the sandbox next answers */
     gint64 used_at, probing_since;
     bool probing;
 };
 
-Outage *outage_new(Sync *sync)
+Outage *outage_new(Pull *pull)
 {
-    return g_memdup2(&(Outage){.sync = sync}, sizeof(Outage));
+    return g_memdup2(&(Outage){.pull = pull}, sizeof(Outage));
 }
 
 static bool is_on(const Outage *outage)
 {
-    return outage->began_at > link_health(outage->sync->link).answered_at;
+    return outage->began_at > carrier_health(outage->pull->carrier).answered_at;
 }
 
 static void probe(Outage *outage);
 
-static void on_probed(GBytes *reply, const GError *error, gpointer data)
+static void on_probed(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     Outage *outage = data;
-    gint64 timeout = link_config(outage->sync->link)->timeout;
+    gint64 timeout = outage->pull->carrier->timeout;
     outage->probing = false;
     if (reply || error->code != LINK_ERROR_FAILED)
         outage->began_at = 0;
@@ -42,15 +41,14 @@ static void on_probed(GBytes *reply, const GError *error, gpointer data)
 static void probe(Outage *outage)
 {
     outage->probing = true;
-    link_run(outage->sync->link, command_new("wake", remote_session, NULL), LINK_WAITED_ON, NULL,
-             on_probed, outage);
+    carrier_call(outage->pull->carrier, call_new("wake", CALL_WAITED_ON), on_probed, outage);
 }
 
 void outage_note_timeout(Outage *outage)
 {
-    const Link *link = outage->sync->link;
+    const Carrier *carrier = outage->pull->carrier;
     gint64 now = clock_now();
-    if (now - link_health(link).answered_at < link_config(link)->timeout / 2)
+    if (now - carrier_health(carrier).answered_at < carrier->timeout / 2)
         return;
     outage->began_at = outage->used_at = now;
     if (!outage->probing)
@@ -69,5 +67,5 @@ bool outage_ends_wait(Outage *outage, gint64 began_at, bool patient)
     }
     gint64 since = patient ? MAX(began_at, outage->probing_since) : outage->probing_since;
     return outage->used_at - since >
-           TRY_PAUSE + TRY_CALLS * link_health(outage->sync->link).latency;
+           TRY_PAUSE + TRY_CALLS * carrier_health(outage->pull->carrier).round_trip;
 }

@@ -4,8 +4,10 @@
 
 #include "fs/pull/pull.h"
 
-/* Free it with g_free, after closing the link. */
-Outage *outage_new(Sync *sync);
+typedef struct Outage Outage;
+
+/* Free it with g_free, after closing the carrier. */
+Outage *outage_new(Pull *pull);
 
 /* A wait has timed out. */
 void outage_note_timeout(Outage *outage);

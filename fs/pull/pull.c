@@ -1,60 +1,45 @@
 #include "fs/pull/pull.h"
 
 #include "fs/base/text.h"
-#include "fs/pull/fetch.h"
-#include "fs/pull/outage.h"
 #include "fs/pull/records.h"
-#include "fs/pull/scanner.h"
-#include "fs/push/push.h"
 
 #include <errno.h>
 
-Sync *sync_new(Cache *cache, Link *link, gint64 ttl)
+Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl)
 {
-    Sync *sync = g_new(Sync, 1);
-    *sync = (Sync){.cache = cache, .link = link, .ttl = ttl};
-    sync->failures = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    sync->locked = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    sync->outage = outage_new(sync);
-    sync->scanner = scanner_new(sync);
-    sync->fetcher = fetcher_new(sync);
-    sync->pusher = pusher_new(sync);
-    return sync;
+    Pull *pull = g_new(Pull, 1);
+    *pull = (Pull){.cache = cache, .carrier = carrier, .ttl = ttl};
+    pull->failures = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    pull->locked = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    return pull;
 }
 
-void sync_free(Sync *sync)
+void pull_free(Pull *pull)
 {
-    sync->wake = NULL;
-    pusher_stop(sync->pusher);
-    link_close(sync->link);
-    pusher_free(sync->pusher);
-    fetcher_free(sync->fetcher);
-    scanner_free(sync->scanner);
-    g_free(sync->outage);
-    g_hash_table_destroy(sync->locked);
-    g_hash_table_destroy(sync->failures);
-    g_free(sync);
+    g_hash_table_destroy(pull->locked);
+    g_hash_table_destroy(pull->failures);
+    g_free(pull);
 }
 
-void sync_wake(Sync *sync)
+void pull_wake(Pull *pull)
 {
-    if (sync->wake)
-        sync->wake(sync->wake_data);
-    g_hash_table_remove_all(sync->failures);
+    if (pull->wake)
+        pull->wake(pull->wake_data);
+    g_hash_table_remove_all(pull->failures);
 }
 
-void sync_fail(Sync *sync, const Node *node, int error)
+void pull_fail(Pull *pull, const Node *node, int error)
 {
-    g_hash_table_insert(sync->failures, g_memdup2(&node->id, sizeof node->id),
+    g_hash_table_insert(pull->failures, g_memdup2(&node->id, sizeof node->id),
                         GINT_TO_POINTER(error));
 }
 
-int sync_failure(const Sync *sync, const Node *node)
+int pull_failure(const Pull *pull, const Node *node)
 {
-    return GPOINTER_TO_INT(g_hash_table_lookup(sync->failures, &node->id));
+    return GPOINTER_TO_INT(g_hash_table_lookup(pull->failures, &node->id));
 }
 
-int sync_link_errno(const GError *error)
+int pull_link_errno(const GError *error)
 {
     if (error->code == LINK_ERROR_GONE)
         return -EHOSTDOWN;
@@ -63,20 +48,20 @@ int sync_link_errno(const GError *error)
     return 0;
 }
 
-bool sync_may_have_raced(const Sync *sync, const Node *node, guint64 tick)
+bool pull_may_have_raced(const Pull *pull, const Node *node, guint64 tick)
 {
     if (!node->base && node->settled <= tick && tree_path_is_settled(node, tick))
         return false;
-    return sync->last_settled > tick || push_is_sending(sync->pusher);
+    return pull->last_settled > tick || pull->batches;
 }
 
-void sync_invalidate(Sync *sync)
+void pull_invalidate(Pull *pull)
 {
-    sync->valid_after = tree_tick(sync->cache->tree);
+    pull->valid_after = tree_tick(pull->cache->tree);
 }
 
-void sync_take_space(Sync *sync, const char *record, guint64 tick)
+void pull_take_space(Pull *pull, const char *record, guint64 tick)
 {
-    if (tick >= sync->space_tick && record_space(record, &sync->space))
-        sync->space_tick = tick;
+    if (tick >= pull->space_tick && record_space(record, &pull->space))
+        pull->space_tick = tick;
 }

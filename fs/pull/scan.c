@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <string.h>
 
-/* Ordinary paths of this length compress into one command. */
+/* More would seldom fit in one call. */
 #define MOST_PATH_BYTES (160 << 10)
 /* A difference of clocks below this could be the call's own delay. */
 #define LEAST_CLOCK_OFFSET 5
@@ -30,7 +30,7 @@ typedef struct {
 } Asked;
 
 struct Scan {
-    Sync *sync;
+    Pull *pull;
     guint64 tick, merge_tick;
     gint64 began_at, since; /* wall-clock seconds: ours, and the sandbox's */
     gint64 made_at;
@@ -46,12 +46,12 @@ static void asked_free(gpointer data)
     g_free(data);
 }
 
-Scan *scan_new(Sync *sync, guint budget)
+Scan *scan_new(Pull *pull, guint budget)
 {
     Scan *scan = g_new(Scan, 1);
     *scan = (Scan){
-        .sync = sync,
-        .tick = tree_tick(sync->cache->tree),
+        .pull = pull,
+        .tick = tree_tick(pull->cache->tree),
         .began_at = g_get_real_time() / G_USEC_PER_SEC,
         .since = G_MAXINT32,
         .made_at = clock_now(),
@@ -65,7 +65,7 @@ Scan *scan_new(Sync *sync, guint budget)
 
 static Node *node_of(const Scan *scan, const Asked *asked)
 {
-    return asked ? tree_find(scan->sync->cache->tree, asked->id) : NULL;
+    return asked ? tree_find(scan->pull->cache->tree, asked->id) : NULL;
 }
 
 void scan_free(Scan *scan)
@@ -105,7 +105,7 @@ static bool ask_for(Scan *scan, Node *directory, Ask ask, bool awaited)
 {
     if (scan_has(scan, directory) || directory->directory->fresh.unborn)
         return true;
-    g_autofree char *path = backlog_sandbox_path(scan->sync->cache->backlog, directory);
+    g_autofree char *path = backlog_sandbox_path(scan->pull->cache->backlog, directory);
     if (!path || g_hash_table_contains(scan->by_path, path))
         return true;
     scan->path_bytes += strlen(path) + 1;
@@ -131,56 +131,33 @@ bool scan_guess(Scan *scan, Node *directory)
 /* One directory may fill the whole cache, and no more. */
 static guint64 most_entries(const Scan *scan)
 {
-    return tree_capacity(scan->sync->cache->tree) / TREE_ENTRY_BYTES;
-}
-
-static GStrv render(gint64 since, guint64 limit, guint budget, GPtrArray *const *paths,
-                    GPtrArray *open)
-{
-    GPtrArray *words = g_ptr_array_new();
-    g_ptr_array_add(words, g_strdup_printf("%" G_GINT64_FORMAT, MAX(since, 0)));
-    g_ptr_array_add(words, g_strdup_printf("%" G_GUINT64_FORMAT, limit));
-    g_ptr_array_add(words, g_strdup_printf("%u", budget));
-    g_ptr_array_add(words, g_strdup_printf("%u", paths[ASK_WHOLE]->len));
-    g_ptr_array_add(words, g_strdup_printf("%u", paths[ASK_CHANGES]->len));
-    g_ptr_array_add(words, g_strdup_printf("%u", open->len));
-    g_ptr_array_extend_and_steal(words, paths[ASK_WHOLE]);
-    g_ptr_array_extend_and_steal(words, paths[ASK_CHANGES]);
-    g_ptr_array_extend_and_steal(words, open);
-    g_ptr_array_extend_and_steal(words, paths[ASK_GUESS]);
-    g_ptr_array_add(words, NULL);
-    return (GStrv)g_ptr_array_free(words, FALSE);
+    return tree_capacity(scan->pull->cache->tree) / TREE_ENTRY_BYTES;
 }
 
 GStrv scan_arguments(const Scan *scan)
 {
-    GPtrArray *paths[] = {g_ptr_array_new(), g_ptr_array_new(), g_ptr_array_new()};
+    static const char LETTERS[ASK_COUNT] = {
+        [ASK_WHOLE] = 'w', [ASK_CHANGES] = 'k', [ASK_GUESS] = 'g'};
+    GPtrArray *words = g_ptr_array_new();
+    g_ptr_array_add(words,
+                    g_strdup_printf("%" G_GINT64_FORMAT " %" G_GUINT64_FORMAT " %u",
+                                    MAX(scan->since, 0), most_entries(scan) + 2, scan->budget));
+    g_autoptr(GPtrArray) open = reuse_list_paths(scan->pull->cache);
+    g_ptr_array_set_free_func(open, g_free);
+    for (guint i = 0; i < open->len; i++)
+        g_ptr_array_add(words, g_strconcat("o", open->pdata[i], NULL));
     for (guint i = 0; i < scan->asked->len; i++) {
         const Asked *asked = scan->asked->pdata[i];
-        g_ptr_array_add(paths[asked->ask], g_strdup(asked->path));
+        g_ptr_array_add(words, g_strdup_printf("%c%s", LETTERS[asked->ask], asked->path));
     }
-    return render(scan->since, most_entries(scan) + 2, scan->budget, paths,
-                  reuse_list_paths(scan->sync->cache));
+    g_ptr_array_add(words, NULL);
+    return (GStrv)g_ptr_array_free(words, FALSE);
 }
 
 GStrv scan_first_arguments(guint budget)
 {
-    GPtrArray *paths[] = {g_ptr_array_new(), g_ptr_array_new(), g_ptr_array_new()};
-    g_ptr_array_add(paths[ASK_WHOLE], g_strdup("."));
-    return render(0, G_MAXINT32, budget, paths, g_ptr_array_new());
-}
-
-bool scan_halve(Scan *scan)
-{
-    guint kept = scan->asked->len / 2;
-    for (guint i = kept; kept && i < scan->asked->len; i++) {
-        const Asked *asked = scan->asked->pdata[i];
-        g_hash_table_remove(scan->by_path, asked->path);
-        g_hash_table_remove(scan->by_id, asked);
-    }
-    if (kept)
-        g_ptr_array_set_size(scan->asked, (int)kept);
-    return kept > 0;
+    g_autofree char *settings = g_strdup_printf("0 %d %u", G_MAXINT32, budget);
+    return g_strdupv((char **)(const char *[]){settings, "w.", NULL});
 }
 
 void scan_restart(Scan *scan)
@@ -215,8 +192,8 @@ static Asked *discover(Scan *scan, const char *path)
 static void fail_asked(Scan *scan, Asked *asked, const Node *node, int error)
 {
     asked->answered = true;
-    if (asked->awaited && !sync_may_have_raced(scan->sync, node, scan->tick))
-        sync_fail(scan->sync, node, error);
+    if (asked->awaited && !pull_may_have_raced(scan->pull, node, scan->tick))
+        pull_fail(scan->pull, node, error);
 }
 
 typedef struct {
@@ -229,13 +206,13 @@ typedef struct {
 
 static bool is_too_large(const Scan *scan, const Block *block)
 {
-    return block->cost > tree_capacity(scan->sync->cache->tree);
+    return block->cost > tree_capacity(scan->pull->cache->tree);
 }
 
 /* Open directories cannot be evicted. Rather than fail a walk, they may double the cache. */
 static bool make_room(const Scan *scan, const Block *block, const Node *node, const Asked *asked)
 {
-    Tree *tree = scan->sync->cache->tree;
+    Tree *tree = scan->pull->cache->tree;
     if (is_too_large(scan, block))
         return false;
     guint64 growth = 0;
@@ -250,7 +227,7 @@ static bool make_room(const Scan *scan, const Block *block, const Node *node, co
 
 static void take_block(Scan *scan, Block *block, bool whole)
 {
-    Cache *cache = scan->sync->cache;
+    Cache *cache = scan->pull->cache;
     const char *path = g_steal_pointer(&block->path);
     Asked *asked = path ? g_hash_table_lookup(scan->by_path, path) : NULL;
     if (path && !asked)
@@ -263,7 +240,7 @@ static void take_block(Scan *scan, Block *block, bool whole)
     const Attr *self = &block->listing.self;
     if (!attr_same_file(&node->attr, self) && node->attr.inode &&
         !tree_path_is_settled(node, scan->merge_tick) &&
-        sync_may_have_raced(scan->sync, node, scan->merge_tick))
+        pull_may_have_raced(scan->pull, node, scan->merge_tick))
         return;
 
     int error = block->senseless ? -EIO : !attr_allows(self, R_OK | X_OK) ? -EACCES : 0;
@@ -340,11 +317,21 @@ static void take_clock(Scan *scan, const char *text, gint64 *clock)
         return;
     *clock = (gint64)seconds;
     gint64 now = g_get_real_time() / G_USEC_PER_SEC;
-    gint64 *offset = &scan->sync->cache->clock_offset;
+    gint64 *offset = &scan->pull->cache->clock_offset;
     gint64 local = *clock - *offset;
     if (local > scan->began_at - LEAST_CLOCK_OFFSET && local < now + LEAST_CLOCK_OFFSET)
         return;
     *offset = ABS(*clock - now) < LEAST_CLOCK_OFFSET ? 0 : *clock - now;
+}
+
+/* The call had room for only so many directories. Silence on the others means nothing. */
+static void take_count(Scan *scan, const char *text)
+{
+    guint64 count = 0;
+    if (!record_number(&text, &count))
+        return;
+    for (; count < scan->asked->len; count++)
+        ((Asked *)scan->asked->pdata[count])->answered = true;
 }
 
 /* An unanswered directory is gone or replaced, as the listings above it will show. */
@@ -362,7 +349,7 @@ static void take_silence(Scan *scan, const bool *ended)
                 fail_asked(scan, asked, node, -EIO);
             continue;
         }
-        if (sync_may_have_raced(scan->sync, node, scan->tick))
+        if (pull_may_have_raced(scan->pull, node, scan->tick))
             continue;
         for (const Node *above = node; asked->awaited && above->names; above = above->names->parent)
             tree_distrust(above->names->parent);
@@ -374,7 +361,7 @@ static void take_silence(Scan *scan, const bool *ended)
 static gint64 time_of_look(const Scan *scan)
 {
     gint64 now = clock_now();
-    return now - scan->made_at > link_config(scan->sync->link)->timeout ? scan->made_at : now;
+    return now - scan->made_at > scan->pull->carrier->timeout ? scan->made_at : now;
 }
 
 /* Or the rest of the reply could evict them before anyone has looked. */
@@ -398,7 +385,7 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         scan_fail(scan, -EIO);
         return;
     }
-    reuse_take(scan->sync->cache, reply);
+    reuse_take(scan->pull->cache, reply);
     g_autoptr(GPtrArray) awaited = hold_awaited(scan);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
@@ -423,10 +410,12 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
             ended[section] = true;
         } else if (tag == 'T') {
             take_clock(scan, text, &block.listing.clock);
+        } else if (tag == 'A') {
+            take_count(scan, text);
         } else if (tag == 'F') {
-            sync_take_space(scan->sync, text, tick);
+            pull_take_space(scan->pull, text, tick);
         } else if (tag == 'L') {
-            locks_take(scan->sync, text, tick);
+            locks_take(scan->pull, text, tick);
         } else if (tag != 'C') {
             section = tag == 'D' ? ASK_CHANGES : tag == 'W' ? ASK_WHOLE : ASK_GUESS;
             block.listing.complete = section != ASK_CHANGES;
@@ -438,7 +427,7 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
     if (differences->len)
         g_debug("%u differences in the sandbox", differences->len);
     for (guint i = 0; i < awaited->len; i++)
-        tree_release(scan->sync->cache->tree, awaited->pdata[i]);
+        tree_release(scan->pull->cache->tree, awaited->pdata[i]);
 }
 
 void scan_fail(Scan *scan, int error)
@@ -447,6 +436,6 @@ void scan_fail(Scan *scan, int error)
         const Asked *asked = scan->asked->pdata[i];
         const Node *node = node_of(scan, asked);
         if (node && asked->awaited)
-            sync_fail(scan->sync, node, error);
+            pull_fail(scan->pull, node, error);
     }
 }

@@ -6,7 +6,7 @@
 typedef struct Scan Scan;
 
 /* `budget` is how many entries may come that were not asked for. */
-Scan *scan_new(Sync *sync, guint budget);
+Scan *scan_new(Pull *pull, guint budget);
 void scan_free(Scan *scan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scan, scan_free)
 
@@ -20,11 +20,7 @@ bool scan_guess(Scan *scan, Node *directory);
 
 bool scan_has(const Scan *scan, const Node *directory);
 
-/* Gives up the later half of the directories, for a command that is too long. False if only one is
- * left. */
-bool scan_halve(Scan *scan);
-
-/* The arguments of `scan`. */
+/* The arguments of `scan`, of which any number may be left off the end. */
 GStrv scan_arguments(const Scan *scan);
 
 /* Those of the first look at a sandbox, made before there is a cache. Its answer is for a scan

@@ -2,7 +2,6 @@
 
 #include "fs/base/clock.h"
 #include "fs/pull/outward.h"
-#include "fs/remote/scripts.h"
 
 #include <errno.h>
 #include <string.h>
@@ -21,11 +20,8 @@
 /* A directory larger than this, in bytes, would take a whole budget. So too in scan.sh. */
 #define LARGEST_GUESS (512 << 10)
 #define MOST_SCANS 3
-/* What a trailing scan leaves for the arguments of the call that carries it. */
-#define TRAILING_PADDING (40 << 10)
-
 struct Scanner {
-    Sync *sync;
+    Pull *pull;
     GArray *awaited; /* node ids */
     guint idle, running;
     bool refreshing;
@@ -39,10 +35,10 @@ typedef struct {
     bool ahead;
 } Running;
 
-Scanner *scanner_new(Sync *sync)
+Scanner *scanner_new(Pull *pull)
 {
     Scanner *scanner = g_new(Scanner, 1);
-    *scanner = (Scanner){.sync = sync, .awaited = g_array_new(FALSE, FALSE, sizeof(guint64))};
+    *scanner = (Scanner){.pull = pull, .awaited = g_array_new(FALSE, FALSE, sizeof(guint64))};
     return scanner;
 }
 
@@ -58,21 +54,17 @@ static guint within_cache(guint budget, guint64 attribute_capacity)
     return (guint)MIN(budget, attribute_capacity / TREE_ENTRY_BYTES / 4);
 }
 
-GStrv scanner_first_call(guint64 attribute_capacity)
+GStrv scanner_first_arguments(guint64 attribute_capacity)
 {
-    g_auto(GStrv) arguments = scan_first_arguments(within_cache(MOUNT_BUDGET, attribute_capacity));
-    g_autoptr(GStrvBuilder) call = g_strv_builder_new();
-    g_strv_builder_add(call, "scan");
-    g_strv_builder_addv(call, (const char **)arguments);
-    return g_strv_builder_end(call);
+    return scan_first_arguments(within_cache(MOUNT_BUDGET, attribute_capacity));
 }
 
 void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
 {
-    g_autoptr(Scan) scan = scan_new(scanner->sync, 0);
-    scan_add(scan, tree_root(scanner->sync->cache->tree), false);
+    g_autoptr(Scan) scan = scan_new(scanner->pull, 0);
+    scan_add(scan, tree_root(scanner->pull->cache->tree), false);
     scan_take(scan, reply, scan_tick(scan));
-    for (const GList *item = tree_by_use(scanner->sync->cache->tree); outdated && item;
+    for (const GList *item = tree_by_use(scanner->pull->cache->tree); outdated && item;
          item = item->next)
         tree_distrust(item->data);
     scanner->answered_at = scanner->refreshed_at = clock_now();
@@ -80,18 +72,18 @@ void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
 
 gint64 scanner_time_left(const Scanner *scanner, const Node *directory)
 {
-    return freshness_time_left(&directory->directory->fresh, scanner->sync->valid_after,
-                               scanner->sync->ttl, clock_now());
+    return freshness_time_left(&directory->directory->fresh, scanner->pull->valid_after,
+                               scanner->pull->ttl, clock_now());
 }
 
 static bool is_being_scanned(const Scanner *scanner, const Node *directory, guint64 tick)
 {
-    return directory->directory->fresh.scanning > MAX(tick, scanner->sync->valid_after);
+    return directory->directory->fresh.scanning > MAX(tick, scanner->pull->valid_after);
 }
 
 static bool is_due(const Scanner *scanner, const Node *directory)
 {
-    return scanner_time_left(scanner, directory) < scanner->sync->ttl * 3 / 4 &&
+    return scanner_time_left(scanner, directory) < scanner->pull->ttl * 3 / 4 &&
            !is_being_scanned(scanner, directory, 0);
 }
 
@@ -103,11 +95,12 @@ static guint entry_count(const Node *directory)
 /* Adds the directories in use, and `extra` more of those used last. */
 static void add_used(Scanner *scanner, Scan *scan, guint extra, bool even_fresh)
 {
-    const Sync *sync = scanner->sync;
-    gint64 in_use_since = clock_now() - MAX(3 * sync->ttl, 8 * link_health(sync->link).latency);
+    const Pull *pull = scanner->pull;
+    gint64 in_use_since =
+        clock_now() - MAX(3 * pull->ttl, 8 * carrier_health(pull->carrier).round_trip);
     guint entries = 0;
     guint rank = 0;
-    for (const GList *item = tree_by_use(sync->cache->tree); item; item = item->next, rank++) {
+    for (const GList *item = tree_by_use(pull->cache->tree); item; item = item->next, rank++) {
         Node *directory = item->data;
         bool in_use = directory->directory->used_at >= in_use_since;
         if (!in_use && rank >= extra)
@@ -152,7 +145,7 @@ static OutwardStep add_neighbour(Entry *entry, gpointer data)
                : OUTWARD_STOP;
 }
 
-static void on_scanned(GBytes *reply, const GError *error, gpointer data)
+static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     g_autofree Running *running = data;
     Scanner *scanner = running->scanner;
@@ -160,44 +153,33 @@ static void on_scanned(GBytes *reply, const GError *error, gpointer data)
     scanner->refreshing &= !running->ahead;
     if (reply)
         scan_take(running->scan, reply, scan_tick(running->scan));
-    else if (sync_link_errno(error))
-        scan_fail(running->scan, sync_link_errno(error));
+    else if (pull_link_errno(error))
+        scan_fail(running->scan, pull_link_errno(error));
     if (reply && !running->ahead)
-        scanner->answered_at = scanner->sync->fetched_at = clock_now();
+        scanner->answered_at = scanner->pull->fetched_at = clock_now();
     scanner->refreshed_at = clock_now();
     scan_free(running->scan);
-    sync_wake(scanner->sync);
-}
-
-static Command *fitted_command(Scan *scan, const char *padding)
-{
-    for (;;) {
-        g_autoptr(Command) command =
-            command_new("scan", remote_records, remote_mounts, remote_scan, padding, NULL);
-        g_auto(GStrv) arguments = scan_arguments(scan);
-        command_add_all(command, (const char *const *)arguments);
-        if (command_fits(command) || !scan_halve(scan))
-            return g_steal_pointer(&command);
-    }
+    pull_wake(scanner->pull);
 }
 
 static void start(Scanner *scanner, Scan *scan, bool ahead)
 {
     Running *running = g_new(Running, 1);
     *running = (Running){scanner, scan, ahead};
-    Command *command = fitted_command(scan, NULL);
+    g_auto(GStrv) arguments = scan_arguments(scan);
+    Call *call = call_new("scan", ahead ? CALL_BACKGROUND : CALL_WAITED_ON);
+    call_add_optional(call, (const char *const *)arguments);
     scan_announce(scan);
     scanner->running++;
     scanner->refreshing |= ahead;
-    link_run(scanner->sync->link, command, ahead ? LINK_BACKGROUND : LINK_WAITED_ON, NULL,
-             on_scanned, running);
+    carrier_call(scanner->pull->carrier, call, on_scanned, running);
 }
 
 /* From an idle callback, so that the misses of parallel programs share a call. */
 static gboolean start_awaited(gpointer data)
 {
     Scanner *scanner = data;
-    Tree *tree = scanner->sync->cache->tree;
+    Tree *tree = scanner->pull->cache->tree;
     scanner->idle = 0;
     Node *first = tree_find(tree, g_array_index(scanner->awaited, guint64, 0));
     if (!first || scanner->running >= MOST_SCANS) {
@@ -205,11 +187,11 @@ static gboolean start_awaited(gpointer data)
         return G_SOURCE_REMOVE;
     }
 
-    bool walking = clock_now() - MAX(scanner->answered_at, scanner->sync->fetched_at) < WALK_PAUSE;
+    bool walking = clock_now() - MAX(scanner->answered_at, scanner->pull->fetched_at) < WALK_PAUSE;
     bool explores = !first->directory->fresh.listed;
     guint budget =
         explores ? within_cache(walking ? WALK_BUDGET : FIRST_BUDGET, tree_capacity(tree)) : 0;
-    Scan *scan = scan_new(scanner->sync, budget);
+    Scan *scan = scan_new(scanner->pull, budget);
     for (guint i = 0; i < scanner->awaited->len; i++) {
         Node *directory = tree_find(tree, g_array_index(scanner->awaited, guint64, i));
         if (directory)
@@ -231,21 +213,21 @@ static gboolean start_awaited(gpointer data)
 
 void scanner_keep_fresh(Scanner *scanner)
 {
-    Sync *sync = scanner->sync;
+    Pull *pull = scanner->pull;
     gint64 now = clock_now();
-    bool trailing_is_near = scanner->trailing_scans && now - scanner->trailing_began_at < sync->ttl;
-    if (scanner->refreshing || trailing_is_near || !sync->ttl ||
-        now - scanner->refreshed_at < sync->ttl / 8 ||
-        !g_str_equal(link_health(sync->link).state, "up"))
+    bool trailing_is_near = scanner->trailing_scans && now - scanner->trailing_began_at < pull->ttl;
+    if (scanner->refreshing || trailing_is_near || !pull->ttl ||
+        now - scanner->refreshed_at < pull->ttl / 8 ||
+        carrier_health(pull->carrier).state != LINK_UP)
         return;
-    const GList *latest = tree_by_use(sync->cache->tree);
+    const GList *latest = tree_by_use(pull->cache->tree);
     const Node *directory = latest ? latest->data : NULL;
     if (!directory || !directory->directory->fresh.listed ||
         is_being_scanned(scanner, directory, 0) ||
         scanner_time_left(scanner, directory) >
-            MAX(sync->ttl / 2, link_health(sync->link).latency * 3 / 2))
+            MAX(pull->ttl / 2, carrier_health(pull->carrier).round_trip * 3 / 2))
         return;
-    Scan *scan = scan_new(sync, 0);
+    Scan *scan = scan_new(pull, 0);
     add_used(scanner, scan, 1, false);
     if (scan_has(scan, directory))
         start(scanner, scan, true);
@@ -255,10 +237,10 @@ void scanner_keep_fresh(Scanner *scanner)
 
 static int await_scan(Scanner *scanner, Node *directory, guint64 tick)
 {
-    int failure = sync_failure(scanner->sync, directory);
+    int failure = pull_failure(scanner->pull, directory);
     if (failure)
         return failure;
-    g_autofree char *path = tree_path(scanner->sync->cache->tree, directory);
+    g_autofree char *path = tree_path(scanner->pull->cache->tree, directory);
     if (!path || strlen(path) >= PATH_MAX)
         return path ? -ENAMETOOLONG : -ESTALE;
     if (is_being_scanned(scanner, directory, tick))
@@ -287,7 +269,7 @@ int scanner_need(Scanner *scanner, Node *directory, guint64 tick)
 {
     if (is_closed(scanner, directory))
         return -EACCES;
-    tree_mark_used(scanner->sync->cache->tree, directory, clock_now());
+    tree_mark_used(scanner->pull->cache->tree, directory, clock_now());
     if (scanner_time_left(scanner, directory) <= 0 && !is_newer(directory, tick))
         return await_scan(scanner, directory, 0);
     scanner_keep_fresh(scanner);
@@ -301,13 +283,11 @@ int scanner_need_newer(Scanner *scanner, Node *directory, guint64 tick)
 
 Scan *scanner_begin_trailing(Scanner *scanner)
 {
-    Scan *scan = scan_new(scanner->sync, 0);
-    Node *root = tree_root(scanner->sync->cache->tree);
+    Scan *scan = scan_new(scanner->pull, 0);
+    Node *root = tree_root(scanner->pull->cache->tree);
     if (root->directory->fresh.listed && entry_count(root) <= FIRST_BUDGET)
         scan_add(scan, root, false);
     add_used(scanner, scan, RECENT_DIRECTORIES, true);
-    g_autofree char *padding = g_strnfill(TRAILING_PADDING, ' ');
-    command_free(fitted_command(scan, padding));
     scanner->trailing_scans++;
     scanner->trailing_began_at = clock_now();
     return scan;
@@ -315,14 +295,14 @@ Scan *scanner_begin_trailing(Scanner *scanner)
 
 bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing)
 {
-    return MAX(scanner->sync->valid_after, scanner->sync->last_settled) < scan_tick(trailing);
+    return MAX(scanner->pull->valid_after, scanner->pull->last_settled) < scan_tick(trailing);
 }
 
 void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply)
 {
-    sync_invalidate(scanner->sync);
+    pull_invalidate(scanner->pull);
     if (reply)
-        scan_take(trailing, reply, tree_tick(scanner->sync->cache->tree));
+        scan_take(trailing, reply, tree_tick(scanner->pull->cache->tree));
     scan_free(trailing);
     scanner->trailing_scans--;
 }

@@ -3,11 +3,13 @@
 
 #include "fs/pull/scan.h"
 
-Scanner *scanner_new(Sync *sync);
+typedef struct Scanner Scanner;
+
+Scanner *scanner_new(Pull *pull);
 void scanner_free(Scanner *scanner);
 
-/* The function and arguments that list the top of the tree, for the call that opens the link. */
-GStrv scanner_first_call(guint64 attribute_capacity);
+/* The arguments of a scan of the top of the tree, for the call that opens the link. */
+GStrv scanner_first_arguments(guint64 attribute_capacity);
 
 /* A reply that is `outdated`, by changes sent since, leaves nothing fresh. */
 void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated);

@@ -116,14 +116,13 @@ int archive_build(const GArray *tasks, Archive *archive)
     }
     extend(tar, (gsize)2 * BLOCK);
     archive->packed = is_worth_packing(tar);
-    archive->bytes = archive->packed ? gzip_pack(tar->data, tar->len)
-                                     : g_byte_array_free_to_bytes(g_steal_pointer(&tar));
-    archive->md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, archive->bytes);
+    g_autoptr(GBytes) bytes = archive->packed ? gzip_pack(tar->data, tar->len)
+                                              : g_byte_array_free_to_bytes(g_steal_pointer(&tar));
+    archive->payload = payload_new(bytes, manifest_has_bytes(tasks));
     return 0;
 }
 
 void archive_clear(Archive *archive)
 {
-    g_clear_pointer(&archive->bytes, g_bytes_unref);
-    g_clear_pointer(&archive->md5, g_free);
+    g_clear_pointer(&archive->payload, payload_free);
 }

@@ -4,8 +4,7 @@
 #include "fs/push/manifest.h"
 
 typedef struct {
-    GBytes *bytes;
-    char *md5;
+    Payload *payload;
     bool packed; /* with gzip */
 } Archive;
 

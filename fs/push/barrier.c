@@ -4,7 +4,6 @@
 #include "cache/backlog/open_file.h"
 #include "fs/push/order.h"
 #include "fs/push/plan.h"
-#include "fs/push/push.h"
 
 #include <errno.h>
 
@@ -28,9 +27,10 @@ static bool concerns(const Barrier *barrier, const Node *file, const Change *cha
     return false;
 }
 
-int barrier_begin(Sync *sync, Barrier *barrier)
+int barrier_begin(Pusher *pusher, Barrier *barrier)
 {
-    Cache *cache = sync->cache;
+    const Pull *pull = push_pull(pusher);
+    Cache *cache = pull->cache;
     Node *file = tree_find(cache->tree, barrier->file);
     int result = barrier->general ? open_file_finish_all(cache)
                  : file           ? draft_finish(cache, file)
@@ -39,9 +39,9 @@ int barrier_begin(Sync *sync, Barrier *barrier)
         barrier->asked_at = journal_next_number(cache->journal);
     /* On a full local disk, sending what is journalled makes room for the rest. */
     if (result) {
-        barrier->tried_at = sync->last_settled;
-        push_now(sync->pusher);
-        return push_is_sending(sync->pusher) ? 0 : result;
+        barrier->tried_at = pull->last_settled;
+        push_now(pusher);
+        return push_is_sending(pusher) ? 0 : result;
     }
     barrier->upto = journal_next_number(cache->journal);
     Change *last_inside = NULL;
@@ -58,10 +58,10 @@ int barrier_begin(Sync *sync, Barrier *barrier)
     if (last_inside)
         last_inside->durable |= barrier->durable;
     if (barrier->general)
-        push_retry_held(sync->pusher);
+        push_retry_held(pusher);
     else
         plan_spread_urgency(cache);
-    push_now(sync->pusher);
+    push_now(pusher);
     return 0;
 }
 
@@ -71,18 +71,19 @@ static bool has_failed(const Barrier *barrier, const Change *change)
     return change->error && (change->refused_in > barrier->upto || change->state == CHANGE_HELD);
 }
 
-int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
+int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused)
 {
-    bool awaits_room = barrier->asked_at && barrier->tried_at == sync->last_settled &&
-                       push_is_sending(sync->pusher);
-    int result = barrier->upto || awaits_room ? 0 : barrier_begin(sync, barrier);
+    const Pull *pull = push_pull(pusher);
+    bool awaits_room =
+        barrier->asked_at && barrier->tried_at == pull->last_settled && push_is_sending(pusher);
+    int result = barrier->upto || awaits_room ? 0 : barrier_begin(pusher, barrier);
     if (result || !barrier->upto)
         return result ? result : MUST_WAIT;
-    const Node *file = tree_find(sync->cache->tree, barrier->file);
+    const Node *file = tree_find(pull->cache->tree, barrier->file);
     const Change *failure = NULL;
     int failure_error = 0;
     g_autoptr(Order) failed = order_new();
-    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+    for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
         const Change *change = item->data;
         int error =
             has_failed(barrier, change) ? change->error : (int)order_rank_loosely(failed, change);
@@ -91,7 +92,7 @@ int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
         if (!concerns(barrier, file, change))
             continue;
         if (!error || (change->state == CHANGE_SENT && !change->error))
-            return g_str_equal(link_health(sync->link).state, "gone") ? -EHOSTDOWN : MUST_WAIT;
+            return carrier_health(pull->carrier).state == LINK_GONE ? -EHOSTDOWN : MUST_WAIT;
         if (!failure) {
             failure = change;
             failure_error = error;
@@ -102,15 +103,16 @@ int barrier_check(Sync *sync, Barrier *barrier, const Change **refused)
     return -failure_error;
 }
 
-void barrier_take_back(Sync *sync, const Barrier *barrier)
+void barrier_take_back(Pusher *pusher, const Barrier *barrier)
 {
+    const Pull *pull = push_pull(pusher);
     g_autoptr(GPtrArray) failed = g_ptr_array_new();
-    plan_mark_stuck(sync->cache);
-    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+    plan_mark_stuck(pull->cache);
+    for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (is_own(barrier, change) && change->stuck && change->state != CHANGE_SENT &&
             change->state != CHANGE_DRAFT && change->born == change->number)
             g_ptr_array_add(failed, change);
     }
-    backlog_discard(sync->cache->backlog, failed);
+    backlog_discard(pull->cache->backlog, failed);
 }

@@ -1,7 +1,7 @@
 /* Waits until changes made so far are in the sandbox. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/push/push.h"
 
 typedef struct {
     bool general;  /* for every change */
@@ -15,11 +15,11 @@ typedef struct {
 
 /* Finishes the drafts concerned, and gives held changes another try. Returns a negative errno.
  * While the journal lacks room for those drafts, it leaves that to barrier_check. */
-int barrier_begin(Sync *sync, Barrier *barrier);
+int barrier_begin(Pusher *pusher, Barrier *barrier);
 
 /* Begins it if need be. Returns zero, MUST_WAIT or a negative errno. `refused`, if set, gets the
  * held change that fails it. */
-int barrier_check(Sync *sync, Barrier *barrier, const Change **refused);
+int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused);
 
 /* Gives up the changes numbered above `after` that have failed, as if they had never been made. */
-void barrier_take_back(Sync *sync, const Barrier *barrier);
+void barrier_take_back(Pusher *pusher, const Barrier *barrier);

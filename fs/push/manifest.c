@@ -279,7 +279,7 @@ static void add_content_fields(GString *fields, const Task *task)
     quote_assign(fields, "ranges", ranges->str);
 }
 
-void manifest_add_fields(const GArray *tasks, Command *command)
+void manifest_add_fields(const GArray *tasks, Call *call)
 {
     g_autoptr(GHashTable) earlier = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < tasks->len; i++) {
@@ -293,9 +293,9 @@ void manifest_add_fields(const GArray *tasks, Command *command)
         add_flags(fields, task);
         add_versions(fields, task, earlier);
         add_content_fields(fields, task);
-        command_add(command, fields->str);
+        call_add(call, fields->str);
         if (i + 1 == tasks->len || task[1].step != task->step)
-            command_add(command, "");
+            call_add(call, "");
 
         if (change->victim && !g_hash_table_contains(earlier, change->victim))
             g_hash_table_insert(earlier, change->victim, change);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/backlog/change.h"
-#include "fs/carrier/command.h"
+#include "fs/carrier/call.h"
 
 typedef struct {
     Change *change;
@@ -17,7 +17,7 @@ typedef struct {
 /* The Tasks for `changes`, in the order in which they run. */
 GArray *manifest_new(const GPtrArray *changes);
 
-void manifest_add_fields(const GArray *tasks, Command *command);
+void manifest_add_fields(const GArray *tasks, Call *call);
 
 /* Whether any task has something to unpack, and whether that includes a file's bytes. */
 bool manifest_needs_blob(const GArray *tasks);

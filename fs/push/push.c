@@ -28,7 +28,8 @@
 #define SMALL_FILE (256 << 10)
 
 struct Pusher {
-    Sync *sync;
+    Pull *pull;
+    BatchOwner owner;
     GPtrArray *batches, *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
@@ -53,9 +54,9 @@ static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
     Pusher *pusher = data;
     for (guint i = 0; ledger && i < ledger->conflicts->len; i++) {
         const LedgerConflict *conflict = &g_array_index(ledger->conflicts, LedgerConflict, i);
-        conflicts_add(pusher->conflicts, pusher->sync->cache->tree, conflict->change->path,
+        conflicts_add(pusher->conflicts, pusher->pull->cache->tree, conflict->change->path,
                       conflict->copy);
-        sync_invalidate(pusher->sync);
+        pull_invalidate(pusher->pull);
     }
     for (guint i = 0; ledger && i < ledger->outcomes->len; i++) {
         const Outcome *outcome = &g_array_index(ledger->outcomes, Outcome, i);
@@ -77,7 +78,7 @@ static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
 
 static void mark_retries(Pusher *pusher, int only_error)
 {
-    const Backlog *backlog = pusher->sync->cache->backlog;
+    const Backlog *backlog = pusher->pull->cache->backlog;
     pusher->retried_at = clock_now();
     for (const GList *item = backlog_first(backlog); item && backlog_totals(backlog).held;
          item = item->next) {
@@ -96,6 +97,7 @@ static void on_ended(Batch *batch, gpointer data)
 {
     Pusher *pusher = data;
     g_ptr_array_remove(pusher->batches, batch);
+    pusher->pull->batches--;
     if (pusher->frees_space)
         mark_retries(pusher, ENOSPC);
     if (pusher->grants_rights)
@@ -103,17 +105,14 @@ static void on_ended(Batch *batch, gpointer data)
     pusher->frees_space = pusher->grants_rights = false;
     pusher->retried_at = clock_now();
     launch(pusher);
-    sync_wake(pusher->sync);
+    pull_wake(pusher->pull);
 }
-
-static const BatchEvents EVENTS = {find_floor, on_judged, on_ended};
 
 static void add_batch(Pusher *pusher, const GPtrArray *changes, bool replayed)
 {
-    Batch *batch = batch_new(pusher->sync, changes, replayed, &EVENTS, pusher);
-    g_ptr_array_add(pusher->batches, batch);
+    g_ptr_array_add(pusher->batches, batch_new(&pusher->owner, changes, replayed));
+    pusher->pull->batches++;
     pusher->launched_at = clock_now();
-    batch_start(batch);
 }
 
 static gboolean on_timer(gpointer data)
@@ -121,7 +120,7 @@ static gboolean on_timer(gpointer data)
     Pusher *pusher = data;
     pusher->timer = 0;
     gint64 now = clock_now();
-    gint64 latency = link_health(pusher->sync->link).latency;
+    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
     gint64 due = MIN(pusher->last_change_at + QUIET,
                      pusher->first_change_at + MAX(latency / 4, LEAST_GATHERING));
     /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
@@ -142,20 +141,20 @@ static void launch_after(Pusher *pusher, gint64 delay)
 
 static bool launch_one(Pusher *pusher, PlanFilter filter)
 {
-    Sync *sync = pusher->sync;
+    Pull *pull = pusher->pull;
     if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
-        filter.editor_delay = link_config(sync->link)->timeout + SECOND;
-    Plan plan = plan_choose(sync->cache, filter);
+        filter.editor_delay = pull->carrier->timeout + SECOND;
+    Plan plan = plan_choose(pull->cache, filter);
     g_autoptr(GPtrArray) changes = plan.changes;
     if (plan.due)
         launch_after(pusher, MIN(plan.due - g_get_monotonic_time(), LEAST_GATHERING));
     if (!changes->len)
         return false;
     fold_orphaned_backups(changes);
-    batch_fit(changes);
+    batch_fit(pull->carrier, changes);
     int failure =
-        backlog_mark_sent(sync->cache->backlog, changes, journal_next_number(sync->cache->journal),
-                          link_identity(sync->link)->work);
+        backlog_mark_sent(pull->cache->backlog, changes, journal_next_number(pull->cache->journal),
+                          carrier_health(pull->carrier).work);
     if (failure) {
         g_message("cannot write the journal: %s", g_strerror(-failure));
         launch_after(pusher, JOURNAL_RETRY);
@@ -176,7 +175,7 @@ static bool has_bulk_batch(const Pusher *pusher)
 
 static bool is_sending_wanted(const Pusher *pusher)
 {
-    for (const GList *item = backlog_first(pusher->sync->cache->backlog); item; item = item->next) {
+    for (const GList *item = backlog_first(pusher->pull->cache->backlog); item; item = item->next) {
         const Change *change = item->data;
         if (change->batch && change->urgency)
             return true;
@@ -197,7 +196,7 @@ static bool launch_wanted(Pusher *pusher)
 
 static void launch(Pusher *pusher)
 {
-    Cache *cache = pusher->sync->cache;
+    Cache *cache = pusher->pull->cache;
     g_clear_handle_id(&pusher->timer, g_source_remove);
     pusher->first_change_at = 0;
     spill_release_spare_pieces(cache);
@@ -222,15 +221,16 @@ static void launch(Pusher *pusher)
         continue;
 }
 
-Pusher *pusher_new(Sync *sync)
+Pusher *pusher_new(Pull *pull, Scanner *scanner)
 {
     Pusher *pusher = g_new(Pusher, 1);
-    *pusher = (Pusher){.sync = sync, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
-    needless_release_locks(sync->cache);
-    pusher->stuck = plan_mark_stuck(sync->cache);
+    *pusher = (Pusher){.pull = pull, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
+    pusher->owner = (BatchOwner){pull, scanner, 0, pusher, find_floor, on_judged, on_ended};
+    needless_release_locks(pull->cache);
+    pusher->stuck = plan_mark_stuck(pull->cache);
     g_autoptr(GHashTable) sent =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
-    for (const GList *item = backlog_first(sync->cache->backlog); item; item = item->next) {
+    for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (change->batch && !g_hash_table_contains(sent, &change->batch))
             g_hash_table_insert(sent, &change->batch, g_ptr_array_new());
@@ -265,6 +265,7 @@ void push_abandon(Pusher *pusher)
         if (batch_is_resting(pusher->batches->pdata[i])) {
             batch_stop(pusher->batches->pdata[i]);
             batch_free(g_ptr_array_steal_index(pusher->batches, i));
+            pusher->pull->batches--;
         }
     }
 }
@@ -272,7 +273,7 @@ void push_abandon(Pusher *pusher)
 static gboolean on_draft_timer(gpointer data)
 {
     Pusher *pusher = data;
-    if (!open_file_finish_overdue(pusher->sync->cache))
+    if (!open_file_finish_overdue(pusher->pull->cache))
         pusher->draft_timer = 0;
     launch_after(pusher, 0);
     return pusher->draft_timer != 0;
@@ -284,7 +285,7 @@ void push_soon(Pusher *pusher)
     if (!pusher->first_change_at)
         pusher->first_change_at = pusher->last_change_at;
     launch_after(pusher, QUIET);
-    if (!pusher->draft_timer && !pusher->stopped && pusher->sync->cache->open_files.length)
+    if (!pusher->draft_timer && !pusher->stopped && pusher->pull->cache->open_files.length)
         pusher->draft_timer = clock_after(DRAFT_INTERVAL, on_draft_timer, pusher);
 }
 
@@ -298,7 +299,7 @@ void push_hurry(Pusher *pusher)
 {
     for (guint i = 0; i < pusher->batches->len; i++)
         batch_hurry(pusher->batches->pdata[i]);
-    link_hurry(pusher->sync->link);
+    carrier_hurry(pusher->pull->carrier);
 }
 
 void push_retry_held(Pusher *pusher)
@@ -308,11 +309,11 @@ void push_retry_held(Pusher *pusher)
 
 void push_note_use(Pusher *pusher)
 {
-    if (!backlog_first(pusher->sync->cache->backlog))
+    if (!backlog_first(pusher->pull->cache->backlog))
         return;
-    if (!g_str_equal(link_health(pusher->sync->link).state, "gone"))
+    if (carrier_health(pusher->pull->carrier).state != LINK_GONE)
         push_hurry(pusher);
-    if (backlog_totals(pusher->sync->cache->backlog).held &&
+    if (backlog_totals(pusher->pull->cache->backlog).held &&
         clock_now() - pusher->retried_at > HELD_RETRY) {
         mark_retries(pusher, 0);
         launch_after(pusher, 0);
@@ -330,6 +331,16 @@ void push_note_rename(Pusher *pusher, gint64 successor_wait)
 {
     pusher->editor_pause = successor_wait;
     pusher->editor_waited_at = 0;
+}
+
+const Pull *push_pull(const Pusher *pusher)
+{
+    return pusher->pull;
+}
+
+gint64 push_progress_at(const Pusher *pusher)
+{
+    return pusher->owner.progress_at;
 }
 
 bool push_is_sending(const Pusher *pusher)
@@ -366,7 +377,7 @@ static bool drains(Pusher *pusher)
 
 static int admit_to_backlog(Pusher *pusher, guint64 own_bytes)
 {
-    Cache *cache = pusher->sync->cache;
+    Cache *cache = pusher->pull->cache;
     BacklogTotals totals = backlog_totals(cache->backlog);
     guint64 limit =
         cache->unsent_limit * (own_bytes < MIN(SMALL_FILE, cache->unsent_limit / 4) ? 2 : 1);
@@ -388,28 +399,29 @@ static int admit_to_shared_log(Pusher *pusher, Node *file)
 {
     const Change *last = file->base ? g_queue_peek_tail(&file->base->changes) : NULL;
     if (!last || !file->base->has_unseen_writes || !(last->flags & CHANGE_APPENDS) || last->stuck ||
-        !g_str_equal(link_health(pusher->sync->link).state, "up"))
+        carrier_health(pusher->pull->carrier).state != LINK_UP)
         return 0;
-    int result = draft_finish(pusher->sync->cache, file);
+    int result = draft_finish(pusher->pull->cache, file);
     launch_after(pusher, 0);
     return result ? result : MUST_WAIT;
 }
 
 static int admit_to_disk(Pusher *pusher, guint64 own_bytes, guint64 bytes, guint64 tick)
 {
-    Sync *sync = pusher->sync;
-    Node *root = tree_root(sync->cache->tree);
-    guint64 blocks = root->attr.access & ACCESS_ROOT ? sync->space.f_bfree : sync->space.f_bavail;
+    Pull *pull = pusher->pull;
+    Node *root = tree_root(pull->cache->tree);
+    guint64 blocks = root->attr.access & ACCESS_ROOT ? pull->space.f_bfree : pull->space.f_bavail;
     guint64 room = 0;
-    if (!sync->space.f_blocks || !g_uint64_checked_mul(&room, blocks, sync->space.f_frsize) ||
-        backlog_totals(sync->cache->backlog).bytes + bytes <= room)
+    if (!pull->space.f_blocks || !g_uint64_checked_mul(&room, blocks, pull->space.f_frsize) ||
+        backlog_totals(pull->cache->backlog).bytes + bytes <= room)
         return 0;
     /* What is under way may be counted twice, or may free space. */
     if (drains(pusher))
         return MUST_WAIT;
     if (own_bytes + bytes <= room)
         return 0;
-    int result = sync->space_tick > tick ? 0 : scanner_need_newer(sync->scanner, root, tick);
+    int result =
+        pull->space_tick > tick ? 0 : scanner_need_newer(pusher->owner.scanner, root, tick);
     return result ? result : -ENOSPC;
 }
 
@@ -424,7 +436,7 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
         result = admit_to_shared_log(pusher, file);
     if (!result && file && bytes && !file->attr.device)
         result = admit_to_disk(pusher, own_bytes, bytes, tick);
-    if (result == MUST_WAIT && g_str_equal(link_health(pusher->sync->link).state, "gone"))
+    if (result == MUST_WAIT && carrier_health(pusher->pull->carrier).state == LINK_GONE)
         return -EHOSTDOWN;
     /* A writer that we hold up has not paused, and its file is no more complete for the wait. */
     if (result == MUST_WAIT && open)
@@ -434,6 +446,6 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
 
 const GPtrArray *push_conflicts(Pusher *pusher)
 {
-    conflicts_prune(pusher->conflicts, pusher->sync->cache->tree);
+    conflicts_prune(pusher->conflicts, pusher->pull->cache->tree);
     return pusher->conflicts;
 }

@@ -1,10 +1,12 @@
 /* Sends the backlog: decides when a batch leaves, and when writers must wait. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/pull/scanner.h"
+
+typedef struct Pusher Pusher;
 
 /* Takes up the batches that an earlier mount left under way. */
-Pusher *pusher_new(Sync *sync);
+Pusher *pusher_new(Pull *pull, Scanner *scanner);
 void pusher_stop(Pusher *pusher);
 void pusher_free(Pusher *pusher);
 
@@ -29,6 +31,9 @@ void push_set_editor_waiting(Pusher *pusher, bool waiting);
 /* Waits that have ended by now are no part of a save that begins with this rename. */
 void push_note_rename(Pusher *pusher, gint64 successor_wait);
 
+const Pull *push_pull(const Pusher *pusher);
+/* When a batch, or part of one, last arrived. */
+gint64 push_progress_at(const Pusher *pusher);
 bool push_is_sending(const Pusher *pusher);
 
 /* Whether a batch waits for a call just now, rather than for its next try. */

@@ -197,7 +197,7 @@ run_batch() {
     choose_stage
     read_locks
     if [[ $needs_blob && ! ($has_staged && -d $stage) ]]; then
-        [[ $has_blob || $inline || $no_blob ]] || return
+        [[ $has_payload || $no_blob ]] || return
         unstaged=() restaged=1
         stage_files
     fi
@@ -208,16 +208,15 @@ run_batch() {
     return 0
 }
 
-# apply SETTINGS CHANGE...: each is a list of assignments. The scan, if any, follows the changes.
+# apply SETTINGS CHANGE... [SCAN_ARGUMENT...]: the settings and each change are lists of assignments.
 apply() {
-    local batch floor needs_blob blob blob_size blob_md5 packed patience inline no_blob scan=()
+    local batch floor words needs_blob packed no_blob
     eval "$1"
-    local changes=("${@:2}") ledger=$work/ledger.$batch has_blob=''
+    local changes=("${@:2:words}") scan=("${@:words+2}") ledger=$work/ledger.$batch
     local begun_step=0 ended_step=0 stopped='' finished='' has_staged=''
     local -A differing=() started=() moving=() kept=() unstaged=()
     umask 022
     raise_floor "$floor"
-    [[ $blob ]] && await_blob "$blob" "$blob_size" "$blob_md5" "$patience" && has_blob=1
     exec 8>>"$ledger" && flock -w "$lock_seconds" 8 || exit "$broken"
     if is_below_floor; then
         printf 'O\0'
@@ -228,7 +227,6 @@ apply() {
         stat -f --printf 'W %S %a\0' -- "$work"
         return
     fi
-    [[ -z $blob ]] || rm -f -- "$work/$blob".*
     cd -P -- "$root" 2>/dev/null && print_volume
     cat -- "$ledger" || exit "$broken"
     exec 8>&-

@@ -1,5 +1,8 @@
-# shellcheck shell=bash disable=SC2154 # call.sh sets the context.
-# The sandbox's end of moving blobs.
+# shellcheck shell=bash disable=SC2154,SC2034 # call.sh sets the context.
+# The sandbox's end of moving payloads.
+#
+# An operation finds $has_payload set if one came, and reads it with print_payload. It sends one back
+# by leaving it in $outbox.
 
 # store_part NAME BASE64. The rename keeps a repeated call from shortening a finished part.
 store_part() {
@@ -33,8 +36,39 @@ await_blob() {
     return 1
 }
 
-# describe_blob NAME: prints "SIZE MD5".
-describe_blob() {
-    local sum
-    sum=$(md5sum <"$work/$1") && stat -L --printf "%s ${sum%% *}" -- "$work/$1"
+# receiving NAME SIZE MD5 SECONDS FUNCTION ARGUMENT...
+receiving() {
+    local parts=() inline=''
+    await_blob "$@" && has_payload=1 || rm -f -- "$work/$1".*
+    "${@:5}" || return
+    rm -f -- "$work/$1".*
+    return 0
+}
+
+# holding BASE64 FUNCTION ARGUMENT...: a payload that needs no room on any disk.
+holding() {
+    local parts=() inline=$1 has_payload=1
+    "${@:2}"
+}
+
+print_payload() {
+    if ((${#parts[@]})); then
+        cat -- "${parts[@]}"
+    else
+        printf %s "$inline" | base64 -d
+    fi
+}
+
+# A newer try of the call may have had it removed.
+has_lost_payload() {
+    ((${#parts[@]})) && [[ ! -e ${parts[0]} ]]
+}
+
+# sending FUNCTION ARGUMENT...: ends the reply with a line that has "SIZE MD5", or nothing.
+sending() {
+    local outbox=$work/$nonce.out sum
+    "$@" || return
+    echo
+    [[ -e $outbox ]] || return 0
+    sum=$(md5sum <"$outbox") && stat -L --printf "%s ${sum%% *}" -- "$outbox"
 }

@@ -52,7 +52,7 @@ unpacked() {
 # The reply travels on descriptor 9: whatever is left running must close that too.
 call() {
     nonce=$1 work=$2 root=$3
-    local name spent=() payload status tool
+    local name spent=() payload status tool has_payload=''
     exec 9>&1
     for tool in gzip base64; do
         hash "$tool" 2>/dev/null || refuse "the sandbox lacks $tool; install it there"
@@ -77,9 +77,9 @@ call() {
     if ((${#payload} <= longest_reply)); then
         frame ok "$payload"
     else
-        printf %s "$payload" | base64 -d >"$work/$nonce" ||
+        printf %s "$payload" | base64 -d >"$work/$nonce.reply" ||
             refuse "cannot store a long reply in $work: No space left on device"
-        status=$(md5sum <"$work/$nonce")
-        frame blob "$(stat -c %s "$work/$nonce") ${status%% *}"
+        status=$(md5sum <"$work/$nonce.reply")
+        frame blob "$(stat -c %s "$work/$nonce.reply") ${status%% *}"
     fi
 }

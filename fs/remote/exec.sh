@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # call.sh sets the context.
 # The calls of islofs-exec. Each may be repeated or come late. docs/exec.md describes the spool.
 
-# More than this goes by `islo cp`, which keeps it out of `islo logs`.
+# More than this goes as a payload, which keeps it out of `islo logs`.
 longest_inline=65536
 
 # A pause without a fork: descriptor 8 is a pipe that nothing writes to.
@@ -26,12 +26,12 @@ enter_spool() {
     exec 8<> <(:)
 }
 
-# answer_poll ID CHUNK OFFSET MOST WAIT BLOB [SCAN_ARGUMENT...]
-# Prints at most MOST bytes of CHUNK, or leaves them in BLOB. WAIT is in hundredths of a second.
+# answer_poll ID CHUNK OFFSET MOST WAIT [SCAN_ARGUMENT...]
+# Prints at most MOST bytes of CHUNK, or sends them as the payload. WAIT is in hundredths of a second.
 # Asking for a chunk acknowledges those before it. fs/exec/reply.h describes the reply.
 answer_poll() {
-    local chunk=$2 offset=$3 most=$4 wait=$5 blob=$6 waited=0 out err step size sum
-    shift 6
+    local chunk=$2 offset=$3 most=$4 wait=$5 waited=0 out err step size
+    shift 5
     true >"$chunk.wanted"
     until read -r out err step 2>/dev/null <"$chunk.sealed"; do
         if ((waited >= wait)); then
@@ -59,11 +59,9 @@ answer_poll() {
     ((size <= most)) || size=$most step=part
     out=$((out < offset ? 0 : out - offset < size ? out - offset : size))
     if ((size > longest_inline)); then
-        rm -f -- "$chunk".blob-*
-        print_part "${spool##*/}/$chunk.1" "$offset" "$size" >"$blob" ||
+        print_part "${spool##*/}/$chunk.1" "$offset" "$size" >"$outbox" ||
             refuse "cannot store the command's output in $work: No space left on device"
-        sum=$(md5sum <"$blob") || return
-        echo "$step $out $((size - out)) ${sum%% *}"
+        echo "$step $out $((size - out)) +"
         return
     fi
     echo "$step $out $((size - out)) -"
@@ -85,24 +83,23 @@ exec_signal() {
     true >"signal.$2.$3.$4"
 }
 
-# exec_accept ID FILE PIECE LAST BLOB SIZE MD5 SECONDS: moves an upload into the spool as FILE.
+# exec_accept ID FILE PIECE LAST: moves the payload into the spool as FILE.
 # PIECE numbers the pieces of stdin. Says whether it is missing, or else whether more may follow.
 exec_accept() {
-    local file=$2 piece=$3 reading=0 waited parts=(/dev/null)
+    local file=$2 piece=$3 reading=0 waited
     enter_spool "$1"
     if [[ ! -e $file ]] && ! { read -r reading 2>/dev/null <fed && ((reading > piece)); }; then
-        if (($6)) && ! await_blob "$5" "$6" "$7" "$8"; then
+        if [[ -z $has_payload ]]; then
             printf missing
             return
         fi
         (($4)) && true >"$file.last"
-        if ! cat -- "${parts[@]}" >"$nonce" || ! mv -f -- "$nonce" "$file"; then
+        if ! print_payload >"$nonce" || ! mv -f -- "$nonce" "$file"; then
             rm -f -- "$nonce"
             printf missing
             return
         fi
     fi
-    rm -f -- "$work/$5".*
     for ((waited = 0; waited < 25; waited++)); do
         [[ -e deaf ]] && printf closed && return
         read -r reading 2>/dev/null <fed

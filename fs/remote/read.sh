@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Other scripts set the context; arrays go by name.
-# Copies part of one file, and whole small neighbours, into a blob.
+# Copies part of one file, and whole small neighbours, into a payload.
 
 # Up to this size a file can be fetched in place when there is no room for a copy.
-# fs/pull/download_reply.c has the same limit.
+# fs/pull/download_reply.h has the same limit.
 largest_in_place=$((16 << 20))
 # A neighbour may have been swapped for a FIFO.
 neighbour_seconds=10
@@ -97,13 +97,13 @@ read_neighbours() {
         [[ $(describe_neighbours "$@" | md5sum) == "$(md5sum <"$blob.list")" ]]
 }
 
-# read_files NAME PATH OFFSET LENGTH BUDGET NEIGHBOUR...
+# read_files PATH OFFSET LENGTH BUDGET NEIGHBOUR...
 read_files() {
-    local blob=$work/$1 neighbours=("${@:6}") packed=0 said
+    local blob=$outbox neighbours=("${@:5}") packed=0 said
     enter_root
     : >"$work/clock"
     find . "$work/clock" -maxdepth 0 \( -type d -printf 'V %D\0' -o -printf 'T %C@\0' \) || exit "$broken"
-    if ! open_source "$2" || ! read_range "$2" "$3" "$4"; then
+    if ! open_source "$1" || ! read_range "$1" "$2" "$3"; then
         rm -f -- "$blob"
         said=${said##*: }
         printf 'N %s\0' "${said:-No such file or directory}"
@@ -111,15 +111,14 @@ read_files() {
     fi
     # The second try leaves out the files that changed during the first.
     if ((${#neighbours[@]})) &&
-        { read_neighbours "$5" || read_neighbours "$5" ! -cnewer "$blob"; } &&
+        { read_neighbours "$4" || read_neighbours "$4" ! -cnewer "$blob"; } &&
         cat -- "$blob" "$blob.more" | gzip -1 >"$blob.gz" && mv -f -- "$blob.gz" "$blob"; then
         cat -- "$blob.list"
         packed=1
     fi 2>/dev/null
     ((${#neighbours[@]})) && rm -f -- "$blob".*
-    said=$(describe_blob "${blob##*/}") || exit "$broken"
-    printf 'Z %s %d\0' "$said" "$packed"
-    print_births "$2"
+    printf 'Z %d\0' "$packed"
+    print_births "$1"
 }
 
 # sum_start PATH LENGTH: prints the MD5 of the file's first bytes, or nothing.

@@ -43,13 +43,22 @@ widen_guesses() {
     done
 }
 
-# scan SINCE LIMIT BUDGET WHOLE_COUNT KNOWN_COUNT OPEN_COUNT PATH...
-# The first directories are listed whole. Of the next, only what changed after SINCE is printed.
-# Then come open files, whose births are printed. Any other directories, and what lies below the
-# whole ones, are guesses, listed up to BUDGET entries.
+# scan "SINCE LIMIT BUDGET" ITEM...
+# An item is a letter and a path. A directory is listed whole (w), or only for what changed after
+# SINCE (k). Guesses (g), and what lies below the whole ones, are listed up to BUDGET entries. Of an
+# open file (o) the birth is printed.
 scan() {
-    local since=@$1 limit=$2 budget=$3 whole=("${@:7:$4}") known=("${@:7+$4:$5}")
-    local open=("${@:7+$4+$5:$6}") guessed=("${@:7+$4+$5+$6}") changed path
+    local since limit budget whole=() known=() open=() guessed=() changed path
+    path=${1#* } since=@${1%% *} limit=${path% *} budget=${1##* }
+    for path in "${@:2}"; do
+        case $path in
+        k*) known+=("${path:1}") ;;
+        w*) whole+=("${path:1}") ;;
+        g*) guessed+=("${path:1}") ;;
+        o*) open+=("${path:1}") ;;
+        esac
+    done
+    printf 'A %d\0' $(($# - 1 - ${#open[@]}))
     enter_root
     # The kernel's own stamp, taken before the first look: programs may see another clock.
     : >"$work/clock"

@@ -12,7 +12,7 @@ make_work() {
     : >"$1/clock"
 }
 
-# hello TOKEN [FUNCTION ARGUMENT...]
+# hello TOKEN [SCAN_ARGUMENT...]
 hello() {
     local token=$1 tool parent
     shift
@@ -30,7 +30,7 @@ hello() {
         make_work "$work" 2>/dev/null || continue
         printf '%s\0' "$parent" "$(fingerprint)" "$PWD"
         # No blob can be fetched before the work directory is known, so the rest must stay small.
-        (($#)) && "$@" | gzip -1 | head -c "$largest_first_reply" | gzip -d 2>/dev/null
+        (($#)) && scan "$@" | gzip -1 | head -c "$largest_first_reply" | gzip -d 2>/dev/null
         return 0
     done
     refuse "cannot write in /var/tmp or /tmp in the sandbox; free some space there"

@@ -86,11 +86,7 @@ remove_stage() {
 unpack() {
     remove_stage
     unnoticed make_nest "$stage_top" || { echo "$said" && return 1; }
-    if [[ $inline ]]; then
-        printf %s "$inline" | base64 -d
-    else
-        cat -- "${parts[@]}"
-    fi | tar -x ${packed:+-z} -p --no-same-owner --warning=no-timestamp -C "$stage" -f -
+    print_payload | tar -x ${packed:+-z} -p --no-same-owner --warning=no-timestamp -C "$stage" -f -
 }
 
 # write_ranges FROM TO: puts the bytes at the offsets in $ranges. It never makes TO, which would
@@ -130,7 +126,7 @@ stage_files() {
     local -A lengths=()
     if [[ -z $no_blob ]] && ! stage_error=$(unpack 2>&1); then
         # A newer try has had this one's blob removed, and will do the work. Or tar was killed.
-        [[ ($inline || -e ${parts[0]}) && $stage_error ]] || exit "$broken"
+        [[ $stage_error ]] && ! has_lost_payload || exit "$broken"
         stage_error=${stage_error%%$'\n'*}
         [[ $stage_error == *'Wrote only'* ]] && stage_error='No space left on device'
         while IFS= read -rd '' name && read -rd '' length; do

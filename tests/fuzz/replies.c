@@ -66,7 +66,7 @@ static void check_pieces(const DownloadReply *reply, const DownloadAsk *ask)
     const guint64 most_blob_bytes = 32 << 20;
     g_assert_cmpuint(total, ==, reply->total);
     g_assert_cmpuint(total - (pieces[0].range.end - pieces[0].range.start), <=, ask->budget);
-    g_assert_cmpuint(MAX(total, reply->blob_size), <=, most_blob_bytes);
+    g_assert_cmpuint(total, <=, most_blob_bytes);
 }
 
 static void check_download(GBytes *bytes, Range range)

@@ -114,6 +114,7 @@ class Run:
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("trouble", ["calm", "small-caches", "faults", "crashes"])
 def test_random_operations_match_a_plain_directory(sandbox, mounter, trouble, seed):
+    mounter.env["ISLOFS_CHECK_INVARIANTS"] = "1"
     is_small = trouble == "small-caches"
     mount = mounter(f"ttl={TTL}", "debug", *(["cache_size=1M"] if is_small else []))
     if trouble in ("faults", "crashes"):

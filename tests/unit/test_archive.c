@@ -19,8 +19,8 @@ static bool unpack(Scene *scene)
     Archive archive = {0};
     g_assert_cmpint(archive_build(tasks, &archive), ==, 0);
     g_autofree char *blob = g_build_filename(scene->directory, "blob", NULL);
-    g_assert_true(g_file_set_contents(blob, g_bytes_get_data(archive.bytes, NULL),
-                                      (gssize)g_bytes_get_size(archive.bytes), NULL));
+    g_assert_true(g_file_set_contents(blob, g_bytes_get_data(archive.payload->bytes, NULL),
+                                      (gssize)g_bytes_get_size(archive.payload->bytes), NULL));
     g_autofree char *command =
         g_strconcat("tar --warning=no-timestamp -xpf blob", archive.packed ? " -z" : "", NULL);
     g_auto(GStrv) argv = g_strsplit(command, " ", -1);

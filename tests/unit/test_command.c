@@ -76,17 +76,18 @@ static void test_every_byte_returns_alone_and_before_a_digit(void)
     assert_quoted_words_return((const char *const *)words);
 }
 
-static void add_random_word(Command *command, GString *expected, int longest)
+static void add_random_word(Call *call, GString *expected, int longest)
 {
     g_autofree char *word = random_word(longest);
-    command_add(command, word);
+    call_add(call, word);
     g_string_append_c(g_string_append(expected, word), '\0');
 }
 
-static void assert_command_returns(Command *command, const GString *expected, bool is_packed)
+static void assert_command_returns(Call *call, const GString *expected, bool is_packed)
 {
-    g_assert_true(command_fits(command));
-    g_autofree char *text = command_render(command, (const char *[]){NONCE, "", "/", "", NULL});
+    g_autoptr(Command) made = command_new(call, NULL, 0);
+    g_autofree char *line = command_line(made, (const char *[]){NONCE, "", "/", "", NULL});
+    g_autofree char *text = g_strconcat(command_scripts(made), ECHO_WORDS, line, NULL);
     g_assert_true((strstr(text, " unpacked echo_words ") != NULL) == is_packed);
     g_autoptr(GBytes) output = run_bash(text, "LC_ALL=C.UTF-8");
     g_autoptr(GBytes) reply = NULL;
@@ -99,11 +100,11 @@ static void assert_command_returns(Command *command, const GString *expected, bo
 static void assert_random_words_return(int count, bool is_packed)
 {
     for (int round = 0; round < 5; round++) {
-        g_autoptr(Command) command = command_new("echo_words", ECHO_WORDS, NULL);
+        g_autoptr(Call) call = call_new("echo_words", 0);
         g_autoptr(GString) expected = g_string_new(NULL);
         for (int i = 0; i < count; i++)
-            add_random_word(command, expected, 16);
-        assert_command_returns(command, expected, is_packed);
+            add_random_word(call, expected, 16);
+        assert_command_returns(call, expected, is_packed);
     }
 }
 
@@ -119,15 +120,16 @@ static void test_random_bytes_return_from_a_packed_command(void)
 
 static void test_the_longest_command_that_fits_is_under_the_cap(void)
 {
-    g_autoptr(Command) longest = command_new("echo_words", ECHO_WORDS, NULL);
-    g_autoptr(Command) too_long = command_new("echo_words", ECHO_WORDS, NULL);
+    g_autoptr(Call) longest = call_new("echo_words", 0);
+    g_autoptr(Call) too_long = call_new("echo_words", 0);
     g_autoptr(GString) expected = g_string_new(NULL);
     for (;;) {
         g_autofree char *word = random_word(2000);
-        command_add(too_long, word);
-        if (!command_fits(too_long))
+        call_add(too_long, word);
+        g_autoptr(Command) made = command_new(too_long, NULL, 0);
+        if (!made)
             break;
-        command_add(longest, word);
+        call_add(longest, word);
         g_string_append_c(g_string_append(expected, word), '\0');
     }
     assert_command_returns(longest, expected, true);

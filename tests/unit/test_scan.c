@@ -24,14 +24,13 @@ static int take_reply(Scene *scene, GString *text)
 {
     gsize size = g_string_append(text, "E\n")->len;
     g_autoptr(GBytes) reply = g_bytes_new(g_strdelimit(text->str, "\n", '\0'), size);
-    g_autoptr(Link) link = link_new(&(LinkConfig){0});
-    Sync *sync = sync_new(scene->cache, link, 0);
-    Scan *scan = scan_new(sync, 0);
+    Pull *pull = pull_new(scene->cache, &(Carrier){0}, 0);
+    Scan *scan = scan_new(pull, 0);
     scan_add(scan, scene_node(scene, ""), true);
     scan_take(scan, reply, scan_tick(scan));
-    int result = sync_failure(sync, scene_node(scene, ""));
+    int result = pull_failure(pull, scene_node(scene, ""));
     scan_free(scan);
-    sync_free(sync);
+    pull_free(pull);
     return result;
 }
 

@@ -1,0 +1,80 @@
+/* What takes calls to one sandbox. link.h makes the real one, and the unit tests a fake.
+ *
+ * A failed call is reported, not repeated, since only its caller knows whether that is safe. The
+ * carrier backs off by itself, so a caller may try again at once. Callbacks always run, from the
+ * main loop, and never before the function that took them returns. */
+#pragma once
+
+#include "fs/carrier/call.h"
+
+#define LINK_ERROR (g_quark_from_static_string("islofs-link-error"))
+
+typedef enum {
+    LINK_ERROR_FAILED,      /* the operation may have run, be running, or start later */
+    LINK_ERROR_LOST,        /* it did not run: the work directory, and all in it, is gone */
+    LINK_ERROR_GONE,        /* the sandbox is missing, deleted or replaced */
+    LINK_ERROR_REFUSED,     /* a retry cannot help */
+    LINK_ERROR_UNDELIVERED, /* nor can it help the payload on its way */
+    LINK_ERROR_CANCELLED,   /* by the caller, or by carrier_close */
+} LinkError;
+
+/* docs/architecture.md has the diagram. */
+typedef enum {
+    LINK_UP,
+    LINK_RETRYING,
+    LINK_RESUMING,
+    LINK_GONE,
+} LinkState;
+
+/* Its strings last until the main loop next runs. */
+typedef struct {
+    LinkState state;
+    const char *last_error;
+    const char *work; /* our private directory in the sandbox. A wipe gives it another name */
+    const char *root; /* the mounted directory, with symlinks resolved */
+    guint64 calls;
+    guint64 payload_size; /* the best for one call: less after failures */
+    gint64 round_trip, answered_at, failed_at;
+} LinkHealth;
+
+/* One of `reply` and `error` is set. All are borrowed. */
+typedef void (*CallDone)(GBytes *reply, GBytes *payload, const GError *error, gpointer data);
+
+typedef struct Carrier Carrier;
+struct Carrier {
+    void (*call)(Carrier *carrier, Call *call, CallDone done, gpointer data);
+    bool (*takes)(const Call *call);
+    LinkHealth (*health)(const Carrier *carrier);
+    void (*hurry)(Carrier *carrier);
+    void (*close)(Carrier *carrier);
+    gint64 timeout; /* for a sandbox that makes no progress */
+};
+
+/* Takes over `call`. */
+static inline void carrier_call(Carrier *carrier, Call *call, CallDone done, gpointer data)
+{
+    carrier->call(carrier, call, done, data);
+}
+
+/* Whether the call, with a kilobyte more of arguments, is small enough to be made at any time. */
+static inline bool carrier_takes(const Carrier *carrier, const Call *call)
+{
+    return carrier->takes(call);
+}
+
+static inline LinkHealth carrier_health(const Carrier *carrier)
+{
+    return carrier->health(carrier);
+}
+
+/* Cuts a long backoff short, because someone is waiting. */
+static inline void carrier_hurry(Carrier *carrier)
+{
+    carrier->hurry(carrier);
+}
+
+/* Cancels every call, and runs the main loop until their callbacks are done. */
+static inline void carrier_close(Carrier *carrier)
+{
+    carrier->close(carrier);
+}

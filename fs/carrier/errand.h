@@ -1,0 +1,39 @@
+/* One trip to the sandbox. A call with a payload takes several. */
+#pragma once
+
+#include "fs/carrier/command.h"
+
+typedef enum {
+    ERRAND_RUN,
+    ERRAND_PUT, /* a file into the work directory */
+    ERRAND_GET, /* one out of it */
+    ERRAND_LIST,
+} ErrandKind;
+
+typedef struct {
+    ErrandKind kind;
+    CallFlags flags;
+    Command *command;
+    char *name;    /* of the file; for a command, its nonce */
+    GBytes *bytes; /* to put */
+    guint64 size;  /* the most to get */
+    /* Set as it starts. */
+    char *work, *line;
+    gint64 time_limit;
+} Errand;
+
+typedef enum {
+    TRIP_ARRIVED, /* for a command, that says nothing of its output */
+    TRIP_FAILED,
+    TRIP_TIMED_OUT,
+    TRIP_REFUSED, /* by this machine */
+} TripEnd;
+
+typedef struct {
+    TripEnd end;
+    GBytes *output;    /* of a command or the list, or the file that was got */
+    const char *cause; /* of a failure, or of output that makes no sense */
+    gint64 elapsed;
+} Trip;
+
+typedef void (*TripDone)(const Trip *trip, gpointer data);

@@ -1,0 +1,387 @@
+#include "fs/carrier/queue.h"
+
+#include "fs/base/clock.h"
+#include "fs/base/text.h"
+#include "fs/carrier/cli.h"
+#include "fs/carrier/frame.h"
+#include "fs/carrier/litter.h"
+#include "fs/carrier/sandboxes.h"
+
+/* Twelve processes are known to have shared one login; islofs-exec needs some of those. */
+#define MOST_RUNNING 6
+#define MOST_IN_BACKGROUND 4
+#define SMALLEST_COPY (64 << 10)
+#define LARGEST_COPY (16 << 20)
+#define WIPED "the sandbox's temporary files are gone"
+
+typedef struct {
+    Errand errand;
+    Queue *queue;
+    guint swept; /* what litter_list gave, when this one took the litter along */
+    Process *process;
+    GCancellable *cancellable;
+    gulong cancel_handler;
+    GError *error;
+    ErrandDone done;
+    gpointer data;
+} Item;
+
+struct Queue {
+    Standing *standing;
+    GQueue waiting, running;
+    const Item *precaution; /* the list or the wake that all others wait for */
+    Litter *litter;
+    guint unanswered; /* callbacks still to run */
+    guint timer;
+    bool is_closed;
+    gint64 round_trip;
+    guint64 calls, copy_size;
+};
+
+static void pump(Queue *queue);
+
+static void finish(Item *item, const Result *result, const GError *error)
+{
+    Queue *queue = item->queue;
+    if (item->cancellable) {
+        g_signal_handler_disconnect(item->cancellable, item->cancel_handler);
+        g_object_unref(item->cancellable);
+    }
+    if (item == queue->precaution)
+        queue->precaution = NULL;
+    item->done(result, error, item->data);
+    g_clear_pointer(&item->errand.command, command_free);
+    g_clear_pointer(&item->errand.bytes, g_bytes_unref);
+    g_clear_error(&item->error);
+    g_free(item->errand.name);
+    g_free(item->errand.work);
+    g_free(item->errand.line);
+    g_free(item);
+    queue->unanswered--;
+    pump(queue);
+}
+
+static gboolean deliver_error(gpointer data)
+{
+    Item *item = data;
+    finish(item, NULL, item->error);
+    return G_SOURCE_REMOVE;
+}
+
+static void fail(Item *item, LinkError code, const char *message)
+{
+    item->error = g_error_new_literal(LINK_ERROR, (int)code, message);
+    g_idle_add_full(G_PRIORITY_DEFAULT, deliver_error, item, NULL);
+}
+
+static void fail_waiting(Queue *queue, LinkError code, const char *message)
+{
+    for (Item *item; (item = g_queue_pop_head(&queue->waiting));)
+        fail(item, code, message);
+}
+
+static void note_arrival(const Item *item, gint64 elapsed)
+{
+    Queue *queue = item->queue;
+    const Errand *errand = &item->errand;
+    standing_note_answer(queue->standing, queue->precaution && queue->precaution->errand.command);
+    if (!errand->command && elapsed < queue->standing->config.timeout / 8)
+        queue->copy_size = MIN(queue->copy_size * 2, LARGEST_COPY);
+    /* Slow to rise, since a long call is more often much work than a slow link. */
+    int weight = !queue->round_trip ? 1 : elapsed < queue->round_trip ? 2 : 8;
+    if (errand->command && !(errand->flags & CALL_PATIENT))
+        queue->round_trip += (elapsed - queue->round_trip) / weight;
+    if (errand->command && errand->work)
+        litter_forget(queue->litter, item->swept);
+}
+
+static void take_failure(Item *item, const Trip *trip)
+{
+    Queue *queue = item->queue;
+    standing_note_failure(queue->standing, trip->cause,
+                          trip->end != TRIP_TIMED_OUT && item->errand.kind != ERRAND_LIST);
+    if (item->errand.kind == ERRAND_RUN) {
+        queue_discard(queue, item->errand.name, true);
+    } else if (item->errand.kind != ERRAND_LIST) {
+        /* `cp` does not resume a paused sandbox, and may have a size limit. */
+        queue->standing->needs_wake = true;
+        queue->copy_size = MAX(queue->copy_size / 2, SMALLEST_COPY);
+    }
+    fail(item, LINK_ERROR_FAILED, trip->cause);
+}
+
+static void take_loss(Item *item, const char *fingerprint)
+{
+    Standing *standing = item->queue->standing;
+    const char *work = item->errand.work;
+    if ((!work || g_strcmp0(work, standing->identity.work) == 0) &&
+        standing_note_lost(standing, fingerprint))
+        fail_waiting(item->queue, LINK_ERROR_LOST, WIPED);
+    if (standing->is_replaced)
+        fail(item, LINK_ERROR_GONE, standing->gone_because);
+    else
+        fail(item, LINK_ERROR_LOST, WIPED);
+}
+
+static void take_output(Item *item, const Trip *trip)
+{
+    g_autoptr(GBytes) body = NULL;
+    FrameStatus status =
+        frame_parse(g_bytes_get_data(trip->output, NULL), g_bytes_get_size(trip->output),
+                    item->errand.name, QUEUE_REPLY_BYTES, &body);
+    if (status == FRAME_DAMAGED) {
+        take_failure(item, trip);
+        return;
+    }
+    note_arrival(item, trip->elapsed);
+    if (status == FRAME_OK || status == FRAME_BLOB) {
+        finish(item, &(Result){body, status == FRAME_BLOB}, NULL);
+        return;
+    }
+    g_autofree char *plain = g_strndup(g_bytes_get_data(body, NULL), g_bytes_get_size(body));
+    g_autofree char *text = text_printable(plain);
+    if (status == FRAME_LOST)
+        take_loss(item, text);
+    else
+        fail(item, LINK_ERROR_REFUSED, text);
+}
+
+static void take_list(Item *item, const Trip *trip)
+{
+    Standing *standing = item->queue->standing;
+    g_autoptr(GPtrArray) sandboxes =
+        sandboxes_parse(g_bytes_get_data(trip->output, NULL), g_bytes_get_size(trip->output));
+    if (!sandboxes) {
+        take_failure(item, trip);
+        return;
+    }
+    standing_take_list(standing, sandboxes);
+    if (standing->state == LINK_GONE)
+        fail(item, LINK_ERROR_GONE, standing->gone_because);
+    else
+        finish(item, &(Result){0}, NULL);
+}
+
+static void on_returned(const Trip *trip, gpointer data)
+{
+    static const char *const VERBS[] = {"use", "cp to", "cp from", "ls"};
+    Item *item = data;
+    Queue *queue = item->queue;
+    const Errand *errand = &item->errand;
+    item->process = NULL;
+    g_queue_remove(&queue->running, item);
+    g_debug("%s %s: %s in %" G_GINT64_FORMAT " ms", VERBS[errand->kind],
+            errand->command ? command_operation(errand->command) : errand->name,
+            trip->end == TRIP_ARRIVED ? "answered" : "failed", trip->elapsed / MILLISECOND);
+    if (queue->is_closed || g_cancellable_is_cancelled(item->cancellable)) {
+        fail(item, LINK_ERROR_CANCELLED, "cancelled");
+    } else if (trip->end == TRIP_REFUSED) {
+        fail(item, LINK_ERROR_REFUSED, trip->cause);
+    } else if (errand->kind == ERRAND_RUN) {
+        take_output(item, trip);
+    } else if (trip->end != TRIP_ARRIVED) {
+        take_failure(item, trip);
+    } else if (errand->kind == ERRAND_LIST) {
+        take_list(item, trip);
+    } else {
+        note_arrival(item, trip->elapsed);
+        finish(item, &(Result){trip->output}, NULL);
+    }
+}
+
+/* A healthy link gives up on a call early, so that whoever waits has time for a second one. */
+static gint64 time_limit(const Queue *queue, CallFlags flags)
+{
+    const Standing *standing = queue->standing;
+    gint64 timeout = standing->config.timeout;
+    if (standing->failures || !queue->round_trip || standing->needs_wake || (flags & CALL_PATIENT))
+        return timeout;
+    return MIN(MAX(timeout / 2, 4 * queue->round_trip), timeout);
+}
+
+static void start(Item *item, const char *work)
+{
+    Queue *queue = item->queue;
+    const Standing *standing = queue->standing;
+    Errand *errand = &item->errand;
+    errand->work = g_strdup(work);
+    errand->time_limit = time_limit(queue, errand->flags);
+    if (errand->command) {
+        g_autoptr(GString) spent = g_string_new(NULL);
+        item->swept = litter_list(queue->litter, spent);
+        const char *root =
+            standing->identity.root ? standing->identity.root : standing->config.directory;
+        errand->line =
+            command_line(errand->command,
+                         (const char *[]){errand->name, work ? work : "", root, spent->str, NULL});
+    }
+    queue->calls++;
+    g_queue_push_tail(&queue->running, item);
+    item->process = cli_start(&standing->config, errand, on_returned, item);
+}
+
+static Item *item_new(Queue *queue, const Errand *errand, ErrandDone done, gpointer data)
+{
+    queue->unanswered++;
+    return g_memdup2(&(Item){*errand, queue, .done = done, .data = data}, sizeof(Item));
+}
+
+static void on_listed(const Result *result, const GError *error, gpointer data)
+{
+    if (error)
+        fail_waiting(data, (LinkError)error->code, error->message);
+}
+
+static void on_woken(const Result *result, const GError *error, gpointer data)
+{
+    Queue *queue = data;
+    if (result) {
+        queue->standing->needs_wake = false;
+        queue->standing->lag_ends = 0;
+    } else if (error->code != LINK_ERROR_LOST || queue->standing->is_adopted) {
+        if (error->code == LINK_ERROR_REFUSED)
+            standing_note_failure(queue->standing, error->message, false);
+        fail_waiting(queue, (LinkError)error->code, error->message);
+    }
+}
+
+static void take_precaution(Queue *queue, const Errand *errand, const char *work, ErrandDone done)
+{
+    Item *item = item_new(queue, errand, done, queue);
+    queue->precaution = item;
+    start(item, work);
+}
+
+/* Resumes the sandbox, and after a wipe makes the new work directory. */
+static void wake(Queue *queue)
+{
+    const LinkIdentity *identity = &queue->standing->identity;
+    bool is_wiped = queue->standing->lag_ends != 0;
+    g_autoptr(Call) call = call_new("wake", CALL_PATIENT);
+    if (is_wiped)
+        call_add_all(call, (const char *[]){identity->fingerprint, identity->work, NULL});
+    take_precaution(
+        queue, &(Errand){ERRAND_RUN, CALL_PATIENT, command_new(call, NULL, 0), command_token()},
+        is_wiped ? NULL : identity->work, on_woken);
+}
+
+static gboolean on_timer(gpointer data)
+{
+    Queue *queue = data;
+    queue->timer = 0;
+    pump(queue);
+    return G_SOURCE_REMOVE;
+}
+
+static void start_waiting(Queue *queue)
+{
+    for (GList *node = queue->waiting.head, *next; node; node = next) {
+        Item *item = node->data;
+        next = node->next;
+        if (queue->running.length <
+            (item->errand.flags & CALL_BACKGROUND ? MOST_IN_BACKGROUND : MOST_RUNNING)) {
+            g_queue_delete_link(&queue->waiting, node);
+            start(item, queue->standing->identity.work);
+        }
+    }
+}
+
+static void pump(Queue *queue)
+{
+    const Standing *standing = queue->standing;
+    gint64 delay = standing_delay(standing);
+    g_clear_handle_id(&queue->timer, g_source_remove);
+    if (queue->is_closed)
+        fail_waiting(queue, LINK_ERROR_CANCELLED, "cancelled");
+    if (standing->is_replaced || (standing->state == LINK_GONE && delay > 0))
+        fail_waiting(queue, LINK_ERROR_GONE, standing->gone_because);
+    if (!queue->waiting.length || queue->precaution)
+        return;
+    if (delay > 0)
+        queue->timer = clock_after(delay, on_timer, queue);
+    else if (standing_needs_list(standing))
+        take_precaution(queue, &(Errand){ERRAND_LIST, .name = g_strdup("--all")}, NULL, on_listed);
+    else if (standing->needs_wake)
+        wake(queue);
+    else
+        start_waiting(queue);
+}
+
+void queue_hurry(Queue *queue)
+{
+    standing_hurry(queue->standing);
+    pump(queue);
+}
+
+static void on_cancelled(GCancellable *cancellable, gpointer data)
+{
+    Item *item = data;
+    if (item->process)
+        process_stop(item->process, "cancelled");
+    else if (g_queue_remove(&item->queue->waiting, item))
+        fail(item, LINK_ERROR_CANCELLED, "cancelled");
+}
+
+void queue_add(Queue *queue, const Errand *errand, GCancellable *cancellable, ErrandDone done,
+               gpointer data)
+{
+    Item *item = item_new(queue, errand, done, data);
+    if (cancellable) {
+        item->cancellable = g_object_ref(cancellable);
+        item->cancel_handler =
+            g_signal_connect(cancellable, "cancelled", G_CALLBACK(on_cancelled), item);
+    }
+    g_queue_push_tail(&queue->waiting, item);
+    if (errand->flags & CALL_BACKGROUND)
+        pump(queue);
+    else
+        queue_hurry(queue);
+}
+
+void queue_discard(Queue *queue, const char *name, bool may_come_late)
+{
+    litter_add(queue->litter, name, may_come_late);
+}
+
+Queue *queue_new(Standing *standing)
+{
+    return g_memdup2(&(Queue){standing, .litter = litter_new(), .copy_size = LARGEST_COPY / 2},
+                     sizeof(Queue));
+}
+
+void queue_close(Queue *queue)
+{
+    queue->is_closed = true;
+    pump(queue);
+    for (GList *node = queue->running.head; node; node = node->next)
+        on_cancelled(NULL, node->data);
+    while (queue->unanswered)
+        g_main_context_iteration(NULL, TRUE);
+}
+
+void queue_free(Queue *queue)
+{
+    litter_free(queue->litter);
+    g_free(queue);
+}
+
+const LinkConfig *queue_config(const Queue *queue)
+{
+    return &queue->standing->config;
+}
+
+LinkHealth queue_health(const Queue *queue)
+{
+    const Standing *standing = queue->standing;
+    return (LinkHealth){
+        .state = standing->state,
+        .last_error = standing_cause(standing),
+        .work = standing->identity.work,
+        .root = standing->identity.root,
+        .calls = queue->calls,
+        .payload_size = queue->copy_size,
+        .round_trip = queue->round_trip,
+        .answered_at = standing->answered_at,
+        .failed_at = standing->failed_at,
+    };
+}

@@ -1,0 +1,34 @@
+/* Starts errands when the standing allows and there is room, and learns from how they end. */
+#pragma once
+
+#include "fs/carrier/errand.h"
+#include "fs/carrier/standing.h"
+
+/* Holds the listing of the largest directory that the default attribute cache can take. */
+#define QUEUE_REPLY_BYTES (64 << 20)
+
+typedef struct Queue Queue;
+
+typedef struct {
+    GBytes *bytes;  /* a command's reply, or the file that was got */
+    bool is_stored; /* the reply was too long; `bytes` has the "SIZE MD5" of a file with its name */
+} Result;
+
+/* One of `result` and `error` is set. */
+typedef void (*ErrandDone)(const Result *result, const GError *error, gpointer data);
+
+Queue *queue_new(Standing *standing);
+void queue_close(Queue *queue);
+void queue_free(Queue *queue);
+
+/* Takes over what `errand` points to. `cancellable` may be NULL. */
+void queue_add(Queue *queue, const Errand *errand, GCancellable *cancellable, ErrandDone done,
+               gpointer data);
+void queue_hurry(Queue *queue);
+
+/* Has the next command remove the files in the work directory whose names start with `name`. If
+ * they `may_come_late`, from an errand that failed, later commands do so too. */
+void queue_discard(Queue *queue, const char *name, bool may_come_late);
+
+const LinkConfig *queue_config(const Queue *queue);
+LinkHealth queue_health(const Queue *queue);

@@ -1,0 +1,56 @@
+/* Where we stand with the sandbox: which one it is, whether it answers, and what must be made sure
+ * of before the next call, so that none reaches another sandbox or creates one. It makes no calls.
+ */
+#pragma once
+
+#include "fs/carrier/carrier.h"
+
+#define RESUMING_CAUSE "the sandbox is resuming, which can take minutes"
+
+typedef struct {
+    const char *cli, *sandbox, *directory;
+    const char *scratch; /* a private local directory for blobs in transit, made on demand */
+    gint64 timeout;
+    bool create, inline_bytes;
+} LinkConfig;
+
+/* What was found at the other end. */
+typedef struct {
+    char *id;          /* from the list; NULL under `create` */
+    char *fingerprint; /* tells sandboxes apart from within */
+    char *work;        /* our private directory there, whose presence proves the sandbox */
+    char *root;        /* the mounted directory, with symlinks resolved */
+} LinkIdentity;
+
+typedef struct {
+    LinkConfig config;
+    LinkIdentity identity;
+    LinkState state;
+    bool is_replaced; /* gone for good, unlike a name that is missing from the list */
+    bool is_adopted;  /* another process made the work directory */
+    bool needs_list, needs_wake;
+    char *gone_because, *last_error;
+    guint failures;
+    gint64 failed_at, not_before, heard_at, answered_at;
+    gint64 lag_ends; /* set from a wipe until the new work directory exists */
+} Standing;
+
+void standing_clear(Standing *standing);
+
+/* Whether the list must be read before the next call. */
+bool standing_needs_list(const Standing *standing);
+/* How long the next call must wait. */
+gint64 standing_delay(const Standing *standing);
+const char *standing_cause(const Standing *standing);
+
+/* `sandboxes` is from sandboxes_parse. */
+void standing_take_list(Standing *standing, const GPtrArray *sandboxes);
+/* A call that only wakes the sandbox does not end the backoff. */
+void standing_note_answer(Standing *standing, bool was_wake);
+/* A sandbox that resumes keeps its caller waiting, so only a failure that `is_prompt` refutes that.
+ */
+void standing_note_failure(Standing *standing, const char *cause, bool is_prompt);
+/* The work directory is missing: wiped, or this is another sandbox under the same name. Returns
+ * whether another will be made. */
+bool standing_note_lost(Standing *standing, const char *fingerprint);
+void standing_hurry(Standing *standing);
