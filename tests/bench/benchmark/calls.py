@@ -1,4 +1,4 @@
-"""Reads the stand-in's log of calls."""
+"""Reads the stand-in's log of calls and SSH connections."""
 
 import base64
 import gzip
@@ -23,11 +23,18 @@ class Call:
     # How many directories a scan names.
     directories: int
 
+    @property
+    def is_connection(self) -> bool:
+        return self.what == "ssh"
+
+
+def _lines(path: Path) -> list[bytes]:
+    # A line that is still being written has no newline yet.
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
 
 def _records(path: Path) -> list[dict[str, Any]]:
-    # A line that is still being written has no newline yet.
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines]
+    return [json.loads(line) for line in _lines(path)]
 
 
 def remote_words(argv: list[str]) -> list[str]:
@@ -50,12 +57,29 @@ def scanned_directories(argv: list[str]) -> list[str]:
     return paths[:whole + known] + paths[whole + known + files:]
 
 
+def _connection(log: Path, since: float, until: float) -> Call | None:
+    """The part of an SSH connection between two times, if it moved any bytes."""
+    rows = [line.split() for line in _lines(log)]
+    before = [row for row in rows if float(row[0]) < since] or [[b"0"] * 3]
+    during = [row for row in rows if since <= float(row[0]) <= until]
+    if not during:
+        return None
+    up, down = (int(during[-1][column]) - int(before[-1][column]) for column in (1, 2))
+    return Call(float(during[0][0]), float(during[-1][0]), "ssh", up, down, 0)
+
+
 def read(home: Path, since: float, until: float) -> list[Call]:
-    """The calls that began between two times. One that has not ended has moved no bytes."""
+    """The calls that began between two times, and the connections that were used.
+
+    A call that has not ended has moved no bytes.
+    """
     results = {result["id"]: result for result in _records(home / "results.jsonl")}
     found = []
     for record in _records(home / "calls.jsonl"):
-        if since <= record["time"] <= until:
+        if record["verb"] == "ssh":
+            if connection := _connection(home / "traffic" / record["id"], since, until):
+                found.append(connection)
+        elif since <= record["time"] <= until:
             result = results.get(record["id"], {"end": until, "bytes_up": 0, "bytes_down": 0})
             what = [record["direction"] or record["verb"], *remote_words(record["argv"])[:1]]
             found.append(Call(

@@ -1,23 +1,22 @@
-"""Draws the cold rows of the table as an SVG: a dot for each site, on a logarithmic scale."""
+"""Draws the side-by-side and cold rows as an SVG: a dot for each site, on a logarithmic scale."""
 
 import math
 from html import escape
 
-from . import TARGET_LATENCY, verdict
-from .peers import ROUND_TRIP_MS
 from .results import Results
-from .workloads import WORKLOADS
+from .workloads import COLD, SIDE_BY_SIDE
 
 # Colours that stay apart for the colour-blind.
 _SERIES = (
-    (verdict.ISLOFS, f"islofs, {TARGET_LATENCY} ms", "#0072b2"),
-    ("hand", f"by hand, {TARGET_LATENCY} ms", "#999999"),
-    ("sshfs", f"sshfs, {ROUND_TRIP_MS} ms", "#d55e00"),
-    ("rclone", f"rclone, {ROUND_TRIP_MS} ms", "#009e73"),
+    ("ssh", "islofs over SSH", "#0072b2"),
+    ("cli", "islofs by CLI", "#56b4e9"),
+    ("hand", "by hand", "#999999"),
+    ("sshfs", "sshfs", "#d55e00"),
+    ("rclone", "rclone", "#009e73"),
 )
 _TICKS = ((0.01, "10 ms"), (0.1, "100 ms"), (1, "1 s"), (10, "10 s"), (100, "100 s"))
 _SHORTEST, _LONGEST = 0.01, 500
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _FOOT = 720, 170, 705, 36, 28, 44
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _FOOT = 760, 210, 745, 36, 30, 44
 
 
 def _x(seconds: float) -> int:
@@ -36,7 +35,7 @@ def _mark(x: int, y: int, colour: str, is_bound: bool = False) -> str:
 
 
 def draw(results: Results) -> str:
-    rows = [workload for workload in WORKLOADS if not (workload.is_warm or workload.pause)]
+    rows = [workload for workload in (*SIDE_BY_SIDE, *COLD) if workload.name in results.timings]
     bottom = _TOP + _ROW * len(rows)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + _FOOT}"'
@@ -44,7 +43,7 @@ def draw(results: Results) -> str:
         '<rect width="100%" height="100%" fill="#fff"/>',
     ]
     for index, (_, label, colour) in enumerate(_SERIES):
-        x = _LEFT + index * 135
+        x = _LEFT + index * 115
         parts += [_mark(x, 16, colour), _text(x + 10, 16, label)]
     for index in range(0, len(rows), 2):
         parts.append(f'<rect y="{_TOP + index * _ROW}" width="100%" height="{_ROW}"'
@@ -55,13 +54,10 @@ def draw(results: Results) -> str:
     for index, workload in enumerate(rows):
         y = _TOP + index * _ROW + _ROW // 2
         parts.append(_text(_LEFT - 12, y, workload.title.replace("`", ""), "end"))
-        if ours := results.timing(workload.name, verdict.ISLOFS):
-            x = _x(workload.target * ours.call_seconds)
-            parts.append(f'<path d="M{x} {y - 11}v22" stroke="#0072b2" stroke-width="2"/>')
         for place, (site, _, colour) in enumerate(_SERIES):
             timing = results.timing(workload.name, site)
             if timing and not timing.failure:
-                parts.append(_mark(_x(timing.seconds), y - 6 + 4 * place, colour, timing.is_bound))
-    note = "Further left is faster. A bar is the target of islofs, and an arrow a lower bound."
+                parts.append(_mark(_x(timing.seconds), y - 8 + 4 * place, colour, timing.is_bound))
+    note = "Further left is faster. An arrow is a lower bound."
     parts += [_text((_LEFT + _RIGHT) // 2, bottom + 30, note, "middle"), "</svg>"]
     return "\n".join(parts) + "\n"

@@ -1,16 +1,17 @@
 """Times one workload on one site, and checks that it did what it does in a plain directory."""
 
+import functools
 import statistics
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import BenchError, calls, trees
+from . import LATENCY, BenchError, calls, require, trees
 from .results import Timing
 from .shell import PATIENCE, OutOfTime
-from .sites import Islofs, Sandbox, Site
+from .sites import Islofs, Link, Sandbox, Site
 from .workloads import Workload
 
 # Warm runs repeat for longer than the default ttl, so that one of them meets an expiry.
@@ -22,11 +23,18 @@ _CALL_SAMPLES = 3
 class Settings:
     build: Path
     options: Sequence[str]
+    # Divides the sizes of inputs and the lengths of waits.
+    shrink: int
+    traces: bool
     files: int
     big_bytes: int
-    # Seconds between mounting and the workload.
-    pause: float
-    traces: bool
+
+
+@dataclass(frozen=True)
+class _Answer:
+    output: list[str]
+    tree: dict[str, str]
+    verified: str
 
 
 class Bench:
@@ -37,31 +45,34 @@ class Bench:
         self.inputs = scratch / f"inputs-{settings.files}"
         trees.make_source(self.inputs, settings.files)
         trees.make_noise(self.inputs / "big", settings.big_bytes)
-        self._answers: dict[str, tuple[list[str], dict[str, str]]] = {}
+        self._answers: dict[str, _Answer] = {}
         self._lock = threading.Lock()
-        self._call_seconds: dict[int, float] = {}
+        self._call_seconds: dict[float, float] = {}
 
-    def islofs(self, latency_ms: int, *options: str) -> Islofs:
-        return Islofs(self.inputs, latency_ms, self.settings.build,
-                      [*self.settings.options, *options])
+    @functools.cached_property
+    def tenfold(self) -> "Bench":
+        return Bench(self.inputs.parent, replace(self.settings, files=10 * self.settings.files))
 
-    def call_seconds(self, latency_ms: int) -> float:
+    def islofs(self, carrier: str, link: Link = Link()) -> Islofs:
+        return Islofs(self.inputs, link, carrier, self.settings.build, self.settings.options)
+
+    def call_seconds(self, latency: float = LATENCY) -> float:
         """The length of a round."""
-        if latency_ms not in self._call_seconds:
-            with Sandbox(self.inputs, latency_ms) as site:
+        if latency not in self._call_seconds:
+            with Sandbox(self.inputs, Link(latency)) as site:
                 samples = [site.time_one_call() for _ in range(_CALL_SAMPLES)]
-            self._call_seconds[latency_ms] = statistics.median(samples)
-            print(f"A round at {latency_ms} ms is {self._call_seconds[latency_ms]:.3f} s")
-        return self._call_seconds[latency_ms]
+            self._call_seconds[latency] = statistics.median(samples)
+        return self._call_seconds[latency]
 
-    def answer(self, workload: Workload) -> tuple[list[str], dict[str, str]]:
-        """The output and the tree that the workload leaves in a plain directory."""
+    def answer(self, workload: Workload) -> _Answer:
+        """What the workload prints and leaves in a plain directory."""
         with self._lock:
             if workload.name not in self._answers:
                 with Site(self.inputs) as site:
                     _set_up(site, workload)
                     output = workload.essence(site.run(workload.script))
-                    self._answers[workload.name] = output, trees.describe(site.back)
+                    self._answers[workload.name] = _Answer(
+                        output, trees.describe(site.back), site.prepare(workload.verify))
             return self._answers[workload.name]
 
     def measure(self, site: Site, workload: Workload, limit: float = PATIENCE) -> Timing:
@@ -70,9 +81,7 @@ class Bench:
             with site:
                 self.answer(workload)
                 _set_up(site, workload)
-                if not workload.times_mount:
-                    site.mount()
-                    time.sleep(max(self.settings.pause, workload.pause))
+                time.sleep(workload.pause)
                 run = self._warm if workload.is_warm else self._cold
                 return run(site, workload, time.time() + limit)
         except BenchError as error:
@@ -82,7 +91,7 @@ class Bench:
         began = time.time()
         try:
             if workload.times_mount:
-                site.mount()
+                site.start()
             output = site.run(workload.script, deadline - time.time())
             site.settle(deadline - time.time())
         except OutOfTime:
@@ -95,11 +104,6 @@ class Bench:
         return self.account(site, began, ended)
 
     def _warm(self, site: Site, workload: Workload, deadline: float) -> Timing:
-        try:
-            site.run(workload.warm_up, deadline - time.time())
-            site.settle(deadline - time.time())
-        except OutOfTime:
-            return Timing(is_bound=True)
         began = time.time()
         runs: list[float] = []
         while not runs or time.time() < began + _WARM_SECONDS:
@@ -111,32 +115,42 @@ class Bench:
             runs.append(time.time() - start)
             self._check_output(output, workload)
             site.settle()
-        timing = self.account(site, began, time.time())
+        timing = self.account(site, began, time.time(), len(runs))
         timing.seconds, timing.slowest = statistics.median(runs), max(runs)
         self._check_tree(site, workload)
         return timing
 
-    def account(self, site: Site, began: float, ended: float) -> Timing:
+    def account(self, site: Site, began: float, ended: float, runs: int = 1) -> Timing:
         made = site.calls(began, ended)
         if self.settings.traces:
             print(calls.trace(made, began), end="")
+        by_cli = [call for call in made if not call.is_connection]
         return Timing(
-            ended - began, calls=len(made), in_sequence=calls.in_sequence(made),
-            bytes_up=sum(call.bytes_up for call in made),
-            bytes_down=sum(call.bytes_down for call in made),
+            ended - began, calls=len(by_cli) / runs, in_sequence=calls.in_sequence(by_cli) / runs,
+            bytes_up=sum(call.bytes_up for call in made) / runs,
+            bytes_down=sum(call.bytes_down for call in made) / runs, memory=site.peak_memory(),
         )
 
     def _check_output(self, output: str, workload: Workload) -> None:
-        if workload.essence(output) != self.answer(workload)[0]:
-            raise BenchError(f"wrong output, which begins {output[:200]!r}")
+        require(workload.essence(output) == self.answer(workload).output,
+                f"wrong output, which begins {output[:200]!r}")
 
     def _check_tree(self, site: Site, workload: Workload) -> None:
-        wrong = sorted(trees.describe(site.back).items() ^ self.answer(workload)[1].items())
-        if wrong:
-            raise BenchError(f"wrong files on the far side, first {wrong[:2]}")
+        answer = self.answer(workload)
+        wrong = sorted(trees.describe(site.back).items() ^ answer.tree.items())
+        require(not wrong, f"wrong files on the far side, first {wrong[:2]}")
+        if workload.verify:
+            verified = site.prepare(workload.verify)
+            require(verified == answer.verified, f"wrong state on the far side: {verified[:200]!r}")
 
 
 def _set_up(site: Site, workload: Workload) -> None:
     site.seed(workload.seed)
     if workload.prepare:
         site.prepare(workload.prepare)
+    if not workload.times_mount:
+        site.mount()
+    if workload.warm_up:
+        site.warm_up(workload.warm_up)
+    if workload.meanwhile:
+        site.prepare(workload.meanwhile)

@@ -1,45 +1,43 @@
-"""Runs the table's workloads on sshfs and rclone, many at once since they mostly wait."""
+"""sshfs and rclone, as sites. They reach the sshd that the stream of islofs does."""
 
+import contextlib
 import os
-import secrets
 import signal
+import socket
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import REPOSITORY, BenchError, table
-from .measure import Bench
-from .results import Results
+from . import BenchError
 from .shell import PATIENCE, OutOfTime
-from .sites import Site
-from .workloads import Workload
+from .sites import Link, Sandbox
 
-ROUND_TRIP_MS = 40
-_LINK = REPOSITORY / "tests/bench/sftp-link"
 # rclone's default of 5 s would be most of the time of every small write.
 _WRITE_BACK = "100ms"
-# Long enough for one job to seed and mount before the next wants the processor.
-_STAGGER_SECONDS = 0.5
 
 
-class _Peer(Site):
+class _Peer(Sandbox):
     name: str
 
-    def __init__(self, inputs: Path) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Path, link: Link) -> None:
+        super().__init__(inputs, link)
         self._make_mountpoint()
         self._processes: list[subprocess.Popen[bytes]] = []
 
-    def _spawn(self, *argv: str | Path) -> "subprocess.Popen[bytes]":
+    def warm_up(self, script: str) -> None:
+        """Without the link's delay, at which one pass over the tree takes minutes."""
+        self._switch({})
+        super().warm_up(script)
+        self._switch(self.link.switches())
+
+    def _spawn(self, *argv: str | Path,
+               stream: int = subprocess.DEVNULL) -> "subprocess.Popen[bytes]":
         with open(self.scratch / "log", "ab") as log:
-            self._processes.append(subprocess.Popen(
-                argv, env=self.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log,
-                start_new_session=True,
-            ))
-        return self._processes[-1]
+            process = subprocess.Popen(argv, env=self.env, stdin=stream, stdout=stream, stderr=log,
+                                       start_new_session=True)
+        self._processes.append(process)
+        return process
 
     def _failure(self) -> BenchError:
         return BenchError(f"{self.name} did not mount: {(self.scratch / 'log').read_text()}")
@@ -58,6 +56,7 @@ class _Peer(Site):
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+        super().close()
 
 
 class Sshfs(_Peer):
@@ -65,35 +64,44 @@ class Sshfs(_Peer):
 
     name = "sshfs"
 
-    def mount(self) -> None:
-        (self.scratch / "ssh").symlink_to(_LINK)
-        self._start_daemon(
-            "sshfs", "-f", "-o", f"ssh_command={self.scratch}/ssh {ROUND_TRIP_MS} pipe",
-            f"bench:{self.back}", self.front,
-        )
+    def start(self) -> None:
+        # Without idmap the files would be another user's, and git refuses such a repository.
+        self._start_daemon("sshfs", "-f", "-o", "idmap=user", "box.islo:/workspace", self.front)
 
 
 class Rclone(_Peer):
+    """It has an SSH client of its own and runs no proxy, so a loopback port stands for that."""
+
     name = "rclone"
 
-    def __init__(self, inputs: Path) -> None:
-        super().__init__(inputs)
-        self.env["SFTP_LINK_PASSWORD"] = secrets.token_hex()
-        self.env["RCLONE_SFTP_PASS"] = self.run(
-            'rclone obscure - <<<"$SFTP_LINK_PASSWORD"').strip()
-        link = self._spawn(_LINK, str(ROUND_TRIP_MS), "ssh")
-        assert link.stdout
-        self._port = link.stdout.readline().decode().strip()
+    def __init__(self, inputs: Path, link: Link) -> None:
+        super().__init__(inputs, link)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._accepter = threading.Thread(target=self._accept, daemon=True)
+        self._accepter.start()
 
-    def mount(self) -> None:
-        if not self._port:
-            raise self._failure()
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                with self._listener.accept()[0] as connection:
+                    self._spawn("islo", "ssh", "--proxy", "box.islo", stream=connection.fileno())
+
+    def start(self) -> None:
         self._start_daemon(
             "rclone", "mount", "--vfs-cache-mode=full", f"--vfs-write-back={_WRITE_BACK}",
-            f"--cache-dir={self.scratch}/cache", "--sftp-host=127.0.0.1", "--sftp-user=bench",
-            f"--sftp-port={self._port}", "--sftp-shell-type=none", "--sftp-disable-hashcheck",
-            f":sftp:{self.back}", self.front,
+            f"--cache-dir={self.scratch}/cache", "--sftp-host=127.0.0.1", "--sftp-user=islo",
+            f"--sftp-port={self._listener.getsockname()[1]}",
+            f"--sftp-key-file={self._home}/ssh/key",
+            f"--sftp-pubkey-file={self._home}/ssh/key-cert.pub",
+            "--sftp-shell-type=none", "--sftp-disable-hashcheck", ":sftp:/workspace", self.front,
         )
+
+    def close(self) -> None:
+        with self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
+            self._accepter.join()
+        super().close()
 
     def _unsent(self) -> list[Path]:
         items = (self.scratch / "cache/vfsMeta").rglob("*")
@@ -115,34 +123,3 @@ def _is_dirty(item: Path) -> bool:
         return b'"Dirty": false' not in item.read_bytes()
     except FileNotFoundError:
         return False
-
-
-def run(bench: Bench, results: Results, workloads: Sequence[Workload], cap: float) -> None:
-    print(f"== peers, each workload for at most {cap:.0f} s", flush=True)
-    printing = threading.Lock()
-    sites: list[_Peer] = []
-
-    def job(peer: type[_Peer], workload: Workload) -> None:
-        sites.append(site := peer(bench.inputs))
-        timing = bench.measure(site, workload, cap)
-        with printing:
-            table.record(results, workload, peer.name, timing)
-
-    jobs = [(peer, workload) for workload in workloads for peer in (Sshfs, Rclone)]
-    # These are short or bound by the processor, so company would distort them.
-    for peer, workload in jobs:
-        if not workload.covers_tree:
-            job(peer, workload)
-    slow = [(peer, workload) for peer, workload in jobs if workload.covers_tree]
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        running = []
-        try:
-            for peer, workload in slow:
-                running.append(pool.submit(job, peer, workload))
-                time.sleep(_STAGGER_SECONDS)
-            for future in running:
-                future.result()
-        finally:
-            # After Ctrl-C, this fails the workloads that the pool would wait for.
-            for site in sites:
-                site.close()

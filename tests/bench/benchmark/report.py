@@ -3,20 +3,22 @@
 import os
 import platform
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from . import LATENCIES, REPOSITORY, TARGET_LATENCY, chart, scale, verdict
+from . import RATE_DOWN, RATE_UP, REPOSITORY, cases, chart, verdict
 from .results import Results, Timing
-from .verdict import ISLOFS, TENFOLD, duration, is_usable
-from .workloads import WORKLOADS, Workload
+from .verdict import count, duration, is_usable, size
+from .workloads import COLD, GIT, SIDE_BY_SIDE, WARM, WORKLOADS, Workload
 
 PAGE = REPOSITORY / "docs/performance.md"
 CHART = PAGE.with_suffix(".svg")
 _BEGIN = "<!-- tests/bench/run writes from here -->\n"
 _END = "<!-- to here -->\n"
-_PEERS = ("sshfs", "rclone")
 _MISS = " **miss**"
+_CARRIERS = {"ssh": "SSH", "cli": "CLI"}
+
+_Cell = Callable[[Results, Workload], str]
 
 
 def describe_machine(scratch: Path) -> str:
@@ -45,104 +47,120 @@ def _table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> st
     return f"### {title}\n\n{lines}\n" if body else ""
 
 
-def _rounds(timing: Timing | None) -> str:
-    return f"{timing.rounds:.1f}" if timing and is_usable(timing) else ""
-
-
 def _ratio(value: float) -> str:
     return f"{value:.1f} ×" if value < 9.95 else f"{value:.0f} ×"
 
 
-def _peer(results: Results, workload: Workload, name: str) -> str:
-    ours, theirs = (results.timing(workload.name, site) for site in (ISLOFS, name))
-    if not (ours and theirs and is_usable(ours) and theirs.seconds):
-        return duration(theirs)
-    if theirs.seconds < ours.seconds:
-        return duration(theirs) + ("" if theirs.is_bound else " **wins**")
-    bound = "> " if theirs.is_bound else ""
-    return f"{duration(theirs)} ({bound}{_ratio(theirs.seconds / ours.seconds)})"
+def _time(site: str) -> _Cell:
+    return lambda results, workload: duration(results.timing(workload.name, site))
 
 
-def _target(results: Results, workload: Workload) -> str:
-    return verdict.target(workload) + (_MISS if verdict.is_met(results, workload) is False else "")
+def _figure(site: str, show: Callable[[Timing], str]) -> _Cell:
+    def cell(results: Results, workload: Workload) -> str:
+        timing = results.timing(workload.name, site)
+        return show(timing) if timing and is_usable(timing) else duration(timing)
+    return cell
 
 
-def _cold_rows(results: Results) -> Iterator[list[str]]:
-    for workload in WORKLOADS:
-        if not workload.is_warm and workload.name in results.timings:
-            ours, hand = (results.timing(workload.name, site) for site in (ISLOFS, "hand"))
-            yield [
-                workload.title, duration(ours), _rounds(ours), _target(results, workload),
-                _rounds(hand) or duration(hand), *(_peer(results, workload, p) for p in _PEERS),
-            ]
+def _rounds(site: str) -> _Cell:
+    return _figure(site, lambda timing: f"{duration(timing)} ({timing.rounds:.1f})")
 
 
-def _warm_rows(results: Results) -> Iterator[list[str]]:
-    for workload in WORKLOADS:
-        if workload.is_warm and workload.name in results.timings:
-            ours, local = (results.timing(workload.name, site) for site in (ISLOFS, "bindfs"))
-            slowest = verdict.seconds(ours.slowest) if ours and ours.slowest else ""
-            yield [
-                workload.title, duration(ours), slowest, duration(local),
-                _target(results, workload), *(_peer(results, workload, p) for p in _PEERS),
-            ]
+def _sent(site: str) -> _Cell:
+    return _figure(site, lambda timing: size(timing.bytes_up))
 
 
-def _link_rows(results: Results) -> Iterator[list[str]]:
-    for workload in WORKLOADS:
-        timings = [results.timing(workload.name, f"islofs {ms}") for ms in sorted(LATENCIES)]
-        cells = [duration(t) + (f" ({_rounds(t)})" if _rounds(t) else "") for t in timings]
-        ours = results.timing(workload.name, ISLOFS)
-        traffic = ["", "", ""]
-        if ours and is_usable(ours) and not workload.is_warm:
-            traffic = [f"{ours.calls} ({ours.in_sequence})", verdict.size(ours.bytes_up),
-                       verdict.size(ours.bytes_down)]
-        yield [workload.title, *cells, *traffic]
+def _share(site: str, other: str, show: Callable[[float], str] = "{:.2f}".format) -> _Cell:
+    def cell(results: Results, workload: Workload) -> str:
+        ratio = verdict.ratio(results, workload, site, other)
+        return _time(site)(results, workload) + (f" ({show(ratio)})" if ratio else "")
+    return cell
 
 
-def _tenfold_rows(results: Results) -> Iterator[list[str]]:
-    for workload in WORKLOADS:
-        small, large = (results.timing(workload.name, site) for site in (ISLOFS, TENFOLD))
-        if small and large:
-            growth = verdict.growth(results, workload)
-            miss = "" if growth and growth <= verdict.MOST_GROWTH else _MISS
-            yield [workload.title, duration(small), duration(large),
-                   (_ratio(growth) if growth else "") + miss]
+def _target(site: str) -> _Cell:
+    def cell(results: Results, workload: Workload) -> str:
+        words, is_missed = verdict.target(results, workload, site)
+        return words + _MISS * is_missed
+    return cell
 
 
-def _scale_rows(results: Results) -> Iterator[list[str]]:
-    for case in scale.CASES:
-        for finding in results.findings.get(case, []):
-            yield [finding.case, finding.measured,
-                   finding.target + ("" if finding.is_met else _MISS)]
+def _peer(name: str) -> _Cell:
+    def cell(results: Results, workload: Workload) -> str:
+        ours, theirs = (results.timing(workload.name, site) for site in ("ssh", name))
+        if not (ours and theirs and is_usable(ours) and theirs.seconds):
+            return duration(theirs)
+        if theirs.seconds < ours.seconds:
+            return duration(theirs) + ("" if theirs.is_bound else " **wins**")
+        bound = "> " if theirs.is_bound else ""
+        return f"{duration(theirs)} ({bound}{_ratio(theirs.seconds / ours.seconds)})"
+    return cell
+
+
+_CALLS = _figure("cli", lambda timing: f"{count(timing.calls)} ({count(timing.in_sequence)})")
+_BOTH = (("SSH", _time("ssh")), ("Target", _target("ssh")),
+         ("CLI (rounds)", _rounds("cli")), ("Target", _target("cli")))
+_PEERS = (("sshfs", _peer("sshfs")), ("rclone", _peer("rclone")))
+_HAND = ("By hand (rounds)", _rounds("hand"))
+# Each has a title, its rows, the sites of which one must have run a row, and its columns.
+_TABLES: Sequence[tuple[str, Sequence[Workload], Sequence[str], Sequence[tuple[str, _Cell]]]] = (
+    ("Side by side with sshfs", SIDE_BY_SIDE, (), (
+        ("sshfs", _time("sshfs")), ("SSH (share)", _share("ssh", "sshfs")),
+        ("Target", _target("ssh")), ("CLI (share)", _share("cli", "sshfs")),
+        ("Rounds", _figure("cli", lambda timing: f"{timing.rounds:.1f}")),
+        ("Target", _target("cli")), _HAND, ("rclone", _peer("rclone")))),
+    ("Cold", COLD, (), (*_BOTH, _HAND, *_PEERS)),
+    ("Warm", WARM, (), (
+        ("bindfs", _time("bindfs")), *_BOTH,
+        ("Slowest by CLI", _figure("cli", lambda timing: verdict.seconds(timing.slowest))),
+        *_PEERS)),
+    ("git", GIT, (), (
+        ("SSH", _time("ssh")), ("CLI (rounds)", _rounds("cli")), ("Calls (in sequence)", _CALLS),
+        ("Target", _target("cli")))),
+    (f"At {RATE_UP} Mbit/s up and {RATE_DOWN} down", WORKLOADS, (), (
+        ("sshfs", _time("sshfs-limited")),
+        ("SSH (share)", _share("ssh-limited", "sshfs-limited")), ("Sent", _sent("ssh-limited")),
+        ("Target", _target("ssh-limited")),
+        ("CLI (share)", _share("cli-limited", "sshfs-limited")), ("Sent", _sent("cli-limited")),
+        ("Target", _target("cli-limited")))),
+    ("Traffic and memory", WORKLOADS, (), (
+        ("CLI calls (in sequence)", _CALLS),
+        *((f"{title} {what}", _figure(site, show)) for site, title in _CARRIERS.items()
+          for what, show in (("up", lambda timing: size(timing.bytes_up)),
+                             ("down", lambda timing: size(timing.bytes_down)),
+                             ("resident", lambda timing: verdict.memory(timing.memory)))))),
+    ("By CLI at other latencies: time (rounds)", WORKLOADS, ("cli-100ms", "cli-2s"), (
+        ("100 ms", _rounds("cli-100ms")), ("400 ms", _rounds("cli")), ("2 s", _rounds("cli-2s")))),
+    ("By CLI with ten times the files", WORKLOADS, ("cli-tenfold",), (
+        ("1,000 files", _time("cli")), ("10,000 files", _share("cli-tenfold", "cli", _ratio)),
+        ("Target", _target("cli-tenfold")))),
+)
 
 
 def tables(results: Results) -> str:
-    at = f"at {TARGET_LATENCY} ms"
-    latencies = [verdict.seconds(ms / 1000) for ms in sorted(LATENCIES)]
-    return "".join((
-        _table(f"Cold, {at}",
-               ["Workload", "islofs", "Rounds", "Target", "Rounds by hand", *_PEERS],
-               _cold_rows(results)),
-        _table(f"Warm, {at}", ["Workload", "islofs", "Slowest run", "bindfs", "Target", *_PEERS],
-               _warm_rows(results)),
-        _table(f"Time (rounds) at each latency, and traffic {at}",
-               ["Workload", *latencies, "Calls (in sequence)", "Up", "Down"], _link_rows(results)),
-        _table(f"Ten times the files, {at}",
-               ["Workload", "1,000 files", "10,000 files", f"Target: {verdict.MOST_GROWTH} ×"],
-               _tenfold_rows(results)),
-        _table(f"Scale, {at}", ["Case", "Measured", "Target"], _scale_rows(results)),
-    ))
+    text = ""
+    for title, workloads, sites, columns in _TABLES:
+        text += _table(title, ["Workload", *(head for head, _ in columns)], (
+            [workload.title, *(cell(results, workload) for _, cell in columns)]
+            for workload in workloads
+            if not sites or any(results.timing(workload.name, site) for site in sites)
+        ))
+    for title, group in cases.GROUPS.items():
+        text += _table(title, ["Case", "Carrier", "Measured", "Target"], (
+            [row.case, carrier, row.measured, row.target + _MISS * (not row.is_met)]
+            for case in group for site, carrier in _CARRIERS.items()
+            for row in results.findings.get(case.name, {}).get(site, [])
+        ))
+    return text
 
 
 def write_page(results: Results) -> None:
     page = PAGE.read_text()
     head, tail = page[:page.index(_BEGIN) + len(_BEGIN)], page[page.index(_END):]
-    ours = next((sites[ISLOFS] for sites in results.timings.values() if ISLOFS in sites), None)
+    ours = next((sites["cli"] for sites in results.timings.values() if "cli" in sites), None)
     length = f" A round took {verdict.seconds(ours.call_seconds)}." if ours else ""
     CHART.write_text(chart.draw(results))
     PAGE.write_text(
         f"{head}\nMeasured on {results.machine}.{length}\n\n"
-        f"![The time of each cold workload on islofs, by hand, sshfs and rclone]({CHART.name})\n\n"
+        f"![The time of each workload on islofs, by hand, sshfs and rclone]({CHART.name})\n\n"
         f"{tables(results)}{tail}"
     )

@@ -3,12 +3,14 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import ClassVar
 
 
 @dataclass
 class Timing:
-    """One workload on one site. For a warm workload, `seconds` is the median of its runs."""
+    """One workload on one site.
+
+    For a warm workload, `seconds` is the median of its runs, and the traffic is their mean.
+    """
 
     seconds: float = 0
     # The time ran out, so `seconds` is a lower bound.
@@ -16,10 +18,12 @@ class Timing:
     failure: str = ""
     slowest: float = 0
     call_seconds: float = 0
-    calls: int = 0
-    in_sequence: int = 0
-    bytes_up: int = 0
-    bytes_down: int = 0
+    # Of the CLI. An SSH connection adds only to the bytes.
+    calls: float = 0
+    in_sequence: float = 0
+    bytes_up: float = 0
+    bytes_down: float = 0
+    memory: int = 0
 
     @property
     def rounds(self) -> float:
@@ -28,21 +32,19 @@ class Timing:
 
 @dataclass
 class Finding:
-    """One row of the scale table."""
-
-    FAILED: ClassVar[str] = "failed"
+    """One figure that a case has measured."""
 
     case: str
     measured: str
-    target: str
-    is_met: bool
+    target: str = ""
+    is_met: bool = True
 
 
 @dataclass
 class Results:
-    # By workload, then by site: "islofs 400", "islofs ×10", "hand", "sshfs", "rclone", "bindfs".
+    # Both by row, then by site.
     timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
-    findings: dict[str, list[Finding]] = field(default_factory=dict)
+    findings: dict[str, dict[str, list[Finding]]] = field(default_factory=dict)
     machine: str = ""
 
     def timing(self, workload: str, site: str) -> Timing | None:
@@ -50,19 +52,6 @@ class Results:
 
     def add(self, workload: str, site: str, timing: Timing) -> None:
         self.timings.setdefault(workload, {})[site] = timing
-
-    def has_failure(self) -> bool:
-        """Of islofs, that is."""
-        return any(
-            timing.failure or timing.is_bound for sites in self.timings.values()
-            for site, timing in sites.items() if site.startswith("islofs")
-        ) or any(row.measured == Finding.FAILED for rows in self.findings.values() for row in rows)
-
-    def update(self, newer: "Results") -> None:
-        for workload, sites in newer.timings.items():
-            self.timings.setdefault(workload, {}).update(sites)
-        self.findings.update(newer.findings)
-        self.machine = newer.machine or self.machine
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,6 +65,7 @@ class Results:
         return Results(
             {workload: {site: Timing(**timing) for site, timing in sites.items()}
              for workload, sites in saved["timings"].items()},
-            {case: [Finding(**row) for row in rows] for case, rows in saved["findings"].items()},
+            {case: {site: [Finding(**row) for row in rows] for site, rows in sites.items()}
+             for case, sites in saved["findings"].items()},
             saved["machine"],
         )

@@ -2,18 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 
-from . import EXPIRY, TARGET_LATENCY, BenchError, trees
-from .measure import Bench
-from .results import Finding, Results, Timing
+from . import EXPIRY, MIB, require, trees
+from .results import Finding, Timing
 from .sites import Islofs
-from .verdict import seconds, size
+from .trial import Trial
+from .verdict import memory, seconds, size
 
-_MIB = 1 << 20
-_MOST_MEMORY = 96 * _MIB
+_MOST_MEMORY_MIB = 52
 # For a few bytes of a huge file: one window of it, and the commands.
 _MOST_MOVED = 1_000_000
 _MOST_FOR_ONE_OPEN = 2_000_000
@@ -42,36 +40,9 @@ quit
 """
 
 
-@dataclass(frozen=True)
-class Scale:
-    bench: Bench
-    # Inputs with ten times the files. They take a while to make.
-    tenfold: Callable[[], Bench]
-    # Divides the counts of entries and the lengths of waits.
-    shrink: int
-
-    def site(self) -> Islofs:
-        return self.bench.islofs(TARGET_LATENCY)
-
-    def timed(self, site: Islofs, script: str) -> tuple[str, Timing]:
-        began = time.time()
-        output = site.run(script)
-        site.settle()
-        timing = self.bench.account(site, began, time.time())
-        return output, replace(timing, call_seconds=self.bench.call_seconds(TARGET_LATENCY))
-
-    def wait(self, full_seconds: float) -> float:
-        return max(full_seconds / self.shrink, 4 * EXPIRY)
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise BenchError(problem)
-
-
-def _walk(scale: Scale, site: Islofs, script: str, entries: int) -> Timing:
-    output, timing = scale.timed(site, f"{script} | wc -l")
-    _require(int(output) == entries, f"the walk showed {int(output)} of {entries} entries")
+def _walk(trial: Trial, site: Islofs, script: str, entries: int) -> Timing:
+    output, timing = trial.timed(site, f"{script} | wc -l")
+    require(int(output) == entries, f"the walk showed {int(output)} of {entries} entries")
     return timing
 
 
@@ -83,26 +54,28 @@ def _poll(site: Islofs, name: str, interval: float, duration: float) -> None:
             os.stat(site.front / name)
 
 
-def wide(scale: Scale) -> Iterator[Finding]:
-    half = 50_000 // scale.shrink
-    with scale.site() as site:
+def resident(trial: Trial) -> Iterator[Finding]:
+    half = 50_000 // trial.shrink
+    with trial.site() as site:
         trees.make_empty_files(site.back / "wide", half)
         entries = 1 + half + trees.make_empty_tree(site.back / "tree", half, _FOLDER_ENTRIES)
         site.mount()
-        timing = _walk(scale, site, "find . -mindepth 1 -ls", entries)
-        memory = site.peak_memory()
+        timing = _walk(trial, site, "find . -mindepth 1 -ls", entries)
         yield Finding(
             f"`find -ls` of {2 * half:,} entries, {half:,} in one directory",
-            f"{memory / _MIB:.0f} MiB resident at most; {seconds(timing.seconds)}",
-            f"{_MOST_MEMORY // _MIB} MiB", memory <= _MOST_MEMORY,
+            f"{memory(timing.memory)} resident at most; {seconds(timing.seconds)}",
+            f"{_MOST_MEMORY_MIB} MiB", round(timing.memory / MIB) <= _MOST_MEMORY_MIB,
         )
+        # What a request names cannot be seen inside SSH.
+        if trial.carrier != "cli":
+            return
 
-        began, duration = time.time(), scale.wait(20)
+        began, duration = time.time(), trial.wait(20)
         _poll(site, "tree/d0/d0/file-00000", 1, duration)
         late = [call for call in site.calls(time.time() - 2 * EXPIRY, time.time())
                 if call.directories]
-        scale.bench.account(site, began, time.time())
-        _require(bool(late), "the editor's file was not revalidated")
+        trial.bench.account(site, began, time.time())
+        require(bool(late), "the editor's file was not revalidated")
         checked, folders = late[-1].directories, half // _FOLDER_ENTRIES
         yield Finding(
             f"Revalidation for one open file, {duration:.0f} s after that walk",
@@ -111,16 +84,16 @@ def wide(scale: Scale) -> Iterator[Finding]:
         )
 
 
-def million(scale: Scale) -> Iterator[Finding]:
-    count = 1_000_000 // scale.shrink
-    with scale.site() as site:
+def million(trial: Trial) -> Iterator[Finding]:
+    count = 1_000_000 // trial.shrink
+    with trial.site() as site:
         entries = trees.make_empty_tree(site.back, count, 10 * _FOLDER_ENTRIES) - 1
         names = sorted(os.listdir(site.back))
 
         def list_root(when: str) -> Finding:
             time.sleep(EXPIRY)
-            output, timing = scale.timed(site, "ls")
-            _require(sorted(output.split()) == names, "wrong listing of the root")
+            output, timing = trial.timed(site, "ls")
+            require(sorted(output.split()) == names, "wrong listing of the root")
             return Finding(f"`ls` of the root of {count:,} entries, {when}",
                            f"{timing.rounds:.1f} rounds", f"{_LS_ROUNDS} rounds",
                            timing.rounds <= _LS_ROUNDS)
@@ -128,7 +101,7 @@ def million(scale: Scale) -> Iterator[Finding]:
         site.mount()
         yield list_root("once the ttl has passed")
         with ThreadPoolExecutor() as pool:
-            walk = pool.submit(_walk, scale, site, "find . -mindepth 1", entries)
+            walk = pool.submit(_walk, trial, site, "find . -mindepth 1", entries)
             samples = [site.status()["cache"]]
             while not walk.done():
                 time.sleep(0.5)
@@ -137,18 +110,18 @@ def million(scale: Scale) -> Iterator[Finding]:
         cap = samples[0]["attribute_bytes_limit"]
         yield Finding(
             f"`find` of {count:,} entries",
-            f"{most / _MIB:.1f} MiB of attributes and {site.peak_memory() / _MIB:.0f} MiB resident"
+            f"{most / MIB:.1f} MiB of attributes and {site.peak_memory() / MIB:.0f} MiB resident"
             f" at most; {seconds(walk.result().seconds)}",
-            f"{cap / _MIB:.0f} MiB of attributes", most <= cap,
+            f"{cap / MIB:.0f} MiB of attributes", most <= cap,
         )
         yield list_root("after that walk")
 
 
-def huge_file(scale: Scale) -> Iterator[Finding]:
+def huge_file(trial: Trial) -> Iterator[Finding]:
     length = 20 * 10**9
-    with scale.site() as site:
+    with trial.site() as site:
         # Its end is noise, so that compression cannot hide what is moved.
-        site.prepare(f"truncate -s {length - 8 * _MIB} huge; head -c 8M /dev/urandom >>huge")
+        site.prepare(f"truncate -s {length - 8 * MIB} huge; head -c 8M /dev/urandom >>huge")
         huge = site.back / "huge"
         with open(huge, "rb") as file:
             end = os.pread(file.fileno(), 1000, length - 1000)
@@ -159,23 +132,23 @@ def huge_file(scale: Scale) -> Iterator[Finding]:
         )
         for title, script, added in steps:
             site.mount()
-            timing = scale.timed(site, script)[1]
+            timing = trial.timed(site, script)[1]
             site.unmount()
             with open(huge, "rb") as file:
                 is_right = os.pread(file.fileno(), 1008, length - 1000) == end + added
-            _require(is_right and (site.scratch / "tail").read_bytes() == end, f"wrong: {script}")
+            require(is_right and (site.scratch / "tail").read_bytes() == end, f"wrong: {script}")
             moved = timing.bytes_up + timing.bytes_down
             yield Finding(f"{title} a 20 GB file",
                           f"{size(moved)} moved; {timing.rounds:.1f} rounds",
                           size(_MOST_MOVED), moved <= _MOST_MOVED)
         info = huge.stat()
-        _require(info.st_size == length + 5 + (10 << 30), "wrong size after truncate")
-        _require(info.st_blocks * 512 < 16 * _MIB, "the file is no longer sparse")
+        require(info.st_size == length + 5 + (10 << 30), "wrong size after truncate")
+        require(info.st_blocks * 512 < 16 * MIB, "the file is no longer sparse")
 
 
-def one_open(scale: Scale) -> Iterator[Finding]:
-    file_bytes, per_folder, folders = 250_000, 100, 200 // scale.shrink
-    with scale.site() as site:
+def one_open(trial: Trial) -> Iterator[Finding]:
+    file_bytes, per_folder, folders = 250_000, 100, 200 // trial.shrink
+    with trial.site() as site:
         for folder in range(folders):
             trees.make_empty_files(site.back / f"d{folder}", per_folder, file_bytes)
         # Its neighbours are noise, so that compression cannot hide what is moved.
@@ -185,14 +158,14 @@ def one_open(scale: Scale) -> Iterator[Finding]:
         site.mount()
         site.run(f"cmp d0/file-00000 {site.back}/d0/file-00000")
         time.sleep(EXPIRY)
-        moved = scale.bench.account(site, began, time.time()).bytes_down
+        moved = trial.bench.account(site, began, time.time()).bytes_down
         yield Finding(
             f"Mount a {size(file_bytes * per_folder * folders)} tree, and read one file",
             f"{size(moved)} downloaded", size(_MOST_FOR_ONE_OPEN), moved <= _MOST_FOR_ONE_OPEN,
         )
 
 
-def _save_during(scale: Scale, site: Islofs, title: str, load: str) -> Finding:
+def _save_during(trial: Trial, site: Islofs, title: str, load: str) -> Finding:
     def run_load() -> None:
         try:
             site.run(f'until [[ -e $SCRATCH/started ]]; do sleep 0.02; done\n{load}')
@@ -208,39 +181,39 @@ def _save_during(scale: Scale, site: Islofs, title: str, load: str) -> Finding:
         loading = pool.submit(run_load)
         site.run(f'vim --clean --not-a-term -S "$SCRATCH/saver.vim" {trees.SAMPLE}')
         loading.result()
-    scale.bench.account(site, began, time.time())
+    trial.bench.account(site, began, time.time())
     times = [float(word) for word in (site.scratch / "times").read_text().split()]
-    worst = max(times) / scale.bench.call_seconds(TARGET_LATENCY)
+    worst = max(times) / trial.bench.call_seconds()
     return Finding(f"vim `:w` during {title}", f"{worst:.1f} rounds, the slowest of {len(times)}",
                    f"{_SAVE_ROUNDS} rounds", worst <= _SAVE_ROUNDS)
 
 
-def busy_save(scale: Scale) -> Iterator[Finding]:
-    bench = scale.tenfold()
+def busy_save(trial: Trial) -> Iterator[Finding]:
+    bench = trial.bench.tenfold
     files, big = bench.settings.files, bench.settings.big_bytes
-    with bench.islofs(TARGET_LATENCY) as site:
+    with bench.islofs(trial.carrier) as site:
         site.seed(["src"])
         finding = _save_during(
-            scale, site, f"a search of {files:,} files by 8 processes",
+            trial, site, f"a search of {files:,} files by 8 processes",
             f"find src -name '*.c' ! -path '{os.path.dirname(trees.SAMPLE)}/*' -print0 |"
             ' xargs -0 -P 8 -n 100 grep -l TODO >"$SCRATCH/found"',
         )
         found = len((site.scratch / "found").read_text().split())
-        _require(found == files - trees.FILES_PER_FOLDER, f"the search found {found} files")
+        require(found == files - trees.FILES_PER_FOLDER, f"the search found {found} files")
         yield finding
-    with bench.islofs(TARGET_LATENCY) as site:
+    with bench.islofs(trial.carrier) as site:
         site.seed(["src"])
-        finding = _save_during(scale, site, f"`cp -a` of {files:,} files and {big // _MIB} MiB",
+        finding = _save_during(trial, site, f"`cp -a` of {files:,} files and {big // MIB} MiB",
                                'cp -a "$INPUTS" copy')
-        _require(trees.describe(site.back / "copy") == trees.describe(bench.inputs), "wrong copy")
+        require(trees.describe(site.back / "copy") == trees.describe(bench.inputs), "wrong copy")
         yield finding
 
 
-def call_rate(scale: Scale) -> Iterator[Finding]:
-    duration = scale.wait(30)
+def call_rate(trial: Trial) -> Iterator[Finding]:
+    duration = trial.wait(30)
 
     def calls_a_minute(interval: float | None) -> float:
-        with scale.site() as site:
+        with trial.site() as site:
             site.seed(["src"])
             site.mount()
             site.run(f"cat {trees.SAMPLE}")
@@ -250,7 +223,8 @@ def call_rate(scale: Scale) -> Iterator[Finding]:
                 _poll(site, trees.SAMPLE, interval, duration)
             else:
                 time.sleep(duration)
-            return len(site.calls(began, time.time())) * 60 / (time.time() - began)
+            timing = trial.bench.account(site, began, time.time())
+            return timing.calls * 60 / timing.seconds
 
     intervals = (1, 5)
     with ThreadPoolExecutor() as pool:
@@ -258,28 +232,4 @@ def call_rate(scale: Scale) -> Iterator[Finding]:
     yield Finding("An idle mount", f"{idle:.0f} calls a minute", "none", idle == 0)
     for interval, rate in zip(intervals, polling):
         yield Finding(f"An editor that polls its file every {interval} s",
-                      f"{rate:.0f} calls a minute", "", True)
-
-
-CASES: dict[str, Callable[[Scale], Iterator[Finding]]] = {
-    "wide": wide, "million": million, "huge-file": huge_file, "one-open": one_open,
-    "busy-save": busy_save, "call-rate": call_rate,
-}
-
-
-def run(scale: Scale, results: Results, name: str) -> None:
-    print(f"== {name}", flush=True)
-    scale.bench.call_seconds(TARGET_LATENCY)
-    findings = results.findings[name] = []
-
-    def record(finding: Finding) -> None:
-        findings.append(finding)
-        miss = "" if finding.is_met else f"  MISSES {finding.target}"
-        print(f"{finding.case}: {finding.measured}{miss}", flush=True)
-
-    try:
-        for finding in CASES[name](scale):
-            record(finding)
-    except (BenchError, OSError) as error:
-        print(error)
-        record(Finding(name, Finding.FAILED, "", False))
+                      f"{rate:.0f} calls a minute")

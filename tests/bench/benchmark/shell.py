@@ -12,13 +12,24 @@ from . import BenchError
 
 # Far beyond any step that works.
 PATIENCE = 300.0
+_STOP, _STOPPER = os.pipe()
 
 
 class OutOfTime(BenchError):
     pass
 
 
-def bash(script: str, where: Path, env: Mapping[str, str], limit: float = PATIENCE) -> str:
+def stop() -> None:
+    """Fails every stoppable script from now on, in all threads."""
+    os.write(_STOPPER, b"\n")
+
+
+def is_stopped() -> bool:
+    return bool(select.select([_STOP], [], [], 0)[0])
+
+
+def bash(script: str, where: Path, env: Mapping[str, str], limit: float = PATIENCE,
+         is_stoppable: bool = False) -> str:
     """Returns the output of `script`, run in `where`."""
     # The shell changes directory, since nothing would limit a wait in Popen's own chdir.
     argv = ["bash", "-ec", f'set -o pipefail; cd -- "$1"\n{script}', "bash", str(where)]
@@ -29,7 +40,7 @@ def bash(script: str, where: Path, env: Mapping[str, str], limit: float = PATIEN
             start_new_session=True,
         )
         try:
-            if not _ends_within(process.pid, limit):
+            if not _ends_within(process.pid, limit, is_stoppable):
                 raise OutOfTime(f"`{script}` was still running after {limit:.0f} s")
         except BaseException:
             os.killpg(process.pid, signal.SIGKILL)
@@ -42,10 +53,13 @@ def bash(script: str, where: Path, env: Mapping[str, str], limit: float = PATIEN
         return output.read().decode(errors="replace")
 
 
-def _ends_within(pid: int, seconds: float) -> bool:
+def _ends_within(pid: int, seconds: float, is_stoppable: bool) -> bool:
     """Popen.wait polls when it has a timeout, which would add up to 50 ms to a measurement."""
     fd = os.pidfd_open(pid)
     try:
-        return bool(select.select([fd], [], [], max(seconds, 0))[0])
+        ready = select.select([fd, _STOP] if is_stoppable else [fd], [], [], max(seconds, 0))[0]
+        if _STOP in ready:
+            raise BenchError("stopped")
+        return bool(ready)
     finally:
         os.close(fd)

@@ -9,14 +9,35 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from . import REPOSITORY, BenchError, calls
+from . import LATENCY, RATE_DOWN, RATE_UP, REPOSITORY, ROUND_TRIP, BenchError, calls, require
 from .shell import PATIENCE, bash
 
 _Site = TypeVar("_Site", bound="Site")
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_STREAM_PATIENCE = 10
+
+
+@dataclass(frozen=True)
+class Link:
+    """What lies between a site and its sandbox."""
+
+    latency: float = LATENCY
+    round_trip: float = ROUND_TRIP
+    is_limited: bool = False
+
+    def switches(self) -> dict[str, float]:
+        rates = {"rate_up": RATE_UP * 1e6 / 8, "rate_down": RATE_DOWN * 1e6 / 8}
+        return {"ssh_round_trip": self.round_trip, **(rates if self.is_limited else {})}
+
+
+def peak_resident(status: Path) -> int:
+    """In bytes, from a process's status file or a copy of it."""
+    fields = status.read_text().split()
+    return int(fields[fields.index("VmHWM:") + 1]) * 1024
 
 
 class Site:
@@ -52,25 +73,38 @@ class Site:
             subprocess.run(["rm", "-rf", "--one-file-system", self.scratch], check=True)
 
     def run(self, script: str, limit: float = PATIENCE) -> str:
-        return bash(script, self.front, self.env, limit)
+        return bash(script, self.front, self.env, limit, is_stoppable=True)
+
+    def warm_up(self, script: str) -> None:
+        """Fills the caches, off the clock."""
+        self.run(script)
+        self.settle()
 
     def seed(self, names: Sequence[str]) -> None:
         """Copies inputs to the far side."""
         for name in names:
             bash(f'cp -a "$INPUTS/{name}" .', self.back, self.env)
 
-    def prepare(self, script: str) -> None:
-        """Runs a script on the far side."""
-        bash(script, self.back, self.env)
+    def prepare(self, script: str) -> str:
+        """Runs a script on the far side, and returns its output."""
+        return bash(script, self.back, self.env)
+
+    def start(self) -> None:
+        """Returns when `front` is usable."""
 
     def mount(self) -> None:
-        """Returns when `front` is usable."""
+        """Returns when `front` is usable, and at its full speed."""
+        self.start()
 
     def settle(self, limit: float = PATIENCE) -> None:
         """Returns when `back` has every change."""
 
     def calls(self, since: float, until: float) -> list[calls.Call]:
         return []
+
+    def peak_memory(self) -> int:
+        """The most that the daemon of islofs has had resident, in bytes."""
+        return 0
 
     def close(self) -> None:
         pass
@@ -84,28 +118,42 @@ class Site:
 
 
 class Sandbox(Site):
-    """A sandbox named box in a stand-in of its own, with `islo` on PATH and nothing mounted."""
+    """A sandbox named box in a stand-in of its own, with nothing mounted.
 
-    def __init__(self, inputs: Path, latency_ms: int) -> None:
+    `islo` is on PATH, and so is an `ssh` that knows box.islo and no other configuration.
+    """
+
+    def __init__(self, inputs: Path, link: Link) -> None:
         super().__init__(inputs)
+        self.link = link
         self.front = self.scratch
         self._home = self.scratch / "islo"
         self.back = self._home / "sandboxes/box/workspace"
         (self.scratch / "bin").mkdir()
         (self.scratch / "bin/islo").symlink_to(REPOSITORY / "contrib/islo-local")
+        ssh = self.scratch / "bin/ssh"
+        ssh.write_text(f'#!/bin/sh\nexec /usr/bin/ssh -F {self._home}/ssh/config "$@"\n')
+        ssh.chmod(0o755)
         self.env["ISLO_LOCAL_HOME"] = str(self._home)
-        self.env["ISLO_LOCAL_LATENCY"] = str(latency_ms / 1000)
-        self.prepare("true")
+        self.env["ISLO_LOCAL_LATENCY"] = str(link.latency)
+        self._at_once("islo ssh --setup; islo use box --no-config -- true")
+        self._switch(link.switches())
 
-    def _at_once(self, script: str) -> None:
-        bash(script, self.scratch, {**self.env, "ISLO_LOCAL_LATENCY": "0"})
+    def _switch(self, switches: dict[str, float]) -> None:
+        draft = self._home / "switches.new"
+        draft.write_text(json.dumps(switches))
+        draft.rename(self._home / "switches.json")
+
+    def _at_once(self, script: str) -> str:
+        return bash(script, self.scratch, {**self.env, "ISLO_LOCAL_LATENCY": "0"})
 
     def seed(self, names: Sequence[str]) -> None:
         super().seed(names)
         bash("chown -hR --reference=. .", self.back, self.env)
 
-    def prepare(self, script: str) -> None:
-        self._at_once(f"islo use box --no-config -- bash -ec {shlex.quote(script)}")
+    def prepare(self, script: str) -> str:
+        return self._at_once(
+            f"islo --output json use box --no-config -- bash -ec {shlex.quote(script)}")
 
     def calls(self, since: float, until: float) -> list[calls.Call]:
         return calls.read(self._home, since, until)
@@ -120,19 +168,30 @@ class Sandbox(Site):
 
 
 class Islofs(Sandbox):
-    def __init__(self, inputs: Path, latency_ms: int, build: Path, options: Sequence[str]) -> None:
-        super().__init__(inputs, latency_ms)
+    def __init__(self, inputs: Path, link: Link, carrier: str, build: Path,
+                 options: Sequence[str]) -> None:
+        super().__init__(inputs, link)
+        self.carrier = carrier
         self._make_mountpoint()
-        self._options = " ".join(f"-o {shlex.quote(option)}" for option in options)
+        self._options = shlex.quote(",".join([f"carrier={carrier}", *options]))
         self._is_mounted = False
-        (self.scratch / "bin/islofs").symlink_to(build / "islofs")
+        for program in ("islofs", "islofs-exec"):
+            (self.scratch / "bin" / program).symlink_to(build / program)
 
     def _islofs(self, arguments: str, limit: float = PATIENCE) -> str:
         return bash(f"islofs {arguments} mount", self.scratch, self.env, limit)
 
-    def mount(self) -> None:
-        self._islofs(f"{self._options} box")
+    def start(self) -> None:
+        self._islofs(f"-o {self._options} box")
         self._is_mounted = True
+
+    def mount(self) -> None:
+        """The stream opens beside a mount that already works by the CLI."""
+        self.start()
+        deadline = time.monotonic() + _STREAM_PATIENCE
+        while (carrier := self.status().get("carrier")) != self.carrier:
+            require(time.monotonic() < deadline, f"the carrier is {carrier}, not {self.carrier}")
+            time.sleep(0.05)
 
     def settle(self, limit: float = PATIENCE) -> None:
         self._islofs("--sync", limit)
@@ -142,9 +201,7 @@ class Islofs(Sandbox):
         return status
 
     def peak_memory(self) -> int:
-        """The most that the daemon has had resident, in bytes."""
-        fields = Path(f"/proc/{self.status()['pid']}/status").read_text().split()
-        return int(fields[fields.index("VmHWM:") + 1]) * 1024
+        return peak_resident(Path(f"/proc/{self.status()['pid']}/status"))
 
     def unmount(self) -> None:
         if not self._is_mounted:
@@ -173,7 +230,7 @@ class Islofs(Sandbox):
 class Bindfs(Site):
     """What FUSE itself costs: a local directory, mounted again."""
 
-    def mount(self) -> None:
+    def start(self) -> None:
         self._make_mountpoint()
         bash("bindfs --no-allow-other back mount", self.scratch, self.env)
 

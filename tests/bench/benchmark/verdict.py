@@ -2,51 +2,66 @@
 
 import math
 
-from . import TARGET_LATENCY
+from . import MIB, ROUND_TRIP
 from .results import Results, Timing
 from .workloads import WARM_FACTOR, Workload
 
-ISLOFS = f"islofs {TARGET_LATENCY}"
-TENFOLD = "islofs ×10"
 # With ten times the files, a workload may take this many times as long.
-MOST_GROWTH = 10
+_MOST_GROWTH = 10
 
 
 def is_usable(timing: Timing) -> bool:
     return not (timing.failure or timing.is_bound)
 
 
-def waits(timing: Timing, local: Timing) -> int:
-    """The calls that the slowest warm run waited for, judged by its time over that of bindfs."""
-    return max(0, round((timing.slowest - WARM_FACTOR * local.slowest) / timing.call_seconds))
-
-
-def is_met(results: Results, workload: Workload) -> bool | None:
-    """None when the figures for it are missing."""
-    timing, local = (results.timing(workload.name, site) for site in (ISLOFS, "bindfs"))
-    if not timing:
-        return None
-    if not is_usable(timing):
-        return False
-    if not workload.is_warm:
-        return timing.rounds <= workload.target
-    if not local or not is_usable(local):
-        return None
-    allowed = WARM_FACTOR * local.seconds + workload.target * timing.call_seconds
-    return timing.seconds <= allowed and waits(timing, local) <= workload.target
-
-
-def growth(results: Results, workload: Workload) -> float | None:
-    small, large = (results.timing(workload.name, site) for site in (ISLOFS, TENFOLD))
-    if small and large and is_usable(small) and is_usable(large):
-        return large.seconds / small.seconds
+def ratio(results: Results, workload: Workload, site: str, other: str) -> float | None:
+    """The time on one site over that on another."""
+    first, second = (results.timing(workload.name, name) for name in (site, other))
+    if first and second and is_usable(first) and is_usable(second):
+        return first.seconds / second.seconds
     return None
 
 
-def target(workload: Workload) -> str:
-    if not workload.is_warm:
-        return f"{workload.target:g}" if math.isfinite(workload.target) else ""
-    return f"{WARM_FACTOR:g} × bindfs" + (f" + {workload.target:g} call" if workload.target else "")
+def target(results: Results, workload: Workload, site: str) -> tuple[str, bool]:
+    """The target in words, if there is one, and whether the figures at hand miss it."""
+    ours = results.timing(workload.name, site)
+    if not ours:
+        return "", False
+
+    def seconds_on(name: str) -> float:
+        theirs = results.timing(workload.name, name)
+        return theirs.seconds if theirs and is_usable(theirs) else math.inf
+
+    if site in ("cli", "ssh") and workload.is_warm:
+        local = results.timing(workload.name, "bindfs")
+        # A slowest run that is half a round too slow has waited for a call.
+        has_waited = bool(local and is_usable(local) and
+                          ours.slowest > WARM_FACTOR * local.slowest + ours.call_seconds / 2)
+        words = f"{WARM_FACTOR:g} × bindfs"
+        is_over = has_waited or ours.seconds > WARM_FACTOR * seconds_on("bindfs")
+    elif site == "cli" and math.isfinite(workload.target):
+        words, is_over = f"{workload.target:g} rounds", ours.rounds > workload.target
+    elif site == "ssh" and workload.share:
+        words = f"{workload.share:g} of sshfs"
+        is_over = ours.seconds > workload.share * seconds_on("sshfs")
+    elif site == "ssh" and workload.covers_tree:
+        # The margin is for rows that make no call, and differ by noise alone.
+        words, is_over = "as by CLI", ours.seconds > seconds_on("cli") + ROUND_TRIP
+    elif site in ("cli-limited", "ssh-limited") and workload.most_sent:
+        words, is_over = f"{size(workload.most_sent)} sent", ours.bytes_up > workload.most_sent
+    elif site == "cli-tenfold":
+        words, is_over = f"{_MOST_GROWTH} ×", ours.seconds > _MOST_GROWTH * seconds_on("cli")
+    else:
+        return "", False
+    return words, is_over or not is_usable(ours)
+
+
+def count(value: float) -> str:
+    return f"{round(value, 1):g}"
+
+
+def memory(value: float) -> str:
+    return f"{value / MIB:.0f} MiB"
 
 
 def seconds(value: float) -> str:
@@ -69,5 +84,5 @@ def duration(timing: Timing | None) -> str:
     if timing.failure:
         return "failed"
     if timing.is_bound:
-        return f"> {seconds(timing.seconds)}" if timing.seconds else "never warm"
+        return f"> {seconds(timing.seconds)}"
     return seconds(timing.seconds)

@@ -1,4 +1,4 @@
-"""The rows of the table: what each runs, on what, and its target."""
+"""The timed rows: what each runs, on what, and its targets."""
 
 import math
 from collections.abc import Callable
@@ -23,35 +23,59 @@ def _listed_files(output: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Workload:
-    """`script` runs in the mount. By creating $SCRATCH/started it restarts the clock."""
+    """`script` runs in the mount. By creating $SCRATCH/started it restarts the clock.
+
+    Before it come `seed`, `prepare` on the far side, the mount, `warm_up` in the mount,
+    `meanwhile` on the far side, and `pause`. After it, `verify` runs on the far side.
+    """
 
     name: str
     title: str
     script: str
-    # In rounds. For a warm workload, the calls that it may wait for.
-    target: float
+    # The most rounds by the CLI.
+    target: float = math.inf
     by_hand: str = ""
+    # The most time over SSH, as a share of that of sshfs.
+    share: float = 0
+    # The most bytes sent on the limited link.
+    most_sent: int = 0
     seed: tuple[str, ...] = ("src",)
     prepare: str = ""
+    warm_up: str = ""
+    meanwhile: str = ""
+    pause: float = 0
+    verify: str = ""
     essence: Callable[[str], list[str]] = _sorted_lines
     times_mount: bool = False
-    # Seconds between mounting and the script.
-    pause: float = 0
+    # It is run again and again, and held against bindfs.
     is_warm: bool = False
-    warm_up: str = ""
     # Its cost grows with the number of files.
-    covers_tree: bool = True
+    covers_tree: bool = False
     uses_big_file: bool = False
 
 
 _USE = "islo --output json use box --no-config --"
-_COMMIT = f"""
+_REPOSITORY = """
 git init -q -b main
+git config user.name bench
+git config user.email bench@example.invalid
+git config gc.auto 0
 git add .
-git -c user.name=bench -c user.email=bench@example.invalid -c gc.auto=0 commit -qm seed
+git commit -qm seed
+"""
+_CHANGES = f"""
 echo changed >>{SAMPLE}
 echo new >src/untracked
 """
+_BRANCHES = """
+change() { echo "$1" >>"src/pkg00/mod0/file0000$1.c"; git commit -qam "change $1"; }
+change 1
+git checkout -qb topic HEAD^
+change 2
+change 3
+"""
+_HISTORY = "git fsck --no-dangling; git log --format='%s %T'; git status --short --branch"
+_STATUS = "git status --short"
 _SEND_TREE = f"""
 tar -C "$INPUTS" -cf - src | gzip -1 >tree.tgz
 islo cp tree.tgz box:/tmp/tree.tgz >&2
@@ -59,62 +83,79 @@ islo cp tree.tgz box:/tmp/tree.tgz >&2
 """
 _STAMPS = r"find src -type f -printf '%p %s %Ts\n'"
 # By default vim makes no backup under /tmp, and so saves there in a simpler way.
-_VIM = (
-    "vim --clean --not-a-term -c 'set backupskip=' -c 'normal Oedited'"
-    """ -c 'call writefile([], $SCRATCH . "/started")' -c write -c quit >/dev/null"""
-)
+_VIM = "vim --clean --not-a-term -c 'set backupskip=' -c 'normal Oedited' >/dev/null"
+_SAVE = f"""{_VIM} -c 'call writefile([], $SCRATCH . "/started")' -c write -c quit"""
+# As an editor saves: the whole file anew, in which the second half has moved.
+_INSERT = """
+{ head -c $(($(stat -c %s big) / 2)); echo edited; cat; } <big >big.new
+mv big.new big
+"""
 
 _FIND = Workload("find", "Cold `find -ls`", "find src -ls", 2, f"{_USE} find src -ls",
-                 essence=_listed_files)
-_GREP = Workload("grep", "Cold `grep -r`", "grep -r TODO src", 10, f"{_USE} grep -r TODO src")
-_GIT = Workload("git", "Cold `git status`", "git status --short", 16,
-                f"{_USE} git status --short", prepare=_COMMIT)
+                 essence=_listed_files, covers_tree=True)
+_GREP = Workload("grep", "Cold `grep -r`", "grep -r TODO src", 4, f"{_USE} grep -r TODO src",
+                 covers_tree=True)
+_GIT = Workload("git", "Cold `git status`", _STATUS, 16, f"{_USE} {_STATUS}",
+                prepare=_REPOSITORY + _CHANGES, covers_tree=True)
 _FSYNC = Workload("fsync", "Write one file and fsync",
                   f'dd if="$INPUTS/{SAMPLE}" of=src/new.c bs=64K conv=fsync status=none', 2,
-                  f'islo cp "$INPUTS/{SAMPLE}" box:/workspace/src/new.c >&2', covers_tree=False)
-_CAT = Workload("cat", "Read one small cold file", f"cat {SAMPLE}", 2.5, f"{_USE} cat {SAMPLE}",
-                covers_tree=False)
+                  f'islo cp "$INPUTS/{SAMPLE}" box:/workspace/src/new.c >&2')
+_CAT = Workload("cat", "Read one small cold file", f"cat {SAMPLE}", 2.5, f"{_USE} cat {SAMPLE}")
+_READ_BIG = 'cmp big "$INPUTS/big"'
 
 
-def _later(fresh: Workload, title: str) -> Workload:
-    """Without the help of the listing that comes with mounting. There is no target."""
-    return replace(fresh, name=f"{fresh.name}-later", title=f"Later: {title}", target=math.inf,
-                   pause=EXPIRY, by_hand="")
+def _warm(cold: Workload, name: str, title: str) -> Workload:
+    return replace(cold, name=name, title=title, target=math.inf, by_hand="", is_warm=True,
+                   warm_up=cold.script)
 
 
-def _warm(cold: Workload, name: str, title: str, waits: int = 0, script: str = "") -> Workload:
-    return replace(cold, name=name, title=title, target=waits, script=script or cold.script,
-                   by_hand="", is_warm=True, warm_up=cold.script)
-
-
-WORKLOADS = (
-    Workload("mount", "Mount until usable", "ls", 3, f"{_USE} ls", times_mount=True,
-             covers_tree=False),
+SIDE_BY_SIDE = (
+    Workload("cat-later", "Read one small file", _CAT.script, share=0.75, pause=EXPIRY),
+    Workload("fsync-later", "Write and fsync", _FSYNC.script, share=0.75, pause=EXPIRY),
+    Workload("vim-later", "vim: open, edit, save, quit", f"{_VIM} -c write -c quit {SAMPLE}",
+             share=0.5, pause=EXPIRY),
+    Workload("git-later", "Warm `git status`, after a pause", _STATUS, share=0.1, pause=EXPIRY,
+             prepare=_GIT.prepare, warm_up=_STATUS),
+    Workload("write-big", "Write 64 MiB", 'cp "$INPUTS/big" .', 4,
+             'islo cp "$INPUTS/big" box:/workspace/big >&2', share=1, pause=EXPIRY, seed=(),
+             uses_big_file=True),
+    Workload("read-big", "Read 64 MiB", _READ_BIG, 4,
+             'islo cp box:/workspace/big copy >&2; cmp copy "$INPUTS/big"', share=0.5,
+             pause=EXPIRY, seed=("big",), uses_big_file=True),
+)
+COLD = (
+    Workload("mount", "Mount until usable", "ls", 3, f"{_USE} ls", times_mount=True),
     _FIND,
+    replace(_FIND, name="find-later", title="`find -ls`, after a pause", target=math.inf,
+            by_hand="", pause=EXPIRY),
     _GREP,
     _GIT,
-    Workload("rsync", "`rsync -a` in", 'rsync -a "$INPUTS/src" .', 10, _SEND_TREE, seed=()),
-    Workload("cp", "`cp -a` in", 'cp -a "$INPUTS/src" .', 10, _SEND_TREE, seed=()),
+    Workload("rsync", "`rsync -a` in", 'rsync -a "$INPUTS/src" .', 4, _SEND_TREE, seed=(),
+             covers_tree=True),
+    Workload("cp", "`cp -a` in", 'cp -a "$INPUTS/src" .', 10, _SEND_TREE, seed=(),
+             covers_tree=True),
     Workload("rsync-again", "`rsync -a`, nothing to do", 'rsync -a "$INPUTS/src" .', 3,
-             f'{_USE} {_STAMPS} | sort | cmp - <(cd "$INPUTS"; {_STAMPS} | sort)'),
-    Workload("rm", "`rm -r`", "rm -r src", 5, f"{_USE} rm -r src"),
+             f'{_USE} {_STAMPS} | sort | cmp - <(cd "$INPUTS"; {_STAMPS} | sort)',
+             covers_tree=True),
+    Workload("rm", "`rm -r`", "rm -r src", 5, f"{_USE} rm -r src", covers_tree=True),
     _FSYNC,
-    Workload("vim", "vim `:w`", f"{_VIM} {SAMPLE}", 4,
-             f'cp "$INPUTS/{SAMPLE}" copy; {_VIM} copy; islo cp copy box:/workspace/{SAMPLE} >&2',
-             covers_tree=False),
+    Workload("vim", "vim `:w`", f"{_SAVE} {SAMPLE}", 4,
+             f'cp "$INPUTS/{SAMPLE}" copy; {_SAVE} copy; islo cp copy box:/workspace/{SAMPLE} >&2'),
     _CAT,
-    Workload("write-big", "Write 64 MiB", 'cp "$INPUTS/big" .', 10,
-             'islo cp "$INPUTS/big" box:/workspace/big >&2', seed=(), covers_tree=False,
-             uses_big_file=True),
-    Workload("read-big", "Read 64 MiB", 'cmp big "$INPUTS/big"', 10,
-             'islo cp box:/workspace/big copy >&2; cmp copy "$INPUTS/big"', seed=("big",),
-             covers_tree=False, uses_big_file=True),
-    _later(_FIND, "`find -ls`"),
-    _later(_FSYNC, "write and fsync"),
-    _later(_CAT, "read one file"),
-    _warm(_FIND, "warm-find", "Warm `find -ls`"),
-    _warm(_GREP, "warm-grep", "Warm `grep -r`"),
-    _warm(_GIT, "warm-git", "Warm `git status`", waits=1),
-    _warm(_GIT, "warm-git-unlocked", "Warm `git status`, no lock",
-          script="git --no-optional-locks status --short"),
 )
+_WARM_GIT = _warm(_GIT, "warm-git", "Warm `git status`")
+WARM = (_warm(_FIND, "warm-find", "Warm `find -ls`"), _warm(_GREP, "warm-grep", "Warm `grep -r`"),
+        _WARM_GIT)
+GIT = (
+    _WARM_GIT,
+    Workload("git-commit", "`git commit -a` of one file", "git commit -qam edit", 4,
+             prepare=_GIT.prepare, warm_up=_STATUS, verify=_HISTORY),
+    Workload("git-rebase", "`git rebase` of two commits", "git rebase -q main", 25,
+             prepare=_REPOSITORY + _BRANCHES, warm_up=_STATUS, verify=_HISTORY),
+    Workload("git-behind", "`git status` after a commit in the sandbox", _STATUS, 4,
+             prepare=_GIT.prepare, warm_up=_STATUS, meanwhile="git commit -qam edit", pause=EXPIRY,
+             verify=_HISTORY),
+)
+EDIT = Workload("edit-big", "Save 64 MiB with one line added", _INSERT, most_sent=1_000_000,
+                seed=("big",), warm_up=_READ_BIG, uses_big_file=True)
+WORKLOADS = tuple(dict.fromkeys((*SIDE_BY_SIDE, *COLD, *WARM, *GIT, EDIT)))
