@@ -23,7 +23,7 @@ GROUPS = {
     "islofs-exec": (
         Case("exec-true", commands.true),
         Case("exec-delay", commands.delay),
-        Case("exec-bulk", commands.bulk),
+        Case("exec-bulk", commands.bulk, ("ssh",)),
     ),
     "Following the sandbox": (
         Case("events", following.events),

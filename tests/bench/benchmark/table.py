@@ -74,7 +74,7 @@ class Table:
         workload, place = job.workload, job.place
         self._results.add(workload.name, place.name, timing)
         self.has_failure |= place.is_islofs and not verdict.is_usable(timing)
-        notes = [timing.failure] if timing.failure else []
+        notes = timing.failure.splitlines()[:None if place.is_islofs else 1]
         peer = "sshfs-limited" if place.link.is_limited else "sshfs"
         if place.is_islofs and (share := verdict.ratio(self._results, workload, place.name, peer)):
             notes.append(f"{share:.2f} of sshfs")
