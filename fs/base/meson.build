@@ -1,4 +1,5 @@
 base_sources = files(
+  'clock.c',
   'gzip.c',
   'quote.c',
   'text.c',

@@ -20,20 +20,22 @@ print_part() {
 }
 
 # await_blob NAME SIZE MD5 SECONDS: waits for an upload that began at the same time as this call.
-# Leaves its files, in order, in $parts.
+# Leaves its files, in order, in $parts. The wait ends when the mount has the upload removed, or when
+# that stays damaged.
 await_blob() {
-    local deadline=$((SECONDS + $4)) pause=0.005 polls=0 sizes
-    while [[ -e $work/clock ]]; do
+    local deadline=$((SECONDS + $4)) pause=0.005 polls=0 mismatches=0 sizes
+    true 2>/dev/null >"$work/$1.awaited"
+    while :; do
         parts=("$work/$1".[0-9][0-9][0-9][0-9][0-9][0-9])
-        if ((${#parts[@]})); then
-            sizes=$(stat --printf '%s+' -- "${parts[@]}" 2>/dev/null)
-            ((${sizes}0 == $2)) && [[ $(cat -- "${parts[@]}" | md5sum) == "$3 "* ]] && return
+        if ((${#parts[@]})) && sizes=$(stat --printf '%s+' -- "${parts[@]}" 2>/dev/null) &&
+            ((${sizes}0 == $2)); then
+            [[ $(cat -- "${parts[@]}" | md5sum) == "$3 "* ]] && return
+            ((++mismatches < 40)) || return
         fi
-        ((SECONDS < deadline)) || break
+        [[ -e $work/$1.awaited ]] && ((SECONDS < deadline)) || return
         ((++polls < 20)) || pause=0.05
         sleep "$pause"
     done
-    return 1
 }
 
 # receiving NAME SIZE MD5 SECONDS FUNCTION ARGUMENT...

@@ -66,20 +66,6 @@ def test_a_barrier_covers_a_file_that_is_still_open(sandbox, mount):
         assert sandbox.read("f") == b"onetwo"
 
 
-def test_a_barrier_does_not_wait_for_a_writer_that_never_stops(sandbox, mounter):
-    mount = mounter(LONG_TTL)
-    (mount.path / "f").write_text("earlier")
-    writer = start(mount, "bash", "-c", 'while echo line >> "$0"; do sleep 0.01; done',
-                   mount.path / "log")
-    try:
-        eventually((mount.path / "log").exists)
-        mount.sync()
-        assert sandbox.read("f") == b"earlier" and sandbox.read("log").startswith(b"line\n")
-    finally:
-        writer.kill()
-        writer.wait()
-
-
 @pytest.mark.parametrize("save", [
     "exec 3> f; sleep 0.3; cat $new >&3",
     "mv f f~; echo swap > .f.swp; sync .f.swp; cat $new > f; sync f; rm f~",

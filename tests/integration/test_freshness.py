@@ -184,17 +184,6 @@ def test_changes_made_while_unmounted_show_at_the_next_mount(warm, sandbox):
     assert_same_tree(warm.remount().path, sandbox.path)
 
 
-def test_within_the_ttl_the_cache_answers_without_a_call(sandbox, mounter):
-    for number in range(20):
-        sandbox.write(f"d{number % 4}/f{number}", str(number))
-    mount = mounter("ttl=600")
-    first = snapshot(mount.path)
-    calls = wait_for_quiet(mount)
-    assert snapshot(mount.path) == first
-    assert not (mount.path / "d0/missing").exists()
-    assert len(sandbox.calls()) == calls
-
-
 def wait_for_quiet(mount):
     """Returns the number of calls, once several ttls have passed without a new one."""
     def is_quiet():

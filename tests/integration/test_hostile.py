@@ -179,7 +179,7 @@ def test_absurd_sizes_are_refused_or_cost_nothing(sandbox, mounter):
     sandbox.run("echo content > f; truncate -s 1T sparse")
     mount = mounter(LONG_TTL)
     for pattern, lie in [
-        (rb"Z \d+", b"Z 999999999999"), (rb"P 0 \d+", b"P 0 18446744073709551615"),
+        (rb"\n\d+ ", b"\n999999999999 "), (rb"P 0 \d+", b"P 0 18446744073709551615"),
         (rb"P 0", b"P 9223372036854775807"), (rb"(B f( \d+){4}) \d+", rb"\1 9223372036854775807"),
     ]:
         with striking(sandbox, "filter", "read_files", program=editing(sandbox, pattern, lie)):

@@ -153,17 +153,6 @@ def test_a_copy_that_waits_for_the_mounts_own_read_is_not_sent_in_part(sandbox, 
     assert sandbox.read("f") == random_bytes(2 * MIB)
 
 
-def test_a_file_renamed_to_a_backup_stays_through_a_stall_of_its_editor(sandbox, mounter):
-    sandbox.write("f", "old")
-    mount = mounter(LONG_TTL)
-    (mount.path / "f").rename(mount.path / "f~")
-    outwait(0.2)
-    assert sandbox.read("f") == b"old"
-    (mount.path / "f").write_text("new")
-    mount.sync()
-    assert files(sandbox.path) == {"f": b"new", "f~": b"old"}
-
-
 def test_a_file_renamed_aside_stays_while_its_editor_waits_for_the_mount(sandbox, mounter):
     sandbox.run("echo old > f; echo unread > unread")
     mount = mounter(LONG_TTL)

@@ -2,8 +2,11 @@ scene = declare_dependency(
   link_with: static_library('scene', 'scene.c', dependencies: cache),
   dependencies: push,
 )
+# Its clock takes the place of the real one.
+rig = declare_dependency(sources: ['fake_clock.c', 'rig.c'], dependencies: scene)
 unit_tests = {
   'archive': scene,
+  'batch': rig,
   'bytes': scene,
   'command': carrier,
   'fold': scene,
@@ -12,6 +15,8 @@ unit_tests = {
   'options': cli,
   'output': carrier,
   'plan': scene,
+  'pull': rig,
+  'push': rig,
   'scan': scene,
   'symlinks': mount,
   'tree': scene,

@@ -15,6 +15,7 @@
 
 typedef struct {
     void (*run)(Scene *scene);
+    GCallback variant;
 } SceneTest;
 
 void scene_open(Scene *scene)
@@ -38,7 +39,7 @@ static void run_test(gconstpointer data)
 {
     g_autofree char *directory = g_dir_make_tmp("islofs-unit-XXXXXX", NULL);
     g_autofree char *journal = g_build_filename(directory, "journal", NULL);
-    Scene scene = {directory, journal};
+    Scene scene = {directory, journal, .variant = ((const SceneTest *)data)->variant};
     scene_open(&scene);
     scene_list(&scene, "", "a b d/");
     scene_list(&scene, "d", "");
@@ -51,8 +52,13 @@ static void run_test(gconstpointer data)
 
 void scene_add_test(const char *name, void (*test)(Scene *scene))
 {
-    g_test_add_data_func_full(name, g_memdup2(&(SceneTest){test}, sizeof(SceneTest)), run_test,
-                              g_free);
+    scene_add_variant(name, test, NULL);
+}
+
+void scene_add_variant(const char *name, void (*test)(Scene *scene), GCallback variant)
+{
+    g_test_add_data_func_full(name, g_memdup2(&(SceneTest){test, variant}, sizeof(SceneTest)),
+                              run_test, g_free);
 }
 
 Attr scene_attr(const char *name)

@@ -4,6 +4,8 @@
 
 #include "cache/cache.h"
 
+#include <glib-object.h>
+
 /* What each file that the sandbox lists holds, and the sandbox's clock when it was written. */
 #define SCENE_OLD_TEXT "old"
 #define SCENE_OLD_TIME 1000
@@ -11,10 +13,14 @@
 typedef struct {
     char *directory, *journal_directory;
     Cache *cache;
+    GCallback variant;
 } Scene;
 
 /* The test starts with a root that holds the files a and b, and the empty directory d. */
 void scene_add_test(const char *name, void (*test)(Scene *scene));
+
+/* The same, with something for the test to find in `variant`. */
+void scene_add_variant(const char *name, void (*test)(Scene *scene), GCallback variant);
 
 void scene_close(Scene *scene);
 

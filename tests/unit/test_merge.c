@@ -114,6 +114,27 @@ static void test_a_swapped_directory_keeps_its_node_but_is_listed_again(Scene *s
     g_assert_false(directory->directory->fresh.exact);
 }
 
+static void test_a_merge_returns_what_differed(Scene *scene)
+{
+    scene_list(scene, "", "a b c d/");
+    Found found[] = {{"a", "", scene_attr("a")},
+                     {"moved", "", scene_attr("b")},
+                     {"d", "", scene_attr("d/")},
+                     {"new", "", scene_attr("new")}};
+    found[0].attr.size++;
+    Listing listing = listing_of(scene, found, G_N_ELEMENTS(found), true);
+    g_autoptr(GArray) differences = differences_new();
+    merge_listing(scene->cache->tree, scene_node(scene, ""), &listing, differences);
+    differences_find_moves(differences);
+
+    const Difference *each = &g_array_index(differences, Difference, 0);
+    g_assert_cmpuint(differences->len, ==, 4);
+    g_assert_true(each[0].kind == DIFFERENCE_CHANGED && g_str_equal(each[0].name, "a"));
+    g_assert_true(each[1].kind == DIFFERENCE_MOVED && g_str_equal(each[1].former_name, "b"));
+    g_assert_true(each[2].kind == DIFFERENCE_MADE && g_str_equal(each[2].name, "new"));
+    g_assert_true(each[3].kind == DIFFERENCE_REMOVED && g_str_equal(each[3].name, "c"));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -133,5 +154,6 @@ int main(int argc, char **argv)
                    test_a_directory_that_changed_needs_a_whole_listing);
     scene_add_test("/merge/a-swapped-directory-keeps-its-node-but-is-listed-again",
                    test_a_swapped_directory_keeps_its_node_but_is_listed_again);
+    scene_add_test("/merge/a-merge-returns-what-differed", test_a_merge_returns_what_differed);
     return g_test_run();
 }

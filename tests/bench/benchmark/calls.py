@@ -2,15 +2,14 @@
 
 import base64
 import gzip
-import itertools
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# The arguments of `scan` in fs/remote/scan.sh that come before its paths.
-_SCAN_NUMBERS = 6
+# The functions of fs/remote that run another, and how many arguments they take before it.
+_WRAPPERS = {"receiving": 4, "holding": 1, "sending": 0}
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,10 @@ def _records(path: Path) -> list[dict[str, Any]]:
 
 def remote_words(argv: list[str]) -> list[str]:
     """The shell function that a command of islofs runs, and its arguments, split at spaces."""
-    scripts, _, last_line = argv[-1].rpartition("\n")
-    functions = set(re.findall(r"^(\w+)\(\)", scripts, re.MULTILINE)) - {"call"}
-    words = list(itertools.dropwhile(lambda word: word not in functions, last_line.split()))
+    context = re.match(r"call (?:(?:\$'[^']*'|\S+) ){4}", line := argv[-1].rpartition("\n")[2])
+    words = line[context.end():].split() if context else []
+    while words and words[0] in _WRAPPERS:
+        del words[:1 + _WRAPPERS[words[0]]]
     if words[:1] == ["unpacked"]:
         return [words[1], *gzip.decompress(base64.b64decode(words[2])).decode().split()]
     return words
@@ -52,9 +52,8 @@ def scanned_directories(argv: list[str]) -> list[str]:
     words = remote_words(argv)
     if words[:1] != ["scan"]:
         return []
-    whole, known, files = map(int, words[_SCAN_NUMBERS - 2:_SCAN_NUMBERS + 1])
-    paths = words[1 + _SCAN_NUMBERS:]
-    return paths[:whole + known] + paths[whole + known + files:]
+    found = (re.fullmatch(r"(\$')?[wkg](\..*)", word) for word in words)
+    return ["".join(match.groups("")) for match in found if match]
 
 
 def _connection(log: Path, since: float, until: float) -> Call | None:

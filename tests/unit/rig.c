@@ -1,0 +1,141 @@
+#include "tests/unit/rig.h"
+
+#include <string.h>
+
+typedef struct {
+    Call *call;
+    CallDone done;
+    gpointer data;
+} Pending;
+
+static void take_call(Carrier *carrier, Call *call, CallDone done, gpointer data)
+{
+    g_queue_push_tail(&((Rig *)carrier)->calls,
+                      g_memdup2(&(Pending){call, done, data}, sizeof(Pending)));
+}
+
+static bool takes_any(const Call *call)
+{
+    return true;
+}
+
+static LinkHealth tell_health(const Carrier *carrier)
+{
+    return ((const Rig *)carrier)->health;
+}
+
+static void ignore(Carrier *carrier)
+{
+}
+
+static void end_call(Rig *rig, GBytes *reply, GBytes *payload, const GError *error)
+{
+    g_autofree Pending *pending = g_queue_pop_head(&rig->calls);
+    g_assert_nonnull(pending);
+    *(reply ? &rig->health.answered_at : &rig->health.failed_at) = clock_now();
+    pending->done(reply, payload, error, pending->data);
+    call_free(pending->call);
+}
+
+void rig_answer(Rig *rig, const char *records, const char *payload)
+{
+    g_autoptr(GBytes) reply =
+        g_bytes_new_take(g_strdelimit(g_strdup(records), "\n", '\0'), strlen(records));
+    g_autoptr(GBytes) bytes = payload ? g_bytes_new(payload, strlen(payload)) : NULL;
+    end_call(rig, reply, bytes, NULL);
+}
+
+void rig_fail(Rig *rig, LinkError code)
+{
+    g_autoptr(GError) error = g_error_new(LINK_ERROR, (int)code, "No space left on device");
+    end_call(rig, NULL, NULL, error);
+}
+
+void rig_judge(Rig *rig, const char *outcome)
+{
+    const Call *call = rig_expect(rig, "apply");
+    g_autoptr(GString) ledger = g_string_new("B 1\n");
+    for (guint i = 0; i < call->arguments->len; i++) {
+        const char *word = call->arguments->pdata[i];
+        if (g_str_has_prefix(word, "number="))
+            g_string_append_printf(ledger, "R %.*s 0 %s\n",
+                                   (int)strcspn(word + strlen("number="), " "),
+                                   word + strlen("number="), outcome);
+    }
+    rig_answer(rig, g_string_append(ledger, "Z\n")->str, NULL);
+}
+
+const Call *rig_expect(Rig *rig, const char *operation)
+{
+    fake_clock_advance(0);
+    /* A payload is packed in a thread. */
+    while (!rig->calls.length && push_is_calling(rig->pusher))
+        g_main_context_iteration(NULL, TRUE);
+    const Pending *pending = g_queue_peek_head(&rig->calls);
+    g_assert_nonnull(pending);
+    g_assert_cmpstr(pending->call->operation, ==, operation);
+    return pending->call;
+}
+
+void rig_assert_calls(Rig *rig, gint64 time, guint count)
+{
+    fake_clock_advance(time);
+    while (rig->calls.length < MIN(count, rig->pull->batches) && push_is_calling(rig->pusher))
+        g_main_context_iteration(NULL, TRUE);
+    g_assert_cmpuint(rig->calls.length, ==, count);
+    g_assert_true(count || !push_is_calling(rig->pusher));
+}
+
+bool rig_mentions(Rig *rig, const char *text)
+{
+    const GPtrArray *arguments = ((const Pending *)g_queue_peek_head(&rig->calls))->call->arguments;
+    for (guint i = 0; i < arguments->len; i++) {
+        if (strstr(arguments->pdata[i], text))
+            return true;
+    }
+    return false;
+}
+
+static void start(Rig *rig)
+{
+    rig->pull = pull_new(rig->scene->cache, &rig->carrier, RIG_TTL);
+    rig->scanner = scanner_new(rig->pull);
+    rig->fetcher = fetcher_new(rig->pull);
+    rig->pusher = pusher_new(rig->pull, rig->scanner);
+}
+
+static void stop(Rig *rig)
+{
+    pusher_stop(rig->pusher);
+    while (rig->calls.length)
+        rig_fail(rig, LINK_ERROR_CANCELLED);
+    pusher_free(rig->pusher);
+    fetcher_free(rig->fetcher);
+    scanner_free(rig->scanner);
+    pull_free(rig->pull);
+}
+
+void rig_restart(Rig *rig)
+{
+    stop(rig);
+    scene_close(rig->scene);
+    scene_open(rig->scene);
+    start(rig);
+}
+
+static void run_test(Scene *scene)
+{
+    Rig rig = {
+        .carrier = {take_call, takes_any, tell_health, ignore, ignore, RIG_TIMEOUT},
+        .health = {.work = "/tmp/work", .payload_size = 8 << 20, .round_trip = 400 * MILLISECOND},
+        .scene = scene,
+    };
+    start(&rig);
+    ((void (*)(Rig *))scene->variant)(&rig);
+    stop(&rig);
+}
+
+void rig_add_test(const char *name, void (*test)(Rig *rig))
+{
+    scene_add_variant(name, run_test, (GCallback)test);
+}

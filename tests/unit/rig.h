@@ -1,0 +1,41 @@
+/* Pull and push over a scene, with a fake clock and a carrier whose calls the test answers. */
+#pragma once
+
+#include "fs/pull/fetch.h"
+#include "fs/pull/outage.h"
+#include "fs/push/push.h"
+#include "tests/unit/fake_clock.h"
+#include "tests/unit/scene.h"
+
+#define RIG_TTL (2 * SECOND)
+#define RIG_TIMEOUT (30 * SECOND)
+
+typedef struct {
+    Carrier carrier;
+    LinkHealth health; /* for the test to change */
+    GQueue calls;      /* unanswered, oldest first */
+    Scene *scene;
+    Pull *pull;
+    Scanner *scanner;
+    Fetcher *fetcher;
+    Pusher *pusher;
+} Rig;
+
+/* The test starts as in scene.h, with every listing expired. */
+void rig_add_test(const char *name, void (*test)(Rig *rig));
+
+/* The daemon dies, and a new one takes up the journal. */
+void rig_restart(Rig *rig);
+
+/* Waits for the oldest call, which must be of `operation`. The clock stays as it is. */
+const Call *rig_expect(Rig *rig, const char *operation);
+/* Lets `time` pass, by the end of which so many calls must be unanswered. */
+void rig_assert_calls(Rig *rig, gint64 time, guint count);
+/* Whether an argument of the oldest call holds `text`. */
+bool rig_mentions(Rig *rig, const char *text);
+
+/* These end the oldest call. In `records`, a newline stands for a NUL. `payload` may be NULL. */
+void rig_answer(Rig *rig, const char *records, const char *payload);
+void rig_fail(Rig *rig, LinkError code);
+/* Answers a batch with one outcome, such as "ok" or "failed Permission denied", for all of it. */
+void rig_judge(Rig *rig, const char *outcome);
