@@ -81,9 +81,12 @@ static bool is_being_scanned(const Scanner *scanner, const Node *directory, guin
     return directory->directory->fresh.scanning > MAX(tick, scanner->pull->valid_after);
 }
 
+/* On a link that is slower than the ttl, a path's directories would otherwise expire in turn. */
 static bool is_due(const Scanner *scanner, const Node *directory)
 {
-    return scanner_time_left(scanner, directory) < scanner->pull->ttl * 3 / 4 &&
+    gint64 margin =
+        MAX(scanner->pull->ttl * 3 / 4, 2 * carrier_health(scanner->pull->carrier).round_trip);
+    return scanner_time_left(scanner, directory) < margin &&
            !is_being_scanned(scanner, directory, 0);
 }
 

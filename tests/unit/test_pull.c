@@ -50,6 +50,18 @@ static void test_misses_at_one_time_share_a_call(Rig *rig)
     g_assert_true(rig_mentions(rig, "./d"));
 }
 
+static void test_on_a_slow_link_a_miss_also_renews_what_would_expire_meanwhile(Rig *rig)
+{
+    rig->health.round_trip = RIG_TTL;
+    need_root(rig);
+    rig_expect(rig, "scan");
+    rig_answer(rig, ROOT "1 d 755 2 1 8 0 9.0 9.0 o: ./sub\nE\n", NULL);
+    scanner_need(rig->scanner, scene_node(rig->scene, "sub"), G_MAXUINT64);
+    const GPtrArray *arguments = rig_expect(rig, "scan")->arguments;
+    g_assert_true(
+        g_ptr_array_find_with_equal_func((GPtrArray *)arguments, "k.", g_str_equal, NULL));
+}
+
 static void test_a_reply_that_lay_through_a_suspend_is_not_fresh(Rig *rig)
 {
     need_root(rig);
@@ -130,5 +142,7 @@ int main(int argc, char **argv)
                  test_after_one_timeout_waits_end_at_once_until_the_sandbox_answers);
     rig_add_test("/pull/probes-of-an-outage-stop-when-the-mount-is-idle",
                  test_probes_of_an_outage_stop_when_the_mount_is_idle);
+    rig_add_test("/pull/on-a-slow-link-a-miss-also-renews-what-would-expire-meanwhile",
+                 test_on_a_slow_link_a_miss_also_renews_what_would_expire_meanwhile);
     return g_test_run();
 }
