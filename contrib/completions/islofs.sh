@@ -18,8 +18,8 @@ _islofs_mounts() {
 _islofs_options() {
     local option
     _islofs_offer < <(
-        for option in cli= ttl= timeout= cache_size= attr_cache_size= sync create inline \
-            unsafe_links nonempty uid= gid= debug ro allow_other; do
+        for option in cli= carrier= via= ttl= timeout= cache_size= attr_cache_size= sync create \
+            inline unsafe_links nonempty uid= gid= debug ro allow_other; do
             printf '%s\n' "${cur%"${cur##*,}"}$option"
         done
     )

@@ -30,8 +30,9 @@ typedef enum {
 typedef struct {
     LinkState state;
     const char *last_error;
-    const char *work; /* our private directory in the sandbox. A wipe gives it another name */
-    const char *root; /* the mounted directory, with symlinks resolved */
+    const char *work;      /* our private directory in the sandbox. A wipe gives it another name */
+    const char *root;      /* the mounted directory, with symlinks resolved */
+    const char *no_stream; /* why calls go by the CLI, or NULL if they go by the stream */
     guint64 calls;
     guint64 payload_size; /* the best for one call: less after failures */
     gint64 round_trip, answered_at, failed_at;

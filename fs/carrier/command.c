@@ -121,3 +121,11 @@ char *command_token(void)
 {
     return g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
 }
+
+char *command_all_scripts(void)
+{
+    return g_strconcat(remote_call, remote_blob, remote_records, remote_mounts, remote_flush,
+                       remote_programs, remote_versions, remote_moves, remote_stage, remote_changes,
+                       remote_apply, remote_read, remote_scan, remote_session, remote_exec,
+                       remote_exec_start, remote_serve, NULL);
+}

@@ -15,6 +15,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Command, command_free)
 const char *command_operation(const Command *command);
 const char *command_scripts(const Command *command);
 
+/* Those of every operation, and `serve`. */
+char *command_all_scripts(void);
+
 /* `context` holds the leading arguments of `call` in call.sh. */
 char *command_line(const Command *command, const char *const *context);
 

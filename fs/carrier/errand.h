@@ -14,9 +14,10 @@ typedef struct {
     ErrandKind kind;
     CallFlags flags;
     Command *command;
-    char *name;    /* of the file; for a command, its nonce */
-    GBytes *bytes; /* to put */
-    guint64 size;  /* the most to get */
+    char *name;           /* of the file; for a command, its nonce */
+    GBytes *bytes;        /* to put */
+    guint64 offset, size; /* of the file's bytes. Only the stream can get part of a file */
+    bool needs_stream;    /* it fails, rather than go by the CLI */
     /* Set as it starts. */
     char *work, *line;
     gint64 time_limit;
@@ -34,6 +35,7 @@ typedef struct {
     GBytes *output;    /* of a command or the list, or the file that was got */
     const char *cause; /* of a failure, or of output that makes no sense */
     gint64 elapsed;
+    GBytes *along; /* a command's payload, if that came with its output */
 } Trip;
 
 typedef void (*TripDone)(const Trip *trip, gpointer data);

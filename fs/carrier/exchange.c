@@ -19,7 +19,8 @@ typedef struct {
     bool has_started;      /* the command */
     gulong cancel_handler;
     gint64 began_at;
-    GBytes *reply, *back;
+    bool needs_stream; /* its command holds private bytes */
+    GBytes *reply, *along, *back;
     GError *error;
     guint *unfinished;
     CallDone done;
@@ -54,6 +55,7 @@ static gboolean finish(gpointer data)
                    exchange->data);
     g_clear_error(&exchange->error);
     g_bytes_unref(exchange->reply);
+    g_bytes_unref(exchange->along);
     g_bytes_unref(exchange->back);
     call_free(exchange->call);
     g_free(exchange->nonce);
@@ -81,6 +83,18 @@ static void on_payload_back(const Result *result, const GError *error, gpointer 
     finish(exchange);
 }
 
+static void take_along(Exchange *exchange, const Blob *blob)
+{
+    g_autofree char *md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, exchange->along);
+    if (g_str_equal(md5, blob->md5)) {
+        exchange->back = g_steal_pointer(&exchange->along);
+    } else {
+        set_error(exchange, LINK_ERROR_FAILED, "a download is damaged");
+        stream_distrust(queue_stream(exchange->queue));
+    }
+    finish(exchange);
+}
+
 /* `sending` in blob.sh ends the reply with a line that describes the payload, or is empty. */
 static void fetch_payload(Exchange *exchange)
 {
@@ -95,7 +109,10 @@ static void fetch_payload(Exchange *exchange)
     Blob blob = {name};
     if (newline &&
         read_description(newline + 1, size - length - 1, exchange->call->most_back, &blob, md5)) {
-        transfer_start(exchange->queue, &blob, exchange->call, on_payload_back, exchange);
+        if (exchange->along)
+            take_along(exchange, &blob);
+        else
+            transfer_start(exchange->queue, &blob, exchange->call, on_payload_back, exchange);
         return;
     }
     if (length + 1 != size) {
@@ -146,6 +163,8 @@ static void on_ran(const Result *result, const GError *error, gpointer data)
     char md5[MD5_DIGITS + 1] = "";
     g_autofree char *name = g_strconcat(exchange->nonce, ".reply", NULL);
     Blob blob = {name, .is_loggable = true};
+    if (result && result->along)
+        exchange->along = g_bytes_ref(result->along);
     if (!result || !result->is_stored)
         take_reply(exchange, result ? result->bytes : NULL, error);
     else if (queue_health(exchange->queue).work &&
@@ -172,7 +191,8 @@ static bool run(Exchange *exchange, const char *const *receiver)
     exchange->running = g_cancellable_new();
     exchange->has_started = true;
     queue_add(exchange->queue,
-              &(Errand){ERRAND_RUN, exchange->call->flags, command, g_strdup(exchange->nonce)},
+              &(Errand){ERRAND_RUN, exchange->call->flags, command, g_strdup(exchange->nonce),
+                        .needs_stream = exchange->needs_stream},
               exchange->running, on_ran, exchange);
     return true;
 }
@@ -189,8 +209,10 @@ static bool run_inline(Exchange *exchange)
 {
     const Payload *payload = exchange->call->payload;
     gsize size = g_bytes_get_size(payload->bytes);
+    exchange->needs_stream =
+        size && payload->is_private && !queue_config(exchange->queue)->inline_bytes;
     if (size > INLINE_PAYLOAD_BYTES ||
-        (size && payload->is_private && !queue_config(exchange->queue)->inline_bytes))
+        (exchange->needs_stream && !queue_uses_stream(exchange->queue)))
         return false;
     g_autofree char *encoded = g_base64_encode(g_bytes_get_data(payload->bytes, NULL), size);
     return run(exchange, (const char *[]){"holding", encoded, NULL});
@@ -223,6 +245,7 @@ static bool run_with_payload(Exchange *exchange)
         return run_on_blob(exchange, payload->stored_as, 0);
     if (run_inline(exchange))
         return true;
+    exchange->needs_stream = false;
     exchange->upload = command_token();
     transfer_start(exchange->queue, &(Blob){exchange->upload, payload->bytes}, exchange->call,
                    on_uploaded, exchange);

@@ -93,7 +93,34 @@ void link_adopt(Link *link, const LinkIdentity *identity, bool verified)
 
 bool link_is_verified(const Link *link)
 {
-    return !standing_needs_list(&link->standing);
+    return !queue_needs_list(link->queue);
+}
+
+static void ignore_answer(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
+{
+}
+
+bool link_offer_stream(Link *link)
+{
+    Stream *stream = queue_stream(link->queue);
+    if (link_is_verified(link) && link->standing.state == LINK_UP)
+        stream_want(stream);
+    else if (stream_is_resting(stream) && !link->exchanges)
+        carrier_call(&link->carrier, call_new("wake", CALL_PATIENT), ignore_answer, NULL);
+    return queue_uses_stream(link->queue);
+}
+
+bool link_is_connecting(const Link *link)
+{
+    return stream_is_opening(queue_stream(link->queue));
+}
+
+const char *link_carrier_name(const Link *link)
+{
+    if (link->standing.config.via)
+        return "via";
+    return queue_uses_stream(link->queue) || stream_is_resting(queue_stream(link->queue)) ? "ssh"
+                                                                                          : "cli";
 }
 
 void link_doubt(Link *link)

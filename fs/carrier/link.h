@@ -24,5 +24,11 @@ bool link_is_verified(const Link *link);
 /* Has the next call look in the list first, however lately the sandbox was heard from. */
 void link_doubt(Link *link);
 
+/* Has the stream opened, if it can be. Returns whether calls go by it now. */
+bool link_offer_stream(Link *link);
+bool link_is_connecting(const Link *link);
+/* "cli", "ssh" or "via". */
+const char *link_carrier_name(const Link *link);
+
 /* Has the next command remove the files in the work directory whose names start with `name`. */
 void link_discard(Link *link, const char *name);

@@ -4,13 +4,18 @@ carrier_sources = files(
   'command.c',
   'exchange.c',
   'frame.c',
+  'lane.c',
+  'lane_reader.c',
   'link.c',
   'litter.c',
   'process.c',
   'queue.c',
+  'relay.c',
   'sandboxes.c',
   'session.c',
+  'ssh.c',
   'standing.c',
+  'stream.c',
   'transfer.c',
 )
 carrier_dependencies = [base, cjson]

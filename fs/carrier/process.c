@@ -74,7 +74,7 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
 
 static void stream_watch(Stream *stream)
 {
-    g_unix_set_fd_nonblocking(stream->fd, TRUE, NULL);
+
     stream->source = g_unix_fd_add(stream->fd, G_IO_IN | G_IO_HUP, on_readable, stream);
 }
 
@@ -143,6 +143,32 @@ static void isolate_child(gpointer data)
     signal(SIGPIPE, SIG_DFL);
 }
 
+GPid process_spawn(const char *const *argv, int *in, int *out, int *err, GError **error)
+{
+    GPid pid = 0;
+    if (!g_spawn_async_with_pipes("/", (char **)argv, NULL,
+                                  G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH, isolate_child,
+                                  NULL, &pid, in, out, err, error))
+        return 0;
+    running = g_slist_prepend(running, GINT_TO_POINTER(pid));
+    if (in)
+        g_unix_set_fd_nonblocking(*in, TRUE, NULL);
+    g_unix_set_fd_nonblocking(*out, TRUE, NULL);
+    g_unix_set_fd_nonblocking(*err, TRUE, NULL);
+    return pid;
+}
+
+static void on_abandoned_exit(GPid pid, int status, gpointer data)
+{
+    running = g_slist_remove(running, GINT_TO_POINTER(pid));
+}
+
+void process_abandon(GPid pid)
+{
+    kill(-pid, SIGKILL);
+    g_child_watch_add(pid, on_abandoned_exit, NULL);
+}
+
 Process *process_start(const char *const *argv, gint64 time_limit, ProcessDone done, gpointer data)
 {
     Process *process = g_new(Process, 1);
@@ -157,14 +183,13 @@ Process *process_start(const char *const *argv, gint64 time_limit, ProcessDone d
     process->result = (ProcessResult){process->out.text, process->err.text, .status = -1};
 
     g_autoptr(GError) error = NULL;
-    if (!g_spawn_async_with_pipes("/", (char **)argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD,
-                                  isolate_child, NULL, &process->pid, NULL, &process->out.fd,
-                                  &process->err.fd, &error)) {
+    process->pid = process_spawn(argv, NULL, &process->out.fd, &process->err.fd, &error);
+    if (!process->pid) {
         g_string_assign(process->err.text, error->message);
         g_idle_add(finish, process);
         return process;
     }
-    running = g_slist_prepend(running, GINT_TO_POINTER(process->pid));
+
     stream_watch(&process->out);
     stream_watch(&process->err);
     process->watchdog = clock_after(WATCH_INTERVAL, on_watchdog, process);

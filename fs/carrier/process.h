@@ -1,4 +1,4 @@
-/* Runs the CLI once, with a deadline and bounded output. */
+/* Runs a program once, with a deadline and bounded output. */
 #pragma once
 
 #include <glib.h>
@@ -27,6 +27,12 @@ void process_stop(Process *process, const char *reason);
 
 /* One printable line on why the process failed, in its own words where it had any. */
 char *process_explain(const ProcessResult *result);
+
+/* Starts a program in the same way, for a caller that reads the pipes itself. They do not block.
+ * Zero on failure. */
+GPid process_spawn(const char *const *argv, int *in, int *out, int *err, GError **error);
+/* Kills such a program, with its helpers. */
+void process_abandon(GPid pid);
 
 /* Whether `pid` is a CLI that we are waiting for, or one of its helpers. */
 bool process_is_ours(pid_t pid);

@@ -19,6 +19,7 @@ typedef struct {
     Queue *queue;
     guint swept; /* what litter_list gave, when this one took the litter along */
     Process *process;
+    bool by_stream;
     GCancellable *cancellable;
     gulong cancel_handler;
     GError *error;
@@ -28,13 +29,15 @@ typedef struct {
 
 struct Queue {
     Standing *standing;
-    GQueue waiting, running;
+    Stream *stream;
+    GQueue waiting;
+    GQueue running;         /* by the CLI */
     const Item *precaution; /* the list or the wake that all others wait for */
     Litter *litter;
     guint unanswered; /* callbacks still to run */
     guint timer;
     bool is_closed;
-    gint64 round_trip;
+    gint64 round_trips[2]; /* by the CLI, and by the stream */
     guint64 calls, copy_size;
 };
 
@@ -88,9 +91,10 @@ static void note_arrival(const Item *item, gint64 elapsed)
     if (!errand->command && elapsed < queue->standing->config.timeout / 8)
         queue->copy_size = MIN(queue->copy_size * 2, LARGEST_COPY);
     /* Slow to rise, since a long call is more often much work than a slow link. */
-    int weight = !queue->round_trip ? 1 : elapsed < queue->round_trip ? 2 : 8;
+    gint64 *round_trip = &queue->round_trips[item->by_stream];
+    int weight = !*round_trip ? 1 : elapsed < *round_trip ? 2 : 8;
     if (errand->command && !(errand->flags & CALL_PATIENT))
-        queue->round_trip += (elapsed - queue->round_trip) / weight;
+        *round_trip += (elapsed - *round_trip) / weight;
     if (errand->command && errand->work)
         litter_forget(queue->litter, item->swept);
 }
@@ -102,7 +106,7 @@ static void take_failure(Item *item, const Trip *trip)
                           trip->end != TRIP_TIMED_OUT && item->errand.kind != ERRAND_LIST);
     if (item->errand.kind == ERRAND_RUN) {
         queue_discard(queue, item->errand.name, true);
-    } else if (item->errand.kind != ERRAND_LIST) {
+    } else if (item->errand.kind != ERRAND_LIST && !item->by_stream) {
         /* `cp` does not resume a paused sandbox, and may have a size limit. */
         queue->standing->needs_wake = true;
         queue->copy_size = MAX(queue->copy_size / 2, SMALLEST_COPY);
@@ -130,12 +134,14 @@ static void take_output(Item *item, const Trip *trip)
         frame_parse(g_bytes_get_data(trip->output, NULL), g_bytes_get_size(trip->output),
                     item->errand.name, QUEUE_REPLY_BYTES, &body);
     if (status == FRAME_DAMAGED) {
+        if (item->by_stream && g_bytes_get_size(trip->output))
+            stream_distrust(item->queue->stream);
         take_failure(item, trip);
         return;
     }
     note_arrival(item, trip->elapsed);
     if (status == FRAME_OK || status == FRAME_BLOB) {
-        finish(item, &(Result){body, status == FRAME_BLOB}, NULL);
+        finish(item, &(Result){body, status == FRAME_BLOB, trip->along}, NULL);
         return;
     }
     g_autofree char *plain = g_strndup(g_bytes_get_data(body, NULL), g_bytes_get_size(body));
@@ -164,13 +170,14 @@ static void take_list(Item *item, const Trip *trip)
 
 static void on_returned(const Trip *trip, gpointer data)
 {
-    static const char *const VERBS[] = {"use", "cp to", "cp from", "ls"};
+    static const char *const VERBS[] = {"run", "put", "get", "ls"};
     Item *item = data;
     Queue *queue = item->queue;
     const Errand *errand = &item->errand;
     item->process = NULL;
     g_queue_remove(&queue->running, item);
-    g_debug("%s %s: %s in %" G_GINT64_FORMAT " ms", VERBS[errand->kind],
+    g_debug("%s %s %s: %s in %" G_GINT64_FORMAT " ms", item->by_stream ? "stream" : "cli",
+            VERBS[errand->kind],
             errand->command ? command_operation(errand->command) : errand->name,
             trip->end == TRIP_ARRIVED ? "answered" : "failed", trip->elapsed / MILLISECOND);
     if (queue->is_closed || g_cancellable_is_cancelled(item->cancellable)) {
@@ -194,9 +201,10 @@ static gint64 time_limit(const Queue *queue, CallFlags flags)
 {
     const Standing *standing = queue->standing;
     gint64 timeout = standing->config.timeout;
-    if (standing->failures || !queue->round_trip || standing->needs_wake || (flags & CALL_PATIENT))
+    gint64 round_trip = queue_health(queue).round_trip;
+    if (standing->failures || !round_trip || standing->needs_wake || (flags & CALL_PATIENT))
         return timeout;
-    return MIN(MAX(timeout / 2, 4 * queue->round_trip), timeout);
+    return MIN(MAX(timeout / 2, 4 * round_trip), timeout);
 }
 
 static void start(Item *item, const char *work)
@@ -216,6 +224,11 @@ static void start(Item *item, const char *work)
                          (const char *[]){errand->name, work ? work : "", root, spent->str, NULL});
     }
     queue->calls++;
+    item->by_stream = errand->kind != ERRAND_LIST && stream_is_open(queue->stream);
+    if (item->by_stream) {
+        stream_start(queue->stream, errand, on_returned, item);
+        return;
+    }
     g_queue_push_tail(&queue->running, item);
     item->process = cli_start(&standing->config, errand, on_returned, item);
 }
@@ -278,12 +291,39 @@ static void start_waiting(Queue *queue)
     for (GList *node = queue->waiting.head, *next; node; node = next) {
         Item *item = node->data;
         next = node->next;
-        if (queue->running.length <
-            (item->errand.flags & CALL_BACKGROUND ? MOST_IN_BACKGROUND : MOST_RUNNING)) {
-            g_queue_delete_link(&queue->waiting, node);
+        bool has_stream = stream_is_open(queue->stream);
+        if (!has_stream &&
+            queue->running.length >=
+                (item->errand.flags & CALL_BACKGROUND ? MOST_IN_BACKGROUND : MOST_RUNNING))
+            continue;
+        g_queue_delete_link(&queue->waiting, node);
+        if (item->errand.needs_stream && !has_stream)
+            fail(item, LINK_ERROR_FAILED, "the connection was closed");
+        else
             start(item, queue->standing->identity.work);
-        }
     }
+}
+
+static void start_next(Queue *queue)
+{
+    const Standing *standing = queue->standing;
+    /* ssh may not resume a sandbox. */
+    bool cli_wakes = standing->needs_wake && !standing->config.via;
+    if (!cli_wakes)
+        stream_want(queue->stream);
+    if (standing->config.way == WAY_STREAM && !cli_wakes && !stream_is_open(queue->stream))
+        return;
+    if (standing->needs_wake)
+        wake(queue);
+    else
+        start_waiting(queue);
+}
+
+/* An open connection shows that the sandbox is still there. */
+bool queue_needs_list(const Queue *queue)
+{
+    return standing_needs_list(queue->standing) &&
+           (queue->standing->needs_list || !stream_is_open(queue->stream));
 }
 
 static void pump(Queue *queue)
@@ -299,12 +339,10 @@ static void pump(Queue *queue)
         return;
     if (delay > 0)
         queue->timer = clock_after(delay, on_timer, queue);
-    else if (standing_needs_list(standing))
+    else if (queue_needs_list(queue))
         take_precaution(queue, &(Errand){ERRAND_LIST, .name = g_strdup("--all")}, NULL, on_listed);
-    else if (standing->needs_wake)
-        wake(queue);
     else
-        start_waiting(queue);
+        start_next(queue);
 }
 
 void queue_hurry(Queue *queue)
@@ -343,10 +381,32 @@ void queue_discard(Queue *queue, const char *name, bool may_come_late)
     litter_add(queue->litter, name, may_come_late);
 }
 
+static void on_stream_changed(const char *cause, gpointer data)
+{
+    Queue *queue = data;
+    if (cause && queue->standing->config.way == WAY_STREAM) {
+        standing_note_failure(queue->standing, cause, true);
+        fail_waiting(queue, LINK_ERROR_FAILED, cause);
+    }
+    pump(queue);
+}
+
+bool queue_uses_stream(const Queue *queue)
+{
+    return stream_is_open(queue->stream) || queue->standing->config.way == WAY_STREAM;
+}
+
+Stream *queue_stream(const Queue *queue)
+{
+    return queue->stream;
+}
+
 Queue *queue_new(Standing *standing)
 {
-    return g_memdup2(&(Queue){standing, .litter = litter_new(), .copy_size = LARGEST_COPY / 2},
-                     sizeof(Queue));
+    Queue *queue = g_new(Queue, 1);
+    *queue = (Queue){standing, stream_new(standing, on_stream_changed, queue),
+                     .litter = litter_new(), .copy_size = LARGEST_COPY / 2};
+    return queue;
 }
 
 void queue_close(Queue *queue)
@@ -355,12 +415,14 @@ void queue_close(Queue *queue)
     pump(queue);
     for (GList *node = queue->running.head; node; node = node->next)
         on_cancelled(NULL, node->data);
+    stream_close(queue->stream);
     while (queue->unanswered)
         g_main_context_iteration(NULL, TRUE);
 }
 
 void queue_free(Queue *queue)
 {
+    stream_free(queue->stream);
     litter_free(queue->litter);
     g_free(queue);
 }
@@ -373,6 +435,7 @@ const LinkConfig *queue_config(const Queue *queue)
 LinkHealth queue_health(const Queue *queue)
 {
     const Standing *standing = queue->standing;
+
     return (LinkHealth){
         .state = standing->state,
         .last_error = standing_cause(standing),
@@ -380,7 +443,8 @@ LinkHealth queue_health(const Queue *queue)
         .root = standing->identity.root,
         .calls = queue->calls,
         .payload_size = queue->copy_size,
-        .round_trip = queue->round_trip,
+        .round_trip = queue->round_trips[queue_uses_stream(queue) && queue->round_trips[1]],
+        .no_stream = stream_obstacle(queue->stream),
         .answered_at = standing->answered_at,
         .failed_at = standing->failed_at,
     };

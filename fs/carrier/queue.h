@@ -1,8 +1,7 @@
 /* Starts errands when the standing allows and there is room, and learns from how they end. */
 #pragma once
 
-#include "fs/carrier/errand.h"
-#include "fs/carrier/standing.h"
+#include "fs/carrier/stream.h"
 
 /* Holds the listing of the largest directory that the default attribute cache can take. */
 #define QUEUE_REPLY_BYTES (64 << 20)
@@ -12,6 +11,7 @@ typedef struct Queue Queue;
 typedef struct {
     GBytes *bytes;  /* a command's reply, or the file that was got */
     bool is_stored; /* the reply was too long; `bytes` has the "SIZE MD5" of a file with its name */
+    GBytes *along;  /* the command's payload, if that came with its reply */
 } Result;
 
 /* One of `result` and `error` is set. */
@@ -30,5 +30,9 @@ void queue_hurry(Queue *queue);
  * they `may_come_late`, from an errand that failed, later commands do so too. */
 void queue_discard(Queue *queue, const char *name, bool may_come_late);
 
+/* Whether an errand would go by the stream now. */
+bool queue_uses_stream(const Queue *queue);
+bool queue_needs_list(const Queue *queue);
+Stream *queue_stream(const Queue *queue);
 const LinkConfig *queue_config(const Queue *queue);
 LinkHealth queue_health(const Queue *queue);

@@ -31,7 +31,7 @@ static void set_state(Standing *standing, LinkState state)
 
 bool standing_needs_list(const Standing *standing)
 {
-    return !standing->config.create &&
+    return !standing->config.create && !standing->config.via &&
            (standing->needs_list || clock_now() - standing->heard_at > IDLE_SPELL);
 }
 
@@ -137,7 +137,8 @@ bool standing_note_lost(Standing *standing, const char *fingerprint)
     g_free(identity->work);
     identity->work = g_strdup_printf("%s/islofs-%s", parent, token);
     standing->needs_list = standing->needs_wake = true;
-    standing->lag_ends = clock_now() + (standing->config.create ? 0 : LIST_LAG);
+    standing->lag_ends =
+        clock_now() + (standing->config.create || standing->config.via ? 0 : LIST_LAG);
     return true;
 }
 

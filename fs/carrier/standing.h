@@ -7,11 +7,20 @@
 
 #define RESUMING_CAUSE "the sandbox is resuming, which can take minutes"
 
+typedef enum {
+    WAY_ANY, /* the stream when it is open, and else the CLI */
+    WAY_CLI,
+    WAY_STREAM,
+} Way;
+
 typedef struct {
     const char *cli, *sandbox, *directory;
     const char *scratch; /* a private local directory for blobs in transit, made on demand */
     gint64 timeout;
     bool create, inline_bytes;
+    Way way;
+    const char
+        *via; /* a command line that reaches the sandbox in the place of ssh, with no CLI at all */
 } LinkConfig;
 
 /* What was found at the other end. */

@@ -8,6 +8,9 @@
 #define INLINE_UP_BYTES (39 << 10)
 #define INLINE_DOWN_BYTES (700 << 10)
 #define PARTS_AT_ONCE 3
+/* Enough to keep each lane busy while it waits for an answer. */
+#define STREAM_PART_BYTES (1 << 20)
+#define STREAM_PARTS_AT_ONCE 12
 /* A blob of many parts would never get through a flaky link if one failure ended it. */
 #define TRIES_PER_PART 3
 
@@ -19,7 +22,7 @@ typedef struct {
     guint8 *received; /* of a download */
     guint64 size, part_size, next;
     guint unfinished;
-    bool is_inline;
+    bool is_inline, by_stream;
     GError *error;
     ErrandDone done;
     gpointer data;
@@ -53,7 +56,8 @@ static void start_part(Part *part)
 {
     Transfer *transfer = part->transfer;
     Errand errand = {transfer->source ? ERRAND_PUT : ERRAND_GET, transfer->call->flags,
-                     .size = part->size};
+                     .offset = part->offset, .size = part->size,
+                     .needs_stream = transfer->by_stream};
     if (transfer->source) {
         errand.name = g_strdup_printf("%s.%06" G_GUINT64_FORMAT, transfer->name,
                                       part->offset / transfer->part_size);
@@ -76,6 +80,8 @@ static gboolean finish(gpointer data)
         g_autofree char *md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, bytes);
         if (!g_str_equal(md5, transfer->md5))
             transfer->error = g_error_new(LINK_ERROR, LINK_ERROR_FAILED, "a download is damaged");
+        if (transfer->error && transfer->by_stream)
+            stream_distrust(queue_stream(transfer->queue));
     }
     if (!transfer->source || transfer->error)
         queue_discard(transfer->queue, transfer->name, transfer->source != NULL);
@@ -91,7 +97,7 @@ static gboolean finish(gpointer data)
 static void start_parts(Transfer *transfer)
 {
     while (!transfer->error && transfer->next < transfer->size &&
-           transfer->unfinished < PARTS_AT_ONCE) {
+           transfer->unfinished < (transfer->by_stream ? STREAM_PARTS_AT_ONCE : PARTS_AT_ONCE)) {
         Part *part = g_new(Part, 1);
         *part = (Part){transfer, transfer->next,
                        MIN(transfer->part_size, transfer->size - transfer->next)};
@@ -107,7 +113,8 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
     Transfer *transfer = part->transfer;
     bool arrived = result && (transfer->source || g_bytes_get_size(result->bytes) == part->size);
     bool worth_retry = !transfer->error && part->size < transfer->size &&
-                       part->tries < TRIES_PER_PART && (!error || error->code == LINK_ERROR_FAILED);
+                       part->tries < TRIES_PER_PART && !transfer->by_stream &&
+                       (!error || error->code == LINK_ERROR_FAILED);
     if (!arrived && worth_retry) {
         start_part(part);
         return;
@@ -135,8 +142,9 @@ void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone
     *transfer = (Transfer){
         queue,        call,        g_strdup(blob->name), g_strdup(blob->md5), .size = blob->size,
         .done = done, .data = data};
-    transfer->is_inline =
-        queue_config(queue)->inline_bytes || (blob->is_loggable && blob->size > copy_size);
+    transfer->by_stream = queue_uses_stream(queue);
+    transfer->is_inline = !transfer->by_stream && (queue_config(queue)->inline_bytes ||
+                                                   (blob->is_loggable && blob->size > copy_size));
     if (blob->bytes) {
         transfer->source = g_bytes_ref(blob->bytes);
         transfer->size = g_bytes_get_size(blob->bytes);
@@ -145,6 +153,8 @@ void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone
         transfer->received = g_malloc(blob->size);
         transfer->part_size = transfer->is_inline ? INLINE_DOWN_BYTES : blob->size;
     }
+    if (transfer->by_stream)
+        transfer->part_size = STREAM_PART_BYTES;
     start_parts(transfer);
     if (!transfer->unfinished)
         g_idle_add_full(G_PRIORITY_DEFAULT, finish, transfer, NULL);
@@ -152,5 +162,7 @@ void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone
 
 bool transfer_is_one_file(const Queue *queue, guint64 size)
 {
+    if (queue_uses_stream(queue))
+        return size <= STREAM_PART_BYTES;
     return !queue_config(queue)->inline_bytes && size <= queue_health(queue).payload_size;
 }

@@ -36,6 +36,10 @@ static const char *reason_to_skip(const Trial *trial, Link *link, bool stopped)
 {
     if (trial->flags & TRIAL_CLEANS_UP)
         return link_identity(link)->work ? NULL : "nothing was made";
+    if (!(trial->flags & TRIAL_TAKES_ANY_CARRIER) && link_config(link)->via)
+        return "not used with -o via";
+    if ((trial->flags & TRIAL_USES_STREAM) && link_config(link)->way == WAY_CLI)
+        return "not used with -o carrier=cli";
     if ((trial->flags & TRIAL_USES_LIST) && link_config(link)->create)
         return "not used with -o create";
     if ((trial->flags & TRIAL_USES_CP) && link_config(link)->inline_bytes)

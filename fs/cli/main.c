@@ -15,6 +15,7 @@
 static int act(const Options *options, GError **error)
 {
     bool needs_attention = false;
+    LinkConfig link = options_link(options);
     switch (options->action) {
     case ACTION_MOUNT:
         return daemon_run(options);
@@ -27,8 +28,7 @@ static int act(const Options *options, GError **error)
     case ACTION_STATUS:
         return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
     case ACTION_CHECK:
-        return check_run(&(LinkConfig){options->cli, options->sandbox, options->directory, NULL,
-                                       options->timeout, options->create, options->inline_bytes});
+        return check_run(&link);
     case ACTION_VERSION:
         break;
     }

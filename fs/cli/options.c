@@ -24,6 +24,8 @@ static const char USAGE[] =
 static const char MOUNT_OPTIONS[] =
     "Mount options:\n"
     "  cli=PATH               The CLI to run (default: islo on PATH)\n"
+    "  carrier=auto|cli|ssh   Use SSH where it works (auto), never, or only that\n"
+    "  via=COMMAND            Run `COMMAND bash` in the place of ssh and islo\n"
     "  ttl=SECONDS            How old what the mount shows may be (2)\n"
     "  timeout=SECONDS        Longest wait on a sandbox that makes no progress (30)\n"
     "  cache_size=SIZE        Cap on cached file bytes, on disk (1G)\n"
@@ -108,6 +110,45 @@ static bool set_id(const char *option, const char *value, guint32 *id, GError **
     return true;
 }
 
+static bool set_way(const char *option, const char *value, Way *way, GError **error)
+{
+    static const char *const NAMES[] = {
+        [WAY_ANY] = "auto", [WAY_CLI] = "cli", [WAY_STREAM] = "ssh"};
+    for (*way = WAY_ANY; value && *way <= WAY_STREAM; (*way)++) {
+        if (g_ascii_strcasecmp(value, NAMES[*way]) == 0)
+            return true;
+    }
+    return refuse(error, "bad option %s: give auto, cli or ssh", option);
+}
+
+/* An absolute path, since the daemon leaves the working directory. NULL if there is no such
+ * program. The shell expands no tilde after `-o NAME=`. */
+static char *find_program(const char *name)
+{
+    g_autofree char *wanted = g_str_has_prefix(name, "~/")
+                                  ? g_build_filename(g_get_home_dir(), name + 2, NULL)
+                                  : g_strdup(name);
+    g_autofree char *found = g_find_program_in_path(wanted);
+    return found ? g_canonicalize_filename(found, NULL) : NULL;
+}
+
+static bool set_via(const char *option, const char *value, char **via, GError **error)
+{
+    g_auto(GStrv) words = NULL;
+    if (!value || !g_shell_parse_argv(value, NULL, &words, NULL))
+        return refuse(error, "bad option %s: give a command, such as via='ssh HOST'", option);
+    g_autofree char *program = find_program(words[0]);
+    if (!program)
+        return refuse(error, "bad option %s: cannot run %s", option, words[0]);
+    for (char **word = words; *word; word++) {
+        g_autofree char *plain = *word;
+        *word = g_shell_quote(word == words ? program : plain);
+    }
+    g_free(*via);
+    *via = g_strjoinv(" ", words);
+    return true;
+}
+
 /* Options that mount(8) has acted on already, or that would gain nothing here. dev and suid are
  * never safe for a sandbox's files. */
 static bool is_ignored(const char *name)
@@ -154,6 +195,10 @@ static bool take_option(Options *options, const char *option, GError **error)
         options->cli = g_strdup(value);
         return (value && *value) || refuse(error, "bad option %s: give the CLI's path", option);
     }
+    if (g_str_equal(name, "carrier"))
+        return set_way(option, value, &options->way, error);
+    if (g_str_equal(name, "via"))
+        return set_via(option, value, &options->via, error);
     if (g_str_equal(name, "subtype") || g_str_equal(name, "fsname"))
         return g_strcmp0(value, "islofs") == 0 ||
                refuse(error, "bad option %s: islofs finds its mounts by it; leave it out", option);
@@ -203,17 +248,17 @@ static bool take_source(Options *options, const char *source, GError **error)
 static bool find_cli(Options *options, GError **error)
 {
     g_autofree char *given = g_steal_pointer(&options->cli);
-    /* The shell expands no tilde after `-o cli=`. */
-    g_autofree char *wanted = given && g_str_has_prefix(given, "~/")
-                                  ? g_build_filename(g_get_home_dir(), given + 2, NULL)
-                                  : g_strdup(given ? given : "islo");
-    g_autofree char *found = g_find_program_in_path(wanted);
-    if (!found && given)
+    if (options->via) {
+        bool is_at_odds = options->way == WAY_CLI;
+        options->way = WAY_STREAM;
+        return !is_at_odds ||
+               refuse(error, "via takes the place of the CLI; leave out carrier=cli");
+    }
+    options->cli = find_program(given ? given : "islo");
+    if (!options->cli && given)
         return refuse(error, "cannot run the CLI %s: no such executable; check -o cli", given);
-    if (!found)
-        return refuse(error, "the islo CLI is not on PATH; install it, or pass -o cli=PATH");
-    options->cli = g_canonicalize_filename(found, NULL);
-    return true;
+    return options->cli ||
+           refuse(error, "the islo CLI is not on PATH; install it, or pass -o cli=PATH");
 }
 
 static bool take_operands(Options *options, char **operands, GError **error)
@@ -319,6 +364,7 @@ void options_clear(Options *options)
     g_free(options->mountpoint);
     g_free(options->salvage_folder);
     g_free(options->cli);
+    g_free(options->via);
     if (options->fuse)
         g_string_free(options->fuse, TRUE);
 }

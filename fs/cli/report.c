@@ -65,6 +65,10 @@ static void print_mount(const cJSON *status)
     printf("%s\n", text(status, "mountpoint"));
     printf("  sandbox     %s:%s\n", text(status, "sandbox"), text(status, "directory"));
     printf("  link        %s\n", text(link, "state"));
+    if (*text(status, "carrier"))
+        printf("  carrier     %s\n", text(status, "carrier"));
+    if (*text(status, "carrier_note"))
+        printf("  stream      %s\n", text(status, "carrier_note"));
     if (*text(link, "last_error"))
         printf("  last error  %s\n", text(link, "last_error"));
     if (member(status, "cache"))

@@ -267,11 +267,38 @@ static Finding try_concurrency(Bench *bench)
     return finding;
 }
 
+static void on_timed(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
+{
+    *(int *)data = reply ? 1 : -1;
+}
+
+static Finding try_stream(Bench *bench)
+{
+    Carrier *carrier = link_carrier(bench->link);
+    gint64 least = G_MAXINT64;
+    for (int calls = 0; calls < TIMED_CALLS; calls++) {
+        int answered = 0;
+        gint64 began_at = clock_now();
+        carrier_call(carrier, call_new("wake", CALL_WAITED_ON), on_timed, &answered);
+        while (!answered)
+            g_main_context_iteration(NULL, TRUE);
+        least = MIN(least, clock_now() - began_at);
+        while (link_is_connecting(bench->link))
+            g_main_context_iteration(NULL, TRUE);
+        LinkHealth health = carrier_health(carrier);
+        if (health.no_stream || answered < 0)
+            return found(
+                bench, link_config(bench->link)->way == WAY_STREAM ? FINDING_FAILED : FINDING_NOTE,
+                "%s", health.no_stream ? health.no_stream : health.last_error);
+    }
+    return found(bench, FINDING_OK, "%" G_GINT64_FORMAT " ms a round trip", least / MILLISECOND);
+}
+
 static Finding clean_up(Bench *bench)
 {
     g_autofree char *work = g_strdup(link_identity(bench->link)->work);
     g_autoptr(GError) error = NULL;
-    if (!link_config(bench->link)->create)
+    if (!link_config(bench->link)->create && !link_config(bench->link)->via)
         g_free(probe_find(bench->probe, &error));
     if (error)
         return found(bench, FINDING_FAILED, "cannot remove %s: %s", work, error->message);
@@ -285,7 +312,8 @@ const Trial TRIALS[] = {
      "check the name and the login; -o create needs no list, but makes a missing sandbox"},
     {"command", try_command, TRIAL_IS_VITAL, "check the login; -o timeout=120 if waking is slow"},
     {"raw output", try_raw_output, 0, "no option; a mount needs only base64 to pass unchanged"},
-    {"tools", try_tools, TRIAL_IS_VITAL, "no option; fix that in the sandbox"},
+    {"tools", try_tools, TRIAL_IS_VITAL | TRIAL_TAKES_ANY_CARRIER,
+     "no option; fix that in the sandbox"},
     {"latency", try_latency, 0, "-o ttl=10,timeout=120"},
     {"output cap", try_output_cap, 0, "no option; mount a smaller DIR, and avoid -o inline"},
     {"argument cap", try_argument_cap, 0, "no option; avoid -o inline"},
@@ -293,6 +321,8 @@ const Trial TRIALS[] = {
     {"cp down", try_download, TRIAL_USES_CP, "-o inline"},
     {"detached", try_detached, 0, "no option; islofs-exec needs this, and a mount does not"},
     {"concurrency", try_concurrency, 0, "-o timeout=120, which leaves time for retries"},
+    {"ssh", try_stream, TRIAL_USES_STREAM | TRIAL_TAKES_ANY_CARRIER,
+     "none needed; without it, each step takes a call of the CLI"},
     {"cleanup", clean_up, TRIAL_CLEANS_UP, "remove the folder yourself, if the sandbox exists"},
     {NULL},
 };

@@ -22,6 +22,8 @@ typedef enum {
     TRIAL_USES_LIST = 1 << 1,
     TRIAL_USES_CP = 1 << 2,
     TRIAL_CLEANS_UP = 1 << 3, /* runs whenever there is a folder in the sandbox */
+    TRIAL_USES_STREAM = 1 << 4,
+    TRIAL_TAKES_ANY_CARRIER = 1 << 5,
 } TrialFlags;
 
 typedef struct {

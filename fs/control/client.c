@@ -104,6 +104,11 @@ void client_free(Client *client)
     g_free(client);
 }
 
+int client_socket(const Client *client)
+{
+    return g_socket_get_fd(g_socket_connection_get_socket(client->connection));
+}
+
 cJSON *client_ask(Client *client, const char *request, const char *const *fields,
                   ClientProgress progress, gpointer data, GError **error)
 {

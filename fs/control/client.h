@@ -8,9 +8,11 @@
  *   salvage     takes "directory"; answered with "files", the paths written there
  *   exec-begin  a sync, answered with "cli", "sandbox", "id" (may be absent), "fingerprint",
  *               "work", "root", "directory", "timeout" (seconds), "create", "inline", "verified",
+ *               "only_stream", "via" (may be absent), "relays",
  *               and "scan": the arguments of `scan` in scan.sh, to run after the command.
  *               It may name its "spool" in the work directory, which goes when the connection does.
  *   exec-begin-now  the same without the sync
+ *   relay       turns the connection into one of fs/carrier/relay.h
  *   unmounted   ends the daemon, unless its own namespace still has the mount
  *   exec-end    takes "scan", that function's output in base64, if there is any; answered once the
  *               mount shows what the command did. Closing the connection has the same effect. */
@@ -40,6 +42,8 @@ char *client_socket_path(int folder, const MountInfo *mount);
 Client *client_connect(const MountInfo *mount, GError **error);
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
+
+int client_socket(const Client *client);
 
 /* `fields` are pairs of a name and a string, up to a NULL. It and `progress` may be NULL. A held
  * change fails a sync with G_IO_ERROR_PENDING. */

@@ -54,7 +54,7 @@ static cJSON *answer_unknown(Conversation *conversation)
 
 static cJSON *answer_status(Conversation *conversation)
 {
-    return status_describe(conversation->mount);
+    return status_describe(conversation->mount, conversation->link);
 }
 
 static cJSON *await_barrier(Conversation *conversation)
@@ -112,12 +112,16 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     g_auto(GStrv) words = scan_arguments(conversation->trailing);
 
     cJSON *answer = cJSON_CreateObject();
-    cJSON_AddStringToObject(answer, "cli", config->cli);
+    cJSON_AddStringToObject(answer, "cli", config->cli ? config->cli : "");
     cJSON_AddStringToObject(answer, "sandbox", config->sandbox);
     cJSON_AddStringToObject(answer, "directory", config->directory);
     cJSON_AddNumberToObject(answer, "timeout", (double)config->timeout / SECOND);
     cJSON_AddBoolToObject(answer, "create", config->create);
     cJSON_AddBoolToObject(answer, "inline", config->inline_bytes);
+    cJSON_AddBoolToObject(answer, "only_stream", config->way == WAY_STREAM);
+    cJSON_AddBoolToObject(answer, "relays", config->way != WAY_CLI);
+    if (config->via)
+        cJSON_AddStringToObject(answer, "via", config->via);
     if (identity->id)
         cJSON_AddStringToObject(answer, "id", identity->id);
     cJSON_AddStringToObject(answer, "fingerprint", identity->fingerprint);

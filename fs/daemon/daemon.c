@@ -184,6 +184,7 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     mount->pull->wake = on_wake;
     mount->pull->wake_data = daemon;
     on_wake(daemon);
+    link_offer_stream(daemon->link);
     mention_leftovers(options);
     bool replays = backlog_first(mount->cache->backlog) != NULL;
     if (replays)
@@ -191,11 +192,12 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     scanner_take_first(mount->scanner, listing, replays);
     if (tree_root(mount->cache->tree)->attr.inode)
         return true;
-    g_autofree char *cli = quote_for_user(options->cli);
+    g_autofree char *cli = quote_for_user(options->via ? options->via : options->cli);
     g_autofree char *directory = quote_for_user(options->directory);
     g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED,
-                "cannot list %s in sandbox %s; try `islofs -o cli=%s --check %s:%s`",
-                options->directory, options->sandbox, cli, options->sandbox, directory);
+                "cannot list %s in sandbox %s; try `islofs -o %s=%s --check %s:%s`",
+                options->directory, options->sandbox, options->via ? "via" : "cli", cli,
+                options->sandbox, directory);
     return false;
 }
 
@@ -280,10 +282,10 @@ static void clean_up(Daemon *daemon)
 
 static int run(const Options *options, int ready)
 {
+    LinkConfig config = options_link(options);
     Daemon daemon = {
         .mount = {.options = options, .handles = g_hash_table_new(NULL, NULL), .busy = -1},
-        .link = link_new(&(LinkConfig){options->cli, options->sandbox, options->directory, NULL,
-                                       options->timeout, options->create, options->inline_bytes}),
+        .link = link_new(&config),
         .ready = ready,
     };
     daemon.mount.carrier = link_carrier(daemon.link);

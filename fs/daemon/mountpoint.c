@@ -67,7 +67,7 @@ static bool check_hides_nothing(const Options *options, GError **error)
     const char *needed[] = {
         state,       cache, g_get_user_state_dir(), g_get_user_cache_dir(), g_get_home_dir(),
         options->cli};
-    for (gsize i = 0; i < G_N_ELEMENTS(needed); i++) {
+    for (gsize i = 0; i < G_N_ELEMENTS(needed) && needed[i]; i++) {
         g_autofree char *path = mounts_resolve(needed[i]);
         if (mounts_path_below(path, options->mountpoint)) {
             g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED,

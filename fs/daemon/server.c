@@ -1,5 +1,6 @@
 #include "fs/daemon/server.h"
 
+#include "fs/carrier/relay.h"
 #include "fs/control/client.h"
 #include "fs/daemon/conversation.h"
 
@@ -31,6 +32,7 @@ typedef struct {
     guint reading, writing;
     GString *in, *out;
     Conversation *conversation;
+    RelayServer *relay; /* once the client has asked for that, it does all the reading */
 } Peer;
 
 static void peer_free(gpointer data)
@@ -38,6 +40,7 @@ static void peer_free(gpointer data)
     Peer *peer = data;
     g_clear_handle_id(&peer->reading, g_source_remove);
     g_clear_handle_id(&peer->writing, g_source_remove);
+    g_clear_pointer(&peer->relay, relay_server_free);
     conversation_free(peer->conversation);
     g_string_free(peer->in, TRUE);
     g_string_free(peer->out, TRUE);
@@ -67,6 +70,24 @@ static void advance(Peer *peer)
         peer->writing = g_unix_fd_add(peer->fd, G_IO_OUT, on_writable, peer);
 }
 
+static gboolean on_hung_up(int fd, GIOCondition condition, gpointer data)
+{
+    Peer *peer = data;
+    peer->reading = 0;
+    peer->server->peers = g_list_remove(peer->server->peers, peer);
+    peer_free(peer);
+    return G_SOURCE_REMOVE;
+}
+
+static gboolean begin_relay(Peer *peer)
+{
+    g_string_assign(peer->out, "{}\n");
+    on_writable(peer->fd, G_IO_OUT, peer);
+    peer->relay = relay_server_new(peer->server->link, peer->fd);
+    peer->reading = g_unix_fd_add(peer->fd, G_IO_HUP, on_hung_up, peer);
+    return G_SOURCE_REMOVE;
+}
+
 static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
 {
     Peer *peer = data;
@@ -74,13 +95,11 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
     ssize_t got = read(fd, buffer, sizeof buffer);
     if (got < 0 && errno == EAGAIN)
         return G_SOURCE_CONTINUE;
-    if (got <= 0 || peer->in->len > LONGEST_REQUEST) {
-        peer->reading = 0;
-        peer->server->peers = g_list_remove(peer->server->peers, peer);
-        peer_free(peer);
-        return G_SOURCE_REMOVE;
-    }
+    if (got <= 0 || peer->in->len > LONGEST_REQUEST)
+        return on_hung_up(fd, condition, peer);
     g_string_append_len(peer->in, buffer, got);
+    if (g_str_equal(peer->in->str, "{\"request\":\"relay\"}\n"))
+        return begin_relay(peer);
     /* A client waits for each answer, so a request ends with what was read. */
     if (buffer[got - 1] == '\n') {
         conversation_hear(peer->conversation, cJSON_Parse(peer->in->str));

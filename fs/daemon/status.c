@@ -54,7 +54,7 @@ static void describe_backlog(Cache *cache, cJSON *status)
     cJSON_AddNumberToObject(unsent, "held", stuck);
 }
 
-cJSON *status_describe(Mount *mount)
+cJSON *status_describe(Mount *mount, const Link *link)
 {
     Cache *cache = mount->cache;
     LinkHealth health = carrier_health(mount->carrier);
@@ -68,12 +68,14 @@ cJSON *status_describe(Mount *mount)
                           health.state != LINK_UP || conflicts->len ||
                               backlog_totals(cache->backlog).held);
 
-    cJSON *link = cJSON_AddObjectToObject(status, "link");
-    status_add_text(link, "state", STATES[health.state]);
-    status_add_text(link, "last_error", health.last_error);
+    status_add_text(status, "carrier", link_carrier_name(link));
+    status_add_text(status, "carrier_note", health.no_stream);
+    cJSON *way = cJSON_AddObjectToObject(status, "link");
+    status_add_text(way, "state", STATES[health.state]);
+    status_add_text(way, "last_error", health.last_error);
     gint64 latency_ms = health.round_trip / MILLISECOND;
-    cJSON_AddNumberToObject(link, "latency_ms", (double)latency_ms);
-    cJSON_AddNumberToObject(link, "calls", (double)health.calls);
+    cJSON_AddNumberToObject(way, "latency_ms", (double)latency_ms);
+    cJSON_AddNumberToObject(way, "calls", (double)health.calls);
 
     cJSON *use = cJSON_AddObjectToObject(status, "cache");
     cJSON_AddNumberToObject(use, "bytes", (double)store_used(cache->store));

@@ -1,11 +1,12 @@
 /* The daemon's account of itself. docs/status.md lists the fields. */
 #pragma once
 
+#include "fs/carrier/link.h"
 #include "fs/mount/mount.h"
 
 #include <cJSON.h>
 
-cJSON *status_describe(Mount *mount);
+cJSON *status_describe(Mount *mount, const Link *link);
 
 /* Adds `text`, made printable, or null. */
 void status_add_text(cJSON *object, const char *name, const char *text);

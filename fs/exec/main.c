@@ -3,6 +3,7 @@
 #include "fs/base/text.h"
 #include "fs/carrier/command.h"
 #include "fs/carrier/link.h"
+#include "fs/carrier/relay.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
 #include "fs/exec/job.h"
@@ -45,11 +46,20 @@ static Link *join_sandbox(const cJSON *begun, const char *scratch)
         .timeout = (gint64)(cJSON_GetNumberValue(cJSON_GetObjectItem(begun, "timeout")) * SECOND),
         .create = flag_in(begun, "create"),
         .inline_bytes = flag_in(begun, "inline"),
+        .way = flag_in(begun, "only_stream") ? WAY_STREAM : WAY_CLI,
+        .via = text_in(begun, "via"),
     });
     LinkIdentity identity = {text_in(begun, "id"), text_in(begun, "fingerprint"),
                              text_in(begun, "work"), text_in(begun, "root")};
     link_adopt(link, &identity, flag_in(begun, "verified"));
     return link;
+}
+
+static Relay *borrow_stream(const MountInfo *mount, Link *own)
+{
+    g_autoptr(Client) client = client_connect(mount, NULL);
+    g_autoptr(cJSON) agreed = client ? client_ask(client, "relay", NULL, NULL, NULL, NULL) : NULL;
+    return agreed ? relay_new(client_socket(client), link_carrier(own)) : NULL;
 }
 
 static GStrv build_request(const ExecOptions *options, const PathMap *map, const char *root)
@@ -99,7 +109,10 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
         .merges_streams = streams_are_merged(),
     };
     g_autoptr(Link) link = join_sandbox(begun, scratch);
-    Reply *last = job_run(link_carrier(link), path_map_mount(map), &task, signal, error);
+    g_autoptr(Relay) relay =
+        flag_in(begun, "relays") ? borrow_stream(path_map_mount(map), link) : NULL;
+    Reply *last = job_run(relay ? relay_carrier(relay) : link_carrier(link), path_map_mount(map),
+                          &task, signal, error);
     g_rmdir(scratch);
     return last;
 }

@@ -1,8 +1,7 @@
 /* What the command line asks for. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
+#include "fs/carrier/standing.h"
 
 typedef enum {
     ACTION_MOUNT,
@@ -20,10 +19,19 @@ typedef struct {
     char *sandbox, *directory;
     char *mountpoint; /* resolved; NULL for a status of all mounts */
     char *salvage_folder;
-    char *cli; /* absolute */
+    char *cli; /* absolute; NULL with `via` */
+    char *via;
+    Way way;
     gint64 ttl, timeout;
     guint64 cache_size, attr_cache_size;
     guint32 uid, gid; /* to show */
     bool sync, create, inline_bytes, unsafe_links, nonempty, debug;
     GString *fuse; /* the options for libfuse, each after a comma */
 } Options;
+
+static inline LinkConfig options_link(const Options *options)
+{
+    return (LinkConfig){options->cli,     options->sandbox, options->directory,    NULL,
+                        options->timeout, options->create,  options->inline_bytes, options->way,
+                        options->via};
+}

@@ -14,6 +14,7 @@ scripts = custom_target(
     'read.sh',
     'records.sh',
     'scan.sh',
+    'serve.sh',
     'session.sh',
     'stage.sh',
     'versions.sh',

@@ -14,6 +14,7 @@ extern const char remote_programs[];
 extern const char remote_read[];
 extern const char remote_records[];
 extern const char remote_scan[];
+extern const char remote_serve[];
 extern const char remote_session[];
 extern const char remote_stage[];
 extern const char remote_versions[];

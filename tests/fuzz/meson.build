@@ -3,6 +3,7 @@ fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 fuzz_targets = {
   'exec_reply': exec,
   'frame': carrier,
+  'lane': carrier,
   'replies': push,
   'scan': push,
   'text': cli,

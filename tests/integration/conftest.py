@@ -16,10 +16,7 @@ def pytest_generate_tests(metafunc):
         return
     wanted = os.environ.get("ISLOFS_BUILD") or str(REPOSITORY / "build/plain")
     builds = [Path(path).resolve() for path in wanted.split(os.pathsep)]
-    if metafunc.definition.get_closest_marker("heavy"):
-        builds = builds[:1]
-    elif not metafunc.definition.get_closest_marker("each_build"):
-        builds = builds[-1:]
+    builds = builds[:1] if metafunc.definition.get_closest_marker("heavy") else builds[-1:]
     metafunc.parametrize("build", builds, ids=[path.name for path in builds], indirect=True)
 
 
@@ -50,6 +47,15 @@ def sandbox():
     box = Sandbox()
     yield box
     box.close()
+
+
+@pytest.fixture(params=["cli", "ssh"])
+def carrier(request, sandbox, mounter):
+    """Runs a test once by the CLI, and once on mounts whose stream is open."""
+    if request.param == "ssh":
+        sandbox.setup_ssh()
+        mounter.awaits_stream = True
+    return request.param
 
 
 @pytest.fixture

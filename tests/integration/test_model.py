@@ -112,14 +112,19 @@ class Run:
 
 @pytest.mark.timeout(120 + OPERATIONS // 5)
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("trouble", ["calm", "small-caches", "faults", "crashes"])
-def test_random_operations_match_a_plain_directory(sandbox, mounter, trouble, seed):
+@pytest.mark.parametrize("carrier, trouble", [
+    ("cli", "calm"), ("ssh", "calm"), ("ssh", "small-caches"), ("cli", "faults"), ("ssh", "faults"),
+    ("cli", "crashes"),
+], indirect=["carrier"])
+def test_random_operations_match_a_plain_directory(sandbox, mounter, carrier, trouble, seed):
     mounter.env["ISLOFS_CHECK_INVARIANTS"] = "1"
     is_small = trouble == "small-caches"
     mount = mounter(f"ttl={TTL}", "debug", *(["cache_size=1M"] if is_small else []))
     if trouble in ("faults", "crashes"):
         for number, fault in enumerate(LINK_FAULTS):
             sandbox.fault(**fault, probability=0.015, seed=seed * 100 + number)
+        if carrier == "ssh":
+            sandbox.fault("cut", verb="ssh", bytes=400_000)
     run = Run(sandbox, mount, f"{trouble} {seed}", 700_000 if is_small else 300_000)
     try:
         done = 0

@@ -11,7 +11,7 @@ import pytest
 
 from harness import assert_same_tree, fails_with, random_bytes
 
-pytestmark = pytest.mark.each_build
+pytestmark = pytest.mark.usefixtures("carrier")
 
 MIB = 1 << 20
 AT_FDCWD = -100

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import mount_table, processes
 from .mount import Mount
+from .waiting import eventually
 
 _SUSPICIOUS = re.compile(
     r"^.*(?:(?:Address|Leak|UndefinedBehavior)Sanitizer|: runtime error: "
@@ -44,6 +45,7 @@ class Mounter:
             G_SLICE="always-malloc",
         )
         self.env = sandbox.env
+        self.awaits_stream = False
 
     def __call__(
         self, *options, dir=None, name=None, mountpoint=None, ordinary_user=False, background=False
@@ -56,6 +58,8 @@ class Mounter:
         mount = Mount(self, source, mountpoint or self.mountpoint(), list(options), background)
         self.mounts.append(mount)
         mount.start()
+        if self.awaits_stream:
+            eventually(lambda: mount.status()["carrier"] == "ssh")
         return mount
 
     def adopt(self, mountpoint, *argv, **popen):

@@ -1,0 +1,30 @@
+/* The quick way to the sandbox: one lane for commands, and a few for bulk. It opens when there is
+ * work, closes when there has been none for a while, and is tried ever more rarely if it fails. */
+#pragma once
+
+#include "fs/carrier/errand.h"
+#include "fs/carrier/standing.h"
+
+typedef struct Stream Stream;
+
+/* It has opened, or it has failed with `cause`. */
+typedef void (*StreamChanged)(const char *cause, gpointer data);
+
+Stream *stream_new(Standing *standing, StreamChanged changed, gpointer data);
+/* For good. Runs the main loop until its errands have failed. */
+void stream_close(Stream *stream);
+void stream_free(Stream *stream);
+
+/* Begins to open it, if a try is due. Connecting may create a sandbox, so the list comes first. */
+void stream_want(Stream *stream);
+/* Something has come over it damaged. */
+void stream_distrust(Stream *stream);
+bool stream_is_opening(const Stream *stream);
+bool stream_is_open(const Stream *stream);
+/* Whether it has been open, and has closed only for lack of work. */
+bool stream_is_resting(const Stream *stream);
+/* Why it is not open, with the cure. NULL if it is. */
+const char *stream_obstacle(const Stream *stream);
+
+/* It is open, and `errand` lasts until `done`. */
+void stream_start(Stream *stream, const Errand *errand, TripDone done, gpointer data);
