@@ -14,6 +14,8 @@ _islofs_mounts() {
 _islofs_options() {
     _values -s , 'mount option' \
         'cli[the CLI to run]:program:_files' \
+        'carrier[whether to use SSH]:carrier:(auto cli ssh)' \
+        'via[a command that reaches the sandbox]:command' \
         'ttl[how old what the mount shows may be]:seconds' \
         'timeout[longest wait without progress]:seconds' \
         'cache_size[cap on cached file bytes]:size' \

@@ -276,6 +276,7 @@ static Finding try_stream(Bench *bench)
 {
     Carrier *carrier = link_carrier(bench->link);
     gint64 least = G_MAXINT64;
+    link_doubt(bench->link);
     for (int calls = 0; calls < TIMED_CALLS; calls++) {
         int answered = 0;
         gint64 began_at = clock_now();

@@ -18,7 +18,9 @@ def read_table(text):
 
 def not_ok(table):
     assert "cleanup" in table
-    return {name: result for name, (result, _) in table.items() if result != "ok"}
+    # SSH is not set up here. test_stream.py tries that row.
+    assert table["ssh"][0] in ("note", "skipped")
+    return {name: result for name, (result, _) in table.items() if result != "ok" and name != "ssh"}
 
 
 @pytest.fixture
