@@ -44,3 +44,9 @@ void change_retry(Change *change)
     if (change->state == CHANGE_HELD)
         change_set_state(change, CHANGE_READY);
 }
+
+void change_doubt_refusal(Change *change)
+{
+    /* The refusal of a lock is the answer to the call that waits for it. */
+    change->asked_again |= change->state == CHANGE_SENT && !(change->flags & CHANGE_EXCLUSIVE);
+}

@@ -80,7 +80,7 @@ typedef struct {
     bool stored;
     Urgency urgency;
     bool durable;       /* an fsync waits for it, so the sandbox flushes it to its disk */
-    bool asked_again;   /* by a barrier, after the try that is under way began */
+    bool asked_again;   /* after the try that is under way began */
     guint misses;       /* tries in a row that the sandbox has spoilt by removing our files */
     guint64 refused_in; /* the batch of its last refusal */
     int stuck;          /* the errno of this held change, or of one that it depends on */
@@ -115,6 +115,9 @@ static inline bool change_opens_directory(const Change *change)
 void change_set_state(Change *change, ChangeState state);
 /* Gives a held change another try. */
 void change_retry(Change *change);
+/* The try that is under way may have met a cause that is gone by now, so a refusal earns another.
+ */
+void change_doubt_refusal(Change *change);
 
 /* Whether `path` is a temporary name of ours. */
 bool change_path_is_hidden(const char *path);

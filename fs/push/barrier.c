@@ -27,6 +27,20 @@ static bool concerns(const Barrier *barrier, const Node *file, const Change *cha
     return false;
 }
 
+/* Only a try that begins after the barrier can fail it. That goes for what it depends on, too. */
+static void doubt_earlier_tries(const Cache *cache, const Barrier *barrier, const Node *file)
+{
+    g_autoptr(Order) needed = order_new();
+    for (const GList *item = backlog_last(cache->backlog); item; item = item->prev) {
+        Change *change = item->data;
+        if (!concerns(barrier, file, change) && !order_rank_loosely(needed, change))
+            continue;
+        change_doubt_refusal(change);
+        if (!barrier->general)
+            order_add(needed, change, 1);
+    }
+}
+
 int barrier_begin(Pusher *pusher, Barrier *barrier)
 {
     const Pull *pull = push_pull(pusher);
@@ -52,11 +66,11 @@ int barrier_begin(Pusher *pusher, Barrier *barrier)
         if (change->at && change->at->parent == file)
             last_inside = change;
         change->urgency = MAX(change->urgency, barrier->general ? URGENCY_BARRIER : URGENCY_FSYNC);
-        change->asked_again = change->error && change->state == CHANGE_SENT;
         change->durable |= barrier->durable && change->node == file;
     }
     if (last_inside)
         last_inside->durable |= barrier->durable;
+    doubt_earlier_tries(cache, barrier, file);
     if (barrier->general)
         push_retry_held(pusher);
     else
@@ -91,7 +105,8 @@ int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused)
             order_add(failed, change, (guint)error);
         if (!concerns(barrier, file, change))
             continue;
-        if (!error || (change->state == CHANGE_SENT && !change->error))
+        /* A call takes its own change back when it fails, which it cannot during a try. */
+        if (!error || (change->state == CHANGE_SENT && (!change->error || is_own(barrier, change))))
             return carrier_health(pull->carrier).state == LINK_GONE ? -EHOSTDOWN : MUST_WAIT;
         if (!failure) {
             failure = change;

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,25 @@ def test_a_barrier_does_not_take_the_answer_of_a_try_from_before_it(sandbox, mou
         await_request(locked, later)
     assert later.wait(30) == 0 and (sandbox.path / "d/new").is_dir()
     earlier.wait(30)
+
+
+@pytest.mark.parametrize("barrier", ["--sync", "fsync"])
+def test_a_barrier_does_not_take_the_answer_of_a_first_try_from_before_it(
+        sandbox, mounter, locked, barrier):
+    with striking(sandbox, "hang", "apply", when="after"):
+        locked.run("rm d/f")
+        eventually(lambda: any(b" failed " in path.read_bytes()
+                               for path in sandbox.var_tmp.glob("*/ledger.*")))
+        unlock(sandbox)
+        locked.run("echo new > d/f")
+        if barrier == "fsync":
+            waiter = start(locked, "sync", locked.path / "d/f")
+            eventually(lambda: Path(f"/proc/{waiter.pid}/fd/3").resolve().name == "f")
+            outwait()
+        else:
+            waiter = mounter.spawn("islofs", barrier, locked.path)
+            await_request(locked, waiter)
+    assert waiter.wait(30) == 0 and sandbox.read("d/f") == b"new\n"
 
 
 @pytest.mark.parametrize("change", [
