@@ -86,6 +86,7 @@ static void mark_retries(Pusher *pusher, int only_error)
         if (change->error && !(change->flags & (CHANGE_DAMAGED | CHANGE_EXCLUSIVE)) &&
             (!only_error || change->error == only_error)) {
             change_retry(change);
+            change_doubt_refusal(change);
             /* Its cause may be gone, so a barrier waits for this try too. */
             if (only_error)
                 change->refused_in = 0;
