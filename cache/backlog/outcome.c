@@ -69,8 +69,7 @@ void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 
         return;
     if (node->content)
         content_forget(node->content);
-    node->moved_unread =
-        change->kind == CHANGE_RENAME && outcome->differed && S_ISREG(node->attr.mode);
+    node->moved_unread = change->kind == CHANGE_RENAME && S_ISREG(node->attr.mode);
     /* With the sandbox's version kept, the writer is not stale for its next write. */
     node->edits += !outcome->rescued;
     node->generation++;

@@ -158,22 +158,44 @@ static char type_letter(guint32 mode)
     return LETTERS[(mode & S_IFMT) >> 12];
 }
 
-/* A pattern for what `look` in versions.sh should find. `earlier` is the task in this batch that
- * last wrote the file, or else last named it; what that made of the file is known only in part. */
-static char *expected_version(const Base *base, const Change *earlier)
+/* For each base, what the tasks so far have done to it. */
+typedef struct {
+    GHashTable *earlier;  /* the change that last wrote the file, or else first named it */
+    GHashTable *stampers; /* the change that last set its mtime */
+} History;
+
+/* A file that this batch has touched may have a new inode and ctime. Only its owner can set its
+ * mtime, and a filesystem may keep fewer digits of that. */
+static char *version_within_batch(const Base *base, guint64 size, const Change *stamper)
 {
+    GString *pattern = g_string_new(NULL);
+    g_string_printf(pattern, "f * %" G_GUINT64_FORMAT " ", size);
+    if (stamper && base->exists && !attr_owned(&base->attr))
+        return g_string_free(g_string_append(pattern, "*|"), FALSE);
+    struct timespec mtime = stamper ? stamper->mtime : base->attr.mtime;
+    g_string_append_printf(pattern, "%lld.", (long long)mtime.tv_sec);
+    for (long unit = 100000000; unit; unit /= 10)
+        g_string_append_printf(pattern, "[0%ld]", mtime.tv_nsec / unit % 10);
+    return g_string_free(g_string_append(pattern, "0|"), FALSE);
+}
+
+/* A pattern for what `look` in versions.sh should find. */
+static char *expected_version(const Base *base, const History *history)
+{
+    const Change *earlier = g_hash_table_lookup(history->earlier, base);
+    const Change *stamper = g_hash_table_lookup(history->stampers, base);
     const Attr *attr = &base->attr;
     char type = type_letter(earlier && earlier->subject == base ? earlier->mode : attr->mode);
     if (type == 'd')
         return g_strdup("d *|");
     if (earlier && earlier->layer && earlier->subject == base)
-        return g_strdup_printf("f * %" G_GUINT64_FORMAT " *|", earlier->layer->size);
+        return version_within_batch(base, earlier->layer->size, stamper);
     if (earlier && (!base->exists || !S_ISREG(attr->mode)))
         return g_strdup_printf("%c *|", type);
     if (base->has_unseen_writes || !base->exists)
         return g_strdup_printf("%c none|", type);
     if (earlier)
-        return g_strdup_printf("f * %" G_GUINT64_FORMAT " *|", attr->size);
+        return version_within_batch(base, attr->size, stamper);
 
     GString *pattern = g_string_new(NULL);
     g_string_printf(pattern, "%c %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT " %lld.%09ld0|", type,
@@ -196,7 +218,7 @@ static const char *find_digest(Base *base)
     return base->digest;
 }
 
-static void add_versions(GString *fields, const Task *task, GHashTable *earlier)
+static void add_versions(GString *fields, const Task *task, const History *history)
 {
     const Change *change = task->change;
     const struct {
@@ -212,10 +234,10 @@ static void add_versions(GString *fields, const Task *task, GHashTable *earlier)
             quote_assign_number(fields, roles[i].key, base->key);
         if (!base || !roles[i].version)
             continue;
-        const Change *before = g_hash_table_lookup(earlier, base);
-        g_autofree char *version = expected_version(base, before);
+        bool is_touched = g_hash_table_contains(history->earlier, base);
+        g_autofree char *version = expected_version(base, history);
         quote_assign(fields, roles[i].version, version);
-        quote_assign(fields, roles[i].digest, before ? "" : find_digest(base));
+        quote_assign(fields, roles[i].digest, is_touched ? "" : find_digest(base));
     }
 }
 
@@ -282,6 +304,7 @@ static void add_content_fields(GString *fields, const Task *task)
 void manifest_add_fields(const GArray *tasks, Call *call)
 {
     g_autoptr(GHashTable) earlier = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) stampers = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < tasks->len; i++) {
         const Task *task = &g_array_index(tasks, Task, i);
         Change *change = task->change;
@@ -291,7 +314,7 @@ void manifest_add_fields(const GArray *tasks, Call *call)
         quote_assign(fields, "path", change->path);
         quote_assign(fields, "source", task->slot ? NULL : change->source);
         add_flags(fields, task);
-        add_versions(fields, task, earlier);
+        add_versions(fields, task, &(History){earlier, stampers});
         add_content_fields(fields, task);
         call_add(call, fields->str);
         if (i + 1 == tasks->len || task[1].step != task->step)
@@ -301,5 +324,7 @@ void manifest_add_fields(const GArray *tasks, Call *call)
             g_hash_table_insert(earlier, change->victim, change);
         if (change->subject && (change->layer || !g_hash_table_contains(earlier, change->subject)))
             g_hash_table_insert(earlier, change->subject, change);
+        if (change->subject && (change->layer || (change->flags & CHANGE_SETS_MTIME)))
+            g_hash_table_insert(stampers, change->subject, change);
     }
 }

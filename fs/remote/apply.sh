@@ -121,6 +121,8 @@ run_change() {
     fi
     [[ $outcome == differed ]] && differing[$key]=1
     [[ $outcome == ok && $kind == put ]] && differing[$key]=
+    [[ $outcome == ok && ${started[$number]} && ${seen[$path]} == f* ]] && examine "$path" &&
+        altered[${#results[@]}]="$number $key $found_inode"
     [[ $deferred ]] || results+=("R $number $key $outcome ${said:0:longest_cause}")
     if [[ $kind == unlink || $kind == rmdir ]]; then
         [[ $durable ]] && to_flush[number]=${path%/*}/.
@@ -129,6 +131,23 @@ run_change() {
         [[ $durable ]] && to_flush[number]=$path
     fi
     [[ $from_hidden ]] && spent_nests+=("$source")
+}
+
+# A change in place goes by name, and may have reached a file that took the name after the look. With
+# the same size and our mtime, that would pass for ours. $altered is indexed like $results.
+review_altered() {
+    local i number key inode places=()
+    for i in "${!altered[@]}"; do
+        places+=("${path_of[${altered[i]%% *}]}")
+    done
+    ((${#places[@]})) || return 0
+    look "${places[@]}"
+    for i in "${!altered[@]}"; do
+        number=${altered[i]%% *} inode=${altered[i]##* } key=${altered[i]#* } key=${key% *}
+        [[ ${seen[${path_of[number]}]} == "f $inode "* ]] && continue
+        results[i]="R $number $key differed"
+        differing[$key]=1
+    done
 }
 
 gather_paths() {
@@ -144,7 +163,7 @@ run_step() {
     local -A seen=()
     local paths=() path_of=() results=() touched=() to_flush=() undone=() spent_nests=() alone=''
     local shared_command=() shared_items=() shared_changes=() shared_results=()
-    local moves=() move_changes=() move_results=() relinked=() each
+    local moves=() move_changes=() move_results=() relinked=() altered=() each
     for each in "${@:2}"; do
         with_change "$each" gather_paths
     done
@@ -159,6 +178,7 @@ run_step() {
         with_change "$each" run_change
     done
     review_displaced
+    review_altered
     remove_spent_nests
     for each in "${!to_flush[@]}"; do
         results+=("Y $each $(flush "${to_flush[each]}")")
