@@ -15,12 +15,14 @@ Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
     cache->tree = tree_new(cache->store, attribute_capacity);
     cache->unsent_limit = MIN(byte_capacity / 2, MOST_UNSENT_BYTES);
     cache->backlog = backlog_new(cache->tree, journal);
+    cache->shown = shown_new();
     return cache;
 }
 
 void cache_free(Cache *cache)
 {
     g_assert_null(cache->open_files.head);
+    shown_free(cache->shown);
     backlog_free(cache->backlog);
     tree_free(cache->tree);
     store_free(cache->store);

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "cache/backlog/backlog.h"
+#include "cache/backlog/shown.h"
 
 typedef struct {
     Journal *journal;
     Store *store;
     Tree *tree;
     Backlog *backlog;
+    Shown *shown;
     GQueue open_files;
     guint64 unsent_limit; /* writers wait while more bytes than this are unsent */
     gint64 clock_offset;  /* seconds by which the sandbox's clock is ahead */

@@ -15,6 +15,7 @@ cache_sources = files(
   'backlog/outcome.c',
   'backlog/restore.c',
   'backlog/salvage.c',
+  'backlog/shown.c',
   'backlog/spill.c',
   'cache.c',
   'store/content.c',

@@ -25,6 +25,8 @@ static Change *begin(Cache *cache, OpenFile *file, ChangeKind kind, ChangeFlags 
     change->flags = flags | (attr_allows(&node->attr, W_OK) ? 0 : CHANGE_FORCED);
     change->layer = journal_new_layer(cache->journal, kind == CHANGE_PUT ? 0 : node->attr.size);
     adopt_draft(file, change);
+    if (change->at)
+        shown_forget(cache->shown, change->at);
     revision_commit(&revision);
     content_push_layer(node->content, change->layer);
     return change;

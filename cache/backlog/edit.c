@@ -83,6 +83,7 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
     result = revision_commit(&revision);
     if (!result) {
         tree_set_entry(cache->tree, entry, node);
+        shown_forget(cache->shown, entry);
         node->attr.links++;
         touch_directory(cache, parent);
     }
@@ -90,8 +91,20 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
     return result;
 }
 
+/* Call before a file loses a name. */
+static void mark_if_unseen(Cache *cache, Node *node)
+{
+    if (!shown_is_behind(cache->shown, node))
+        return;
+    if (node->base)
+        node->base->has_unseen_writes = true;
+    else
+        node->moved_unread = true;
+}
+
 static int prepare_removal(Cache *cache, Node *node)
 {
+    mark_if_unseen(cache, node);
     int result = draft_finish(cache, node);
     return result ? result : hidden_shelter(cache, node);
 }
@@ -139,6 +152,7 @@ int edit_remove(Cache *cache, Entry *entry)
     }
     if (!result) {
         tree_set_entry(cache->tree, entry, NULL);
+        shown_forget(cache->shown, entry);
         note_removal(node);
         touch_directory(cache, entry->parent);
     }
@@ -178,6 +192,7 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
     tree_pin(from);
     Entry *to = tree_pin_name(cache->tree, parent, name);
     Node *replaced = to->node ? tree_hold(to->node) : NULL;
+    mark_if_unseen(cache, node);
     int result = draft_finish(cache, node);
     if (!result && replaced)
         result = prepare_removal(cache, replaced);
@@ -186,6 +201,8 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
     if (!result) {
         tree_set_entry(cache->tree, to, node);
         tree_set_entry(cache->tree, from, NULL);
+        shown_forget(cache->shown, from);
+        shown_forget(cache->shown, to);
         if (replaced)
             note_removal(replaced);
         touch_directory(cache, from->parent);

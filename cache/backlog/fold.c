@@ -13,6 +13,12 @@ static bool has_pinned_entries(const Node *directory)
     return false;
 }
 
+void fold_pass_on_staleness(const Change *dropped)
+{
+    Base *overwritten = dropped->victim ? dropped->victim : dropped->subject;
+    overwritten->has_unseen_writes |= (dropped->flags & CHANGE_STALE) != 0;
+}
+
 /* `newest` is the last change to the node that happened under the name `entry`. */
 static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry)
 {
@@ -28,6 +34,7 @@ static Base *unwind(Revision *revision, Node *node, const GList *newest, const E
         if (change_creates(change) && change->at != entry)
             break;
 
+        fold_pass_on_staleness(change);
         Base *left_behind =
             change->kind == CHANGE_RENAME ? unwind(revision, node, item->prev, change->from) : NULL;
         if (left_behind) {

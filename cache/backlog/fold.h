@@ -27,3 +27,7 @@ void fold_rewrite(Revision *revision, Change *put);
 
 /* Drops the unsent patch before `patch`, if `patch` rewrites all its bytes. */
 void fold_patch(Revision *revision, Change *patch);
+
+/* Call on a change that a removal makes needless. The version that it would have kept as a conflict
+ * copy, the removal must keep. */
+void fold_pass_on_staleness(const Change *dropped);

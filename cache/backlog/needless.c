@@ -1,5 +1,7 @@
 #include "cache/backlog/needless.h"
 
+#include "cache/backlog/fold.h"
+
 static Change *find_removal(const Change *lock)
 {
     for (const GList *item = lock->queued.next; item; item = item->next) {
@@ -75,8 +77,10 @@ static void drop_file(Cache *cache, Base *file, Change *removal)
     const Change *first = file->changes.head->data;
     Base *former = removal->victim;
     removal->victim = base_ref(change_creates(first) ? first->victim : former);
-    for (const GList *item = file->changes.head; item; item = item->next)
+    for (const GList *item = file->changes.head; item; item = item->next) {
+        fold_pass_on_staleness(item->data);
         revision_drop(&revision, item->data);
+    }
     if (removal->victim || removal->subject)
         revision_store(&revision, removal);
     else

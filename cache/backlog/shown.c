@@ -1,0 +1,116 @@
+#include "cache/backlog/shown.h"
+
+#include <string.h>
+
+/* A name shares its slot with others, so this bounds the memory. */
+#define SLOTS 4096
+/* Covers a program's waits for the mount between its look and its change. */
+#define MEMORY (60 * G_TIME_SPAN_SECOND)
+
+typedef struct {
+    guint64 key; /* of the name */
+    gint64 at;
+    guint64 node_id; /* zero if the name was missing */
+    guint64 inode, size;
+    struct timespec mtime;
+    guint32 edits;
+} Look;
+
+struct Shown {
+    Look looks[SLOTS];
+};
+
+Shown *shown_new(void)
+{
+    return g_new0(Shown, 1);
+}
+
+void shown_free(Shown *shown)
+{
+    g_free(shown);
+}
+
+/* FNV-1a. */
+static guint64 key_of(const Node *parent, const char *name)
+{
+    const guint64 prime = G_GUINT64_CONSTANT(0x100000001b3);
+    guint64 key = (G_GUINT64_CONSTANT(0xcbf29ce484222325) ^ parent->id) * prime;
+    for (; *name; name++)
+        key = (key ^ (guchar)*name) * prime;
+    return key ^ (key >> 32);
+}
+
+static const Look *find_look(const Shown *shown, const Entry *entry)
+{
+    guint64 key = key_of(entry->parent, entry->name);
+    const Look *look = &shown->looks[key % SLOTS];
+    return look->at && look->key == key && g_get_monotonic_time() - look->at < MEMORY ? look : NULL;
+}
+
+static void store_look(Shown *shown, guint64 key, const Node *file)
+{
+    Look *look = &shown->looks[key % SLOTS];
+    *look = (Look){.key = key, .at = g_get_monotonic_time()};
+    if (!file)
+        return;
+    look->node_id = file->id;
+    /* A pending save may give the file another inode. */
+    look->inode = file->base ? 0 : file->attr.inode;
+    look->size = file->attr.size;
+    look->mtime = file->attr.mtime;
+    look->edits = file->edits;
+}
+
+/* A file whose listing was evicted comes back as another node. */
+static bool is_same_version(const Look *look, const Node *file)
+{
+    if (look->node_id == file->id)
+        return look->edits == file->edits;
+    return look->node_id && (!look->inode || look->inode == file->attr.inode) &&
+           look->size == file->attr.size && time_equal(look->mtime, file->attr.mtime);
+}
+
+static bool is_behind(const Shown *shown, const Entry *entry)
+{
+    const Look *look = S_ISREG(entry->node->attr.mode) ? find_look(shown, entry) : NULL;
+    return look && !is_same_version(look, entry->node);
+}
+
+void shown_note_lookup(Shown *shown, const Node *parent, const char *name)
+{
+    const Node *node = tree_child(parent, name);
+    if (!node || !is_behind(shown, tree_entry(parent, name)))
+        store_look(shown, key_of(parent, name), node);
+}
+
+void shown_note_missing(Shown *shown, const Node *parent, const char *name)
+{
+    store_look(shown, key_of(parent, name), NULL);
+}
+
+void shown_note_file(Shown *shown, const Node *file)
+{
+    for (const Entry *entry = file->names; entry; entry = entry->next_name)
+        store_look(shown, key_of(entry->parent, entry->name), file);
+}
+
+bool shown_is_behind(const Shown *shown, const Node *file)
+{
+    for (const Entry *entry = file->names; entry; entry = entry->next_name) {
+        if (is_behind(shown, entry))
+            return true;
+    }
+    return false;
+}
+
+void shown_forget(Shown *shown, const Entry *entry)
+{
+    const Look *look = find_look(shown, entry);
+    if (look)
+        shown->looks[look->key % SLOTS].at = 0;
+}
+
+void shown_forget_all(Shown *shown)
+{
+    memset(shown->looks, 0, sizeof shown->looks);
+}
