@@ -146,6 +146,7 @@ static cJSON *begin_exec_end(Conversation *conversation)
     guchar *decoded = encoded ? g_base64_decode(encoded, &size) : NULL;
     g_autoptr(GBytes) scan = decoded ? g_bytes_new_take(decoded, size) : NULL;
     end_trailing(conversation, scan);
+    shown_forget_all(conversation->mount->cache->shown);
     /* The command may have been the cure. */
     push_retry_held(conversation->mount->pusher);
     push_now(conversation->mount->pusher);

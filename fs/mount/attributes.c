@@ -11,12 +11,16 @@
 static int handle_getattr(Request *request)
 {
     int result = request_need_attributes(request, request->node);
+    if (!result && request->flags)
+        shown_note_file(request->mount->cache->shown, request->node);
     return result ? result : view_reply_attributes(request);
 }
 
+/* With `file`, the kernel asks for itself in the course of a read, and no program sees the answer.
+ */
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_getattr, id});
+    request_run(&(Request){req, handle_getattr, id, .flags = !file});
 }
 
 /* On the last try, the change counts as made just before the file was replaced. A writer may still

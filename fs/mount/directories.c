@@ -94,6 +94,8 @@ static int handle_readdir(Request *request)
         if (needed > room)
             break;
         used += needed;
+        if (shown_is_behind(request->mount->cache->shown, node))
+            shown_note_file(request->mount->cache->shown, node);
         node->lookups += request->flags && i >= 2;
     }
     fuse_reply_buf(request->req, buffer, used);

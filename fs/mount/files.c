@@ -52,6 +52,10 @@ static void add_handle(Request *request, Node *node)
     bool reads = (request->file.flags & O_ACCMODE) != O_WRONLY;
     node->open->is_read |= reads;
     node->moved_unread &= !reads;
+    Shown *shown = request->mount->cache->shown;
+    if (reads && !(request->file.flags & O_TRUNC))
+        shown_note_file(shown, node);
+    handle->edits -= shown_is_behind(shown, node);
     if (handle->writes)
         node->open->writer = handle->opener;
     request->file.fh = request_add_handle(request->mount, handle, handle_free);
@@ -64,6 +68,14 @@ static void close_handle(Mount *mount, Handle *handle)
     if (backlog_first(mount->cache->backlog))
         push_soon(mount->pusher);
     mount_update_busy(mount);
+}
+
+/* A descriptor that has not read the sandbox's latest version writes over it unseen. */
+static ChangeFlags take_staleness(Handle *handle)
+{
+    bool is_stale = handle->edits != handle->node->edits;
+    handle->edits = handle->node->edits;
+    return is_stale ? CHANGE_STALE : 0;
 }
 
 static int need_head(Request *request, Node *node)
@@ -108,7 +120,14 @@ static int check_open(Request *request)
     if (is_replaced)
         return fetch_need(request->mount->fetcher, node, (Range){0, node->attr.size}, 0);
     result = reads ? need_head(request, node) : 0;
-    return result == -ENOENT && !request->is_last_try ? -ESTALE : result;
+    if (result != -ENOENT)
+        return result;
+    /* With changes of ours pending, the file is not missing. Only its older bytes are. */
+    if (!request->is_last_try || node->base)
+        return -ESTALE;
+    if (node->names)
+        shown_note_missing(request->mount->cache->shown, node->names->parent, node->names->name);
+    return result;
 }
 
 static int handle_open(Request *request)
@@ -122,7 +141,8 @@ static int handle_open(Request *request)
     open_file_acquire(mount->cache, node, opens_for_writing(&request->file));
     add_handle(request, node);
     if (request->file.flags & O_TRUNC) {
-        result = draft_truncate(mount->cache, node, 0, 0);
+        result =
+            draft_truncate(mount->cache, node, 0, take_staleness(request_handle(&request->file)));
         push_soon(mount->pusher);
     }
     request->file.keep_cache = node->opened_generation == node->generation;
@@ -241,14 +261,6 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
     request_run(&(Request){req, handle_read, id, .size = size, .offset = offset, .file = *file});
 }
 
-/* A descriptor that has not read the sandbox's latest version writes over it unseen. */
-static ChangeFlags take_staleness(Handle *handle)
-{
-    bool is_stale = handle->edits != handle->node->edits;
-    handle->edits = handle->node->edits;
-    return is_stale ? CHANGE_STALE : 0;
-}
-
 static void give_up_save(Request *request, int error)
 {
     draft_fail(request->mount->cache, request->node, error);
@@ -292,7 +304,8 @@ int files_truncate(Request *request, guint64 size)
     if (handle)
         return draft_truncate(cache, node, size, take_staleness(handle));
     open_file_acquire(cache, node, true);
-    int result = draft_truncate(cache, node, size, 0);
+    int result =
+        draft_truncate(cache, node, size, shown_is_behind(cache->shown, node) ? CHANGE_STALE : 0);
     if (!result)
         result = draft_flush(cache, node);
     open_file_release(cache, node, true);

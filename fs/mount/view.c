@@ -78,10 +78,12 @@ static double timeout_for(Mount *mount, const Node *node)
 struct fuse_entry_param view_entry(Mount *mount, Node *node)
 {
     double timeout = timeout_for(mount, node);
+    /* A stat must then ask, which tells it from the lookup of a call that destroys the file. */
+    bool is_unseen = shown_is_behind(mount->cache->shown, node);
     return (struct fuse_entry_param){
         .ino = node->id,
         .attr = view_stat(mount, node),
-        .attr_timeout = timeout,
+        .attr_timeout = is_unseen ? 0 : timeout,
         .entry_timeout = timeout,
     };
 }

@@ -1,0 +1,170 @@
+"""What the sandbox wrote is never destroyed by a program that was shown something older."""
+
+import errno
+import os
+
+import pytest
+
+from faulting import LONG_TTL, append, await_strike, files, opened, outwait, striking
+from harness import eventually, fails_with
+from hooks import hooked
+
+
+def patch(path):
+    with opened(path, os.O_WRONLY) as fd:
+        os.write(fd, b"mine")
+
+
+def replace(path):
+    path.with_suffix(".new").write_text("mine")
+    os.rename(path.with_suffix(".new"), path)
+
+
+def save_aside(path):
+    os.rename(path, f"{path}~")
+    path.write_text("mine")
+    os.unlink(f"{path}~")
+
+
+# None of them looks at the file first, as rm and mv do.
+BLIND = {
+    "remove": os.unlink,
+    "rewrite": lambda path: path.write_text("mine"),
+    "truncate": lambda path: os.truncate(path, 0),
+    "patch": patch,
+    "replace": replace,
+    "aside": save_aside,
+    "rewrite-and-remove": lambda path: (path.write_text("mine"), os.unlink(path)),
+}
+# What the file $f holds at first, and how the sandbox changes it.
+THEIRS = {
+    "rewrite": ("old", "printf theirs > $f"),
+    "replace": ("old", "printf theirs > t; mv t $f"),
+    "create": (None, "printf theirs > $f"),
+}
+
+
+def copies(sandbox):
+    return {name.split(".conflict-")[0].rstrip("~"): data
+            for name, data in files(sandbox.path).items() if ".conflict-" in name}
+
+
+def read(path):
+    try:
+        return path.read_text()
+    except FileNotFoundError:
+        return None
+
+
+def learn_by_the_way(sandbox, mount):
+    """Taking a lock has the mount look at everything again."""
+    sandbox.write("other", "")
+    mount.run("set -C; > a.lock; rm a.lock")
+    assert (mount.path / "other").exists()
+    outwait()
+
+
+def outdate(sandbox, mounter, first, script):
+    """Returns a mount that has shown each file of BLIND as it was, and knows better by now."""
+    for name in BLIND if first else []:
+        sandbox.write(name, first)
+    mount = mounter(LONG_TTL)
+    files(mount.path)
+    sandbox.run("".join(f"f={name}; {script}\n" for name in BLIND))
+    assert {read(mount.path / name) for name in BLIND} == {first}
+    learn_by_the_way(sandbox, mount)
+    return mount
+
+
+def destroy_all(sandbox, mount):
+    with striking(sandbox, "hang", "apply"):
+        for name, destroy in BLIND.items():
+            destroy(mount.path / name)
+    mount.sync()
+
+
+@pytest.mark.parametrize("first, script", THEIRS.values(), ids=THEIRS)
+def test_a_version_that_only_the_mount_has_seen_is_kept(sandbox, mounter, first, script):
+    destroy_all(sandbox, outdate(sandbox, mounter, first, script))
+    assert copies(sandbox) == dict.fromkeys(BLIND, b"theirs")
+
+
+@pytest.mark.parametrize("show", [
+    lambda mount: [os.stat(mount.path / name) for name in BLIND],
+    lambda mount: [os.close(os.open(mount.path / name, os.O_RDONLY)) for name in BLIND],
+    lambda mount: os.listdir(mount.path),
+    lambda mount: mount.exec("true"),
+], ids=["stat", "open", "list", "exec"])
+def test_a_version_that_was_shown_or_asked_for_makes_no_copy(sandbox, mounter, show):
+    mount = outdate(sandbox, mounter, *THEIRS["replace"])
+    show(mount)
+    destroy_all(sandbox, mount)
+    assert copies(sandbox) == {}
+
+
+def test_lines_that_an_append_finds_after_the_last_read_are_kept(sandbox, mounter):
+    sandbox.write("f", "old ")
+    mount = mounter(LONG_TTL)
+    assert read(mount.path / "f") == "old "
+    append(sandbox.path / "f", b"theirs ")
+    with striking(sandbox, "hang", "apply"):
+        append(mount.path / "f", b"mine")
+        assert read(mount.path / "f") == "old mine"
+    mount.sync()
+    os.unlink(mount.path / "f")
+    mount.sync()
+    assert copies(sandbox) == {"f": b"old theirs mine"}
+
+
+def test_a_file_with_an_unsent_append_does_not_pass_for_missing(sandbox, mounter):
+    sandbox.write("d/f", "old ")
+    mount = mounter(LONG_TTL)
+    sandbox.run("rm d/f; chmod 555 d")
+    append(mount.path / "d/f", b"mine")
+    assert mount.sync(check=False).returncode
+    with fails_with(errno.ESTALE):
+        (mount.path / "d/f").read_text()
+    sandbox.run("chmod 755 d")
+    mount.sync()
+    assert read(mount.path / "d/f") == "mine"
+
+
+def once(tool, condition, script, when):
+    """A hook that runs `script` before or after the first use of `tool` that meets `condition`."""
+    race = f"{condition} && mkdir /tmp/raced 2>/dev/null && {{ {script}; }} >/dev/null"
+    call = f'command {tool} "$@"; status=$?'
+    first, second = (race, call) if when == "before" else (call, race)
+    return f"{tool}() {{ local status; {first}; {second}; return $status; }}"
+
+
+def test_a_file_of_the_same_size_that_comes_between_two_steps_is_kept(sandbox, mounter):
+    sandbox.write("f", "old")
+    hook = once("perl", "[[ -e g ]]", "printf new > t; mv t g", "after")
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    with striking(sandbox, "hang", "apply"):
+        # The other changes wait behind this one, and then leave together.
+        mount.run("chmod 600 f")
+        await_strike(sandbox, "hang")
+        mount.run("mv f g; printf mine > g")
+    mount.sync()
+    assert sandbox.read("g") == b"mine" and copies(sandbox) == {"g": b"new"}
+
+
+def test_a_file_of_the_same_size_that_takes_our_append_is_shown(sandbox, mounter):
+    sandbox.write("f", "old")
+    hook = once("dd", "[[ $* == *oflag=append* ]]", "printf new > t; mv t f", "before")
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    assert read(mount.path / "f") == "old"
+    append(mount.path / "f", b" mine")
+    mount.sync()
+    assert sandbox.read("f") == b"new mine"
+    eventually(lambda: read(mount.path / "f") == "new mine", 10)
+
+
+def test_a_file_that_a_rename_takes_along_at_the_last_moment_is_not_removed(sandbox, mounter):
+    sandbox.write("f", "old")
+    hook = once("perl", "true", "printf theirs > t; mv t f", "before")
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    mount.run("mv f f~; sync .; echo mine > f; rm f~")
+    mount.sync()
+    assert sandbox.read("f") == b"mine\n" and copies(sandbox) == {"f": b"theirs"}
