@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-/* A change may keep what it finds, and then what it displaces. */
-#define MOST_COPIES 2
+/* A change may keep what it finds and then what it displaces, in a first try and in a second. */
+#define MOST_COPIES 4
 
 typedef struct {
     Ledger *ledger;

@@ -41,7 +41,7 @@ read_ledger() {
         E) ended_step=${words[1]} stopped=${words[2]} ;;
         G) has_staged=1 ;;
         H) format=${words[1]} ;;
-        K) kept[${words[1]}]=1 ;;
+        K) kept[${words[1]}]=${record#K * } ;;
         M) moving[${words[1]}]=${record#M * } ;;
         P) started[${words[1]}]=${words[2]} ;;
         R) [[ ${words[3]} == differed ]] && differing[${words[2]}]=1 ;;

@@ -2,19 +2,27 @@
 # Puts files in place and takes them away. What that displaces is kept until it has been looked at
 # again, since the sandbox may have written it after its version was checked.
 #
-# A move is four words: add, replace, swap or remove; FROM; TO; and KEEP, where the displaced file
-# goes. A swap misses nothing, but a watcher takes it for a removal. So it is for files that the
-# sandbox is known to be writing, and others get a second name just before they are replaced.
+# A move starts with four words: add, replace, swap or remove; FROM; TO; and KEEP, where the
+# displaced file goes. A swap misses nothing, but a watcher takes it for a removal. So it is for
+# files that the sandbox is known to be writing, and others get a second name just before they are
+# replaced.
 #
+# KEEP is in a folder of ours, which can vanish. So three more words follow: how TO's
+# "INODE SIZE SECONDS " should begin at the last moment; the conflict copy that TO becomes
+# otherwise; and the number of the change.
+move_words=7
 
 # coreutils cannot swap two names before 9.5, nor say of each name what became of it. Prints an empty
-# record for each move that it made, and else the cause. Writeback starts as it does for a rename
-# over a file, or a crash of the sandbox could leave an empty one.
+# record for each move that it made, "kept" if that made the copy, and else the cause. Writeback
+# starts as it does for a rename over a file, or a crash of the sandbox could leave an empty one.
 # shellcheck disable=SC2016 # This is perl.
 mover='$/ = $\ = "\0"; $| = 1; ($rename, $write) = map { 0 + $_ } @ARGV; chomp(@words = <STDIN>);
 sub move { my ($from, $to, $flags) = @_; !syscall($rename, -100, $from, -100, $to, $flags) }
-while (($how, $from, $to, $keep) = splice @words, 0, 4) {
+while (($how, $from, $to, $keep, $expected, $copy) = splice @words, 0, 7) {
+    $changed = $expected && (@found = lstat $to) && index("@found[1, 7, 9] ", $expected);
+    if ($changed) { $keep = $copy; $how = "swap" if $from }
     if ($how eq "add") { $done = move($from, $to, 1) }
+    elsif ($how eq "remove" && $changed) { $done = move($to, $keep, 1) }
     elsif ($how eq "remove") { $done = $keep && rename($to, $keep) || (!$keep || $! == 28) && unlink $to }
     elsif (!$keep) { $done = rename $from, $to }
     elsif ($how eq "replace" && link $to, $keep) { $done = rename $from, $to; local $!; $done or unlink $keep }
@@ -22,14 +30,21 @@ while (($how, $from, $to, $keep) = splice @words, 0, 4) {
         $keep = $from if $keep =~ /\.staged$/;
         lstat $from and -f _ and sysopen(F, $from, 2048) and syscall($write, fileno F, 0, 0, 2);
         $done = move($to, $from, 2);
-        if ($done && $keep ne $from && !rename $from, $keep) { local $!; $done = !move($to, $from, 2) }
+        if ($done && $keep ne $from && !move($from, $keep, $changed ? 1 : 0)) { local $!; $done = !move($to, $from, 2) }
     }
-    print $done ? "" : "$!";
+    print !$done ? "$!" : $changed ? "kept" : "";
 }'
 
 # Without perl, or on a filesystem that cannot swap. mv will not put a symlink in the place of its
 # own target, as rename(2) does.
 move_with_tools() {
+    local found
+    if [[ $5 ]] && found=$(stat -c '%i %s %Y ' -- "$3" 2>/dev/null) && [[ $found != "$5"* ]]; then
+        { [[ $2 ]] && attempt ln -PT -- "$3" "$6"; } || attempt mv -T -- "$3" "$6" || return
+        note "K $7 $6"
+        [[ $2 ]] || return 0
+        set -- "$1" "$2" "$3" ''
+    fi
     if [[ $1 == remove ]]; then
         { [[ $4 ]] && attempt mv -T -- "$3" "$4"; } || attempt rm -f -- "$3"
     elif [[ $1 == add ]]; then
@@ -47,7 +62,7 @@ move_with_tools() {
 
 # make_moves WORD...: leaves in $causes why each move failed, or nothing.
 make_moves() {
-    local i calls='' said
+    local i calls='' said words=("$@")
     case $HOSTTYPE in
     x86_64) calls='316 277' ;;
     aarch64 | riscv64) calls='276 84' ;;
@@ -59,12 +74,17 @@ make_moves() {
             unset "${!PERL@}"
             printf '%s\0' "$@" | perl -e "$mover" $calls
         )
-        ((${#causes[@]} * 4 == $#)) || exit "$broken"
+        ((${#causes[@]} * move_words == $#)) || exit "$broken"
     fi
-    for ((i = 0; i * 4 < $#; i++)); do
+    for ((i = 0; i * move_words < $#; i++)); do
         case ${causes[i]-Function not implemented} in
+        kept)
+            note "K ${words[i * move_words + 6]} ${words[i * move_words + 5]}"
+            causes[i]=
+            ;;
         'Invalid argument' | 'Invalid cross-device link' | 'Function not implemented' | *' not '[sp]*ed)
-            move_with_tools "${@:i*4+1:4}" && causes[i]= || causes[i]=${said:-it was not moved}
+            move_with_tools "${words[@]:i*move_words:move_words}" && causes[i]= ||
+                causes[i]=${said:-it was not moved}
             ;;
         esac
     done
@@ -73,7 +93,15 @@ make_moves() {
 # Notes "INODE TYPE INODE SIZE MTIME|LENGTH|KEEP FROM" first: which file is ours, what it should
 # displace, and the two places where that may be found, of which the first has this length.
 queue_move() {
-    local causes found_inode=0
+    local causes found_inode expected='' copy=''
+    if [[ ${seen[$3]} == [!d]* ]]; then
+        expected=${seen[$3]#? } expected="${expected%%.*} "
+        # What is written to a file that has been kept already is kept too.
+        [[ ${kept[$number]} -ef $3 ]] && expected="${expected%% *} "
+        name_conflict
+    fi
+    set -- "$@" "$expected" "$copy" "$number"
+    found_inode=0
     [[ -z $2 ]] || examine "$2"
     moving[$number]="$found_inode ${seen[$3]%|*}|${#4}|$4$2"
     note "M $number ${moving[$number]}"
@@ -154,7 +182,7 @@ review_displaced() {
         if [[ $found_inode == "$ours" ]] || ! present "$place"; then
             continue
         elif [[ ${seen[$place]%|*} == "$expected" || $place -ef $path ||
-            (${kept[$number]} && $expected == ?" $found_inode "*) ]]; then
+            $place -ef ${kept[$number]} ]]; then
             spent+=("$place")
         else
             name_conflict

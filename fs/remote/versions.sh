@@ -119,10 +119,25 @@ name_conflict() {
     done
 }
 
+# is_kept ln|cp: whether an earlier try has kept the very version that is at $path now.
+is_kept() {
+    local copy=${kept[$number]} inode
+    [[ $copy ]] || return
+    look "$copy"
+    examine "$copy"
+    inode=$found_inode
+    examine "$path"
+    if [[ $1 == ln ]]; then
+        [[ $inode == "$found_inode" ]]
+    else
+        [[ $inode != "$found_inode" ]] && same_bytes "$copy"
+    fi
+}
+
 # keep_conflict mv|ln|cp: keeps the sandbox's version of $path under another name.
 keep_conflict() {
     local copy
-    [[ -z ${kept[$number]} || $1 == mv ]] || return 0
+    [[ $1 != mv ]] && is_kept "$1" && return
     may_proceed || return
     name_conflict
     if [[ $1 == cp ]]; then
@@ -131,7 +146,7 @@ keep_conflict() {
         attempt mv -T -- "$path" "$copy" || return
         seen[$path]=
     fi
-    kept[$number]=1
+    kept[$number]=$copy
     note "K $number $copy"
 }
 

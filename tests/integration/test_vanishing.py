@@ -104,6 +104,40 @@ def test_a_write_between_the_check_and_the_move_is_kept(sandbox, mounter, ours, 
     assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
 
 
+@pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
+@pytest.mark.parametrize("theirs", ["echo theirs >> f", "echo theirs > t; command mv t f"])
+@pytest.mark.parametrize("mover", ["perl", "mv"])
+def test_such_a_write_is_kept_although_our_folders_vanish_next(
+        sandbox, mounter, mover, theirs, ours):
+    sandbox.run("touch f; echo mine > g")
+    mount = mounter(LONG_TTL, hooked(sandbox, f"""
+        hash() {{
+            [[ $1 == perl ]] || {{ builtin hash "$@"; return; }}
+            mkdir /tmp/raced 2>/dev/null && {{ {theirs}; }}
+            [[ {mover} == perl ]]
+        }}
+        {mover}() {{ command {mover} "$@" && rm -rf .islofs-*; }}"""))
+    mount.run(ours)
+    mount.sync()
+    [conflict] = mount.status()["conflicts"]
+    assert sandbox.read(conflict["copy"]) == b"theirs\n"
+    assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
+
+
+@pytest.mark.parametrize("failure", ["return", "printf 'File exists\\0'; return"],
+                         ids=["killed", "refused"])
+def test_a_copy_of_one_version_does_not_stand_for_the_next(sandbox, mounter, failure):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL, hooked(sandbox, f"""perl() {{
+        mkdir /tmp/raced 2>/dev/null && {{ printf second > t; mv t f; {failure}; }}
+        command perl "$@"
+    }}"""))
+    sandbox.write("f", "first")
+    (mount.path / "f").write_text("mine")
+    mount.sync()
+    assert sorted(files(sandbox.path).values()) == [b"first", b"mine", b"second"]
+
+
 @pytest.mark.parametrize("rewrites", [True, False], ids=["rewrite", "chmod"])
 def test_a_chmod_hides_no_rewrite_that_keeps_size_and_mtime(sandbox, mounter, rewrites):
     sandbox.write("f", "old")
