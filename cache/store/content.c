@@ -3,6 +3,7 @@
 #include "cache/store/disk.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -252,6 +253,16 @@ int content_fill(Content *content, const void *bytes, gsize size, guint64 offset
     else
         remove_cached(content, path);
     return result;
+}
+
+int content_open_cached(const Content *content, guint64 *size)
+{
+    g_autofree char *path = cache_path(content);
+    *size = G_MAXUINT64;
+    int fd = ranges_probe(&content->cached, 0, size) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        *size = 0;
+    return fd;
 }
 
 void content_push_layer(Content *content, Layer *layer)

@@ -39,6 +39,9 @@ bool content_expire(Content *content, gint64 before);
 /* The MD5 of the sandbox's version, which has `size` bytes. NULL unless they are all cached. */
 char *content_digest(Content *content, guint64 size);
 
+/* A descriptor on the bytes that are cached from the start on, and their `size`; or -1 and zero. */
+int content_open_cached(const Content *content, guint64 *size);
+
 void content_push_layer(Content *content, Layer *layer);
 void content_remove_layer(Content *content, Layer *layer);
 

@@ -2,8 +2,7 @@
 
 Payload *payload_new(GBytes *bytes, bool is_private)
 {
-    Payload payload = {g_bytes_ref(bytes), is_private,
-                       g_compute_checksum_for_bytes(G_CHECKSUM_MD5, bytes)};
+    Payload payload = {g_bytes_ref(bytes), is_private};
     return g_memdup2(&payload, sizeof payload);
 }
 

@@ -15,12 +15,12 @@ typedef struct {
     GBytes *bytes;
     bool is_private; /* it must stay out of the service's logs */
     /* The carrier's own. */
-    char *md5;
+    char *md5; /* NULL until it is needed */
+    bool went_by_stream;
     char *stored_as; /* where in the sandbox it is already, after a call that failed */
     guint tries;
 } Payload;
 
-/* Reads all of `bytes`, and may run in any thread. */
 Payload *payload_new(GBytes *bytes, bool is_private);
 void payload_free(Payload *payload);
 
@@ -33,6 +33,8 @@ typedef struct {
     /* The rest is optional, and borrowed until the call is done. */
     Payload *payload;  /* if it does not arrive whole, the operation runs without it */
     guint64 most_back; /* the largest payload that the answer may bring */
+    gint64 work_time;  /* how long the operation is likely to take until that payload is ready; zero
+                          if unknown */
     gint64 *progress;  /* is told the time whenever part of a payload arrives */
     GCancellable *cancellable;
 } Call;

@@ -108,7 +108,7 @@ Process *cli_start(const LinkConfig *config, const Errand *errand, TripDone done
                              errand->time_limit, on_ended, run);
     if (errand->kind != ERRAND_RUN)
         return start_copy(run);
-    g_autofree char *text = g_strconcat(command_scripts(errand->command), errand->line, NULL);
+    g_autofree char *text = g_strconcat(errand->prelude, errand->line, NULL);
     const char *argv[] = {config->cli,   "--output", "json", "use", config->sandbox,
                           "--no-config", "--",       "bash", "-c",  text,
                           NULL};

@@ -6,22 +6,23 @@
 
 #include <string.h>
 
-/* All of ARGV stays within 64 KiB. The rest is for the CLI's own words and for the context. */
-#define COMMAND_BYTES (58 << 10)
+/* All of ARGV stays within 64 KiB. The rest is for the CLI's own words, quoting, and the context.
+ */
+#define COMMAND_BYTES (57 << 10)
 /* Up to here arguments stay readable in `islo logs`; longer lists are compressed. */
 #define READABLE_BYTES 8192
 
 typedef struct {
     const char *prefix; /* of the operations' names */
-    const char *scripts[10];
+    const char *scripts[16];
     bool scans; /* its optional arguments are those of a scan */
 } Needs;
 
 /* The first that matches counts. */
 static const Needs NEEDS[] = {
     {"apply",
-     {remote_records, remote_mounts, remote_flush, remote_programs, remote_versions, remote_moves,
-      remote_stage, remote_changes, remote_apply},
+     {remote_blob, remote_records, remote_mounts, remote_flush, remote_programs, remote_versions,
+      remote_moves, remote_delta, remote_stage, remote_changes, remote_apply},
      .scans = true},
     {"exec_start",
      {remote_blob, remote_records, remote_mounts, remote_exec, remote_exec_start},
@@ -125,7 +126,7 @@ char *command_token(void)
 char *command_all_scripts(void)
 {
     return g_strconcat(remote_call, remote_blob, remote_records, remote_mounts, remote_flush,
-                       remote_programs, remote_versions, remote_moves, remote_stage, remote_changes,
-                       remote_apply, remote_read, remote_scan, remote_session, remote_exec,
-                       remote_exec_start, remote_serve, NULL);
+                       remote_programs, remote_versions, remote_moves, remote_delta, remote_stage,
+                       remote_changes, remote_apply, remote_read, remote_scan, remote_session,
+                       remote_exec, remote_exec_start, remote_serve, NULL);
 }

@@ -17,9 +17,11 @@ typedef struct {
     char *name;           /* of the file; for a command, its nonce */
     GBytes *bytes;        /* to put */
     guint64 offset, size; /* of the file's bytes. Only the stream can get part of a file */
-    bool needs_stream;    /* it fails, rather than go by the CLI */
+    bool is_guess;     /* a get of a file that may not be there yet, whose failure means nothing */
+    bool needs_stream; /* it fails, rather than go by the CLI */
     /* Set as it starts. */
     char *work, *line;
+    char *prelude; /* by the CLI: the shell that comes before the line */
     gint64 time_limit;
 } Errand;
 

@@ -2,6 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
+#include "fs/carrier/head_start.h"
 #include "fs/carrier/transfer.h"
 
 #include <errno.h>
@@ -20,6 +21,8 @@ typedef struct {
     gulong cancel_handler;
     gint64 began_at;
     bool needs_stream; /* its command holds private bytes */
+    HeadStart *head_start;
+    GBytes *early; /* what that has brought */
     GBytes *reply, *along, *back;
     GError *error;
     guint *unfinished;
@@ -55,6 +58,7 @@ static gboolean finish(gpointer data)
                    exchange->data);
     g_clear_error(&exchange->error);
     g_bytes_unref(exchange->reply);
+    g_bytes_unref(exchange->early);
     g_bytes_unref(exchange->along);
     g_bytes_unref(exchange->back);
     call_free(exchange->call);
@@ -83,14 +87,20 @@ static void on_payload_back(const Result *result, const GError *error, gpointer 
     finish(exchange);
 }
 
-static void take_along(Exchange *exchange, const Blob *blob)
+static void take_payload(Exchange *exchange, const Blob *blob)
 {
-    g_autofree char *md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, exchange->along);
-    if (g_str_equal(md5, blob->md5)) {
-        exchange->back = g_steal_pointer(&exchange->along);
-    } else {
+    GBytes *at_hand = exchange->along ? exchange->along : exchange->early;
+    g_autofree char *md5 = at_hand ? g_compute_checksum_for_bytes(G_CHECKSUM_MD5, at_hand) : NULL;
+    if (g_strcmp0(md5, blob->md5) == 0) {
+        exchange->back = g_bytes_ref(at_hand);
+        if (!exchange->along)
+            queue_discard(exchange->queue, blob->name, false);
+    } else if (exchange->along) {
         set_error(exchange, LINK_ERROR_FAILED, "a download is damaged");
         stream_distrust(queue_stream(exchange->queue));
+    } else {
+        transfer_start(exchange->queue, blob, exchange->call, on_payload_back, exchange);
+        return;
     }
     finish(exchange);
 }
@@ -109,10 +119,7 @@ static void fetch_payload(Exchange *exchange)
     Blob blob = {name};
     if (newline &&
         read_description(newline + 1, size - length - 1, exchange->call->most_back, &blob, md5)) {
-        if (exchange->along)
-            take_along(exchange, &blob);
-        else
-            transfer_start(exchange->queue, &blob, exchange->call, on_payload_back, exchange);
+        take_payload(exchange, &blob);
         return;
     }
     if (length + 1 != size) {
@@ -122,11 +129,24 @@ static void fetch_payload(Exchange *exchange)
     finish(exchange);
 }
 
-/* Goes on once neither the upload nor the command is under way. */
+static void conclude(Exchange *exchange);
+
+static void on_head_start_over(GBytes *bytes, gpointer data)
+{
+    Exchange *exchange = data;
+    exchange->early = bytes ? g_bytes_ref(bytes) : NULL;
+    conclude(exchange);
+}
+
+/* Goes on once nothing is under way. */
 static void conclude(Exchange *exchange)
 {
     if (exchange->upload || exchange->running)
         return;
+    if (exchange->head_start) {
+        head_start_finish(g_steal_pointer(&exchange->head_start), on_head_start_over, exchange);
+        return;
+    }
     if (exchange->reply) {
         g_clear_error(&exchange->error);
         spend_payload(exchange);
@@ -194,15 +214,22 @@ static bool run(Exchange *exchange, const char *const *receiver)
               &(Errand){ERRAND_RUN, exchange->call->flags, command, g_strdup(exchange->nonce),
                         .needs_stream = exchange->needs_stream},
               exchange->running, on_ran, exchange);
+    g_autofree char *outbox = g_strconcat(exchange->nonce, ".out", NULL);
+    exchange->head_start = head_start_new(exchange->queue, exchange->call, outbox);
     return true;
 }
 
 static bool run_on_blob(Exchange *exchange, const char *name, gint64 patience)
 {
-    const Payload *payload = exchange->call->payload;
+    Payload *payload = exchange->call->payload;
+    /* The stream neither cuts nor alters a file unnoticed, and its size shows that it is whole. */
+    if (!payload->md5 && !payload->went_by_stream)
+        payload->md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, payload->bytes);
     g_autofree char *size = g_strdup_printf("%zu", g_bytes_get_size(payload->bytes));
     g_autofree char *seconds = g_strdup_printf("%" G_GINT64_FORMAT, patience / SECOND);
-    return run(exchange, (const char *[]){"receiving", name, size, payload->md5, seconds, NULL});
+    return run(exchange,
+               (const char *[]){"receiving", name, size,
+                                payload->went_by_stream ? "-" : payload->md5, seconds, NULL});
 }
 
 static bool run_inline(Exchange *exchange)
@@ -237,6 +264,14 @@ static void on_uploaded(const Result *result, const GError *error, gpointer data
     conclude(exchange);
 }
 
+/* Side by side, a save takes one call's time. */
+static void run_beside_upload(gpointer data)
+{
+    Exchange *exchange = data;
+    if (!exchange->error)
+        run_on_blob(exchange, exchange->upload, queue_config(exchange->queue)->timeout + SECOND);
+}
+
 static bool run_with_payload(Exchange *exchange)
 {
     Payload *payload = exchange->call->payload;
@@ -247,11 +282,12 @@ static bool run_with_payload(Exchange *exchange)
         return true;
     exchange->needs_stream = false;
     exchange->upload = command_token();
-    transfer_start(exchange->queue, &(Blob){exchange->upload, payload->bytes}, exchange->call,
-                   on_uploaded, exchange);
-    /* Side by side, a save takes one call's time. After a failure, one call at a time is safer. */
-    if (is_first_try && transfer_is_one_file(exchange->queue, g_bytes_get_size(payload->bytes)))
-        run_on_blob(exchange, exchange->upload, queue_config(exchange->queue)->timeout + SECOND);
+    payload->went_by_stream = queue_uses_stream(exchange->queue);
+    /* After a failure, one call at a time is safer. */
+    transfer_start(exchange->queue,
+                   &(Blob){exchange->upload, payload->bytes,
+                           .nearly_there = is_first_try ? run_beside_upload : NULL},
+                   exchange->call, on_uploaded, exchange);
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "fs/base/text.h"
 #include "fs/carrier/cli.h"
 #include "fs/carrier/frame.h"
+#include "fs/carrier/library.h"
 #include "fs/carrier/litter.h"
 #include "fs/carrier/sandboxes.h"
 
@@ -34,10 +35,12 @@ struct Queue {
     GQueue running;         /* by the CLI */
     const Item *precaution; /* the list or the wake that all others wait for */
     Litter *litter;
+    Library *library;
     guint unanswered; /* callbacks still to run */
     guint timer;
     bool is_closed;
     gint64 round_trips[2]; /* by the CLI, and by the stream */
+    gint64 list_time;
     guint64 calls, copy_size;
 };
 
@@ -59,6 +62,7 @@ static void finish(Item *item, const Result *result, const GError *error)
     g_free(item->errand.name);
     g_free(item->errand.work);
     g_free(item->errand.line);
+    g_free(item->errand.prelude);
     g_free(item);
     queue->unanswered--;
     pump(queue);
@@ -133,6 +137,9 @@ static void take_output(Item *item, const Trip *trip)
     FrameStatus status =
         frame_parse(g_bytes_get_data(trip->output, NULL), g_bytes_get_size(trip->output),
                     item->errand.name, QUEUE_REPLY_BYTES, &body);
+    if (!item->by_stream)
+        library_take_result(item->queue->library, &item->errand,
+                            status == FRAME_DAMAGED || status == FRAME_LOST ? NULL : trip->output);
     if (status == FRAME_DAMAGED) {
         if (item->by_stream && g_bytes_get_size(trip->output))
             stream_distrust(item->queue->stream);
@@ -161,6 +168,7 @@ static void take_list(Item *item, const Trip *trip)
         take_failure(item, trip);
         return;
     }
+    item->queue->list_time = trip->elapsed;
     standing_take_list(standing, sandboxes);
     if (standing->state == LINK_GONE)
         fail(item, LINK_ERROR_GONE, standing->gone_because);
@@ -182,7 +190,7 @@ static void on_returned(const Trip *trip, gpointer data)
             trip->end == TRIP_ARRIVED ? "answered" : "failed", trip->elapsed / MILLISECOND);
     if (queue->is_closed || g_cancellable_is_cancelled(item->cancellable)) {
         fail(item, LINK_ERROR_CANCELLED, "cancelled");
-    } else if (trip->end == TRIP_REFUSED) {
+    } else if (trip->end == TRIP_REFUSED || (errand->is_guess && trip->end != TRIP_ARRIVED)) {
         fail(item, LINK_ERROR_REFUSED, trip->cause);
     } else if (errand->kind == ERRAND_RUN) {
         take_output(item, trip);
@@ -224,11 +232,16 @@ static void start(Item *item, const char *work)
                          (const char *[]){errand->name, work ? work : "", root, spent->str, NULL});
     }
     queue->calls++;
-    item->by_stream = errand->kind != ERRAND_LIST && stream_is_open(queue->stream);
+    item->by_stream =
+        errand->kind != ERRAND_LIST && !errand->is_guess && stream_is_open(queue->stream);
     if (item->by_stream) {
         stream_start(queue->stream, errand, on_returned, item);
         return;
     }
+    /* A process that makes a few calls would only leave copies behind. */
+    if (errand->command)
+        errand->prelude = standing->is_adopted ? g_strdup(command_scripts(errand->command))
+                                               : library_prelude(queue->library, errand);
     g_queue_push_tail(&queue->running, item);
     item->process = cli_start(&standing->config, errand, on_returned, item);
 }
@@ -391,6 +404,11 @@ static void on_stream_changed(const char *cause, gpointer data)
     pump(queue);
 }
 
+gint64 queue_cli_delay(const Queue *queue)
+{
+    return queue->waiting.length ? 0 : queue->list_time;
+}
+
 bool queue_uses_stream(const Queue *queue)
 {
     return stream_is_open(queue->stream) || queue->standing->config.way == WAY_STREAM;
@@ -406,6 +424,7 @@ Queue *queue_new(Standing *standing)
     Queue *queue = g_new(Queue, 1);
     *queue = (Queue){standing, stream_new(standing, on_stream_changed, queue),
                      .litter = litter_new(), .copy_size = LARGEST_COPY / 2};
+    queue->library = library_new(queue->litter);
     return queue;
 }
 
@@ -423,6 +442,7 @@ void queue_close(Queue *queue)
 void queue_free(Queue *queue)
 {
     stream_free(queue->stream);
+    library_free(queue->library);
     litter_free(queue->litter);
     g_free(queue);
 }

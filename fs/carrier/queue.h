@@ -32,6 +32,9 @@ void queue_discard(Queue *queue, const char *name, bool may_come_late);
 
 /* Whether an errand would go by the stream now. */
 bool queue_uses_stream(const Queue *queue);
+/* How long a call of the CLI takes that does no work. Zero if that is not known, or while errands
+ * wait to start. */
+gint64 queue_cli_delay(const Queue *queue);
 bool queue_needs_list(const Queue *queue);
 Stream *queue_stream(const Queue *queue);
 const LinkConfig *queue_config(const Queue *queue);

@@ -6,7 +6,7 @@
 
 /* The first is for commands. SSH gives each lane a window of 2 MB, which limits its rate. */
 #define LANES 4
-#define FIRST_LANES 2
+#define FIRST_LANES 3
 /* An open connection keeps a sandbox awake. */
 #define IDLE_TIME (30 * SECOND)
 #define FIRST_BACKOFF (4 * SECOND)

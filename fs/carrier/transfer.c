@@ -24,6 +24,7 @@ typedef struct {
     guint unfinished;
     bool is_inline, by_stream;
     GError *error;
+    void (*nearly_there)(gpointer data);
     ErrandDone done;
     gpointer data;
 } Transfer;
@@ -105,6 +106,10 @@ static void start_parts(Transfer *transfer)
         transfer->unfinished++;
         start_part(part);
     }
+    if (!transfer->error && transfer->next == transfer->size && transfer->nearly_there) {
+        transfer->nearly_there(transfer->data);
+        transfer->nearly_there = NULL;
+    }
 }
 
 static void on_part_done(const Result *result, const GError *error, gpointer data)
@@ -134,6 +139,13 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
         finish(transfer);
 }
 
+/* A tar of whole pieces is just over a round size, and a small tail is not worth a call. */
+static guint64 even_part_size(guint64 size, guint64 copy_size)
+{
+    guint64 parts = (size - size / 64) / copy_size + 1;
+    return size / parts + 1;
+}
+
 void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone done,
                     gpointer data)
 {
@@ -148,7 +160,12 @@ void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone
     if (blob->bytes) {
         transfer->source = g_bytes_ref(blob->bytes);
         transfer->size = g_bytes_get_size(blob->bytes);
-        transfer->part_size = transfer->is_inline ? INLINE_UP_BYTES : copy_size;
+        transfer->part_size =
+            transfer->is_inline ? INLINE_UP_BYTES : even_part_size(transfer->size, copy_size);
+        /* Over the stream, waiting for many parts would cost more than the round trip that it
+         * saves. */
+        if (transfer->by_stream ? transfer->size <= STREAM_PART_BYTES : !transfer->is_inline)
+            transfer->nearly_there = blob->nearly_there;
     } else {
         transfer->received = g_malloc(blob->size);
         transfer->part_size = transfer->is_inline ? INLINE_DOWN_BYTES : blob->size;
@@ -158,11 +175,4 @@ void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone
     start_parts(transfer);
     if (!transfer->unfinished)
         g_idle_add_full(G_PRIORITY_DEFAULT, finish, transfer, NULL);
-}
-
-bool transfer_is_one_file(const Queue *queue, guint64 size)
-{
-    if (queue_uses_stream(queue))
-        return size <= STREAM_PART_BYTES;
-    return !queue_config(queue)->inline_bytes && size <= queue_health(queue).payload_size;
 }

@@ -9,12 +9,12 @@ typedef struct {
     guint64 size;
     const char *md5;
     bool is_loggable; /* it holds no file bytes, so it may come in replies if `cp` has a limit */
+    /* For an upload, may be NULL: what is left of it will soon have arrived, so a command can set
+     * out and wait for it. This may run before transfer_start returns. */
+    void (*nearly_there)(gpointer data);
 } Blob;
 
 /* A blob is sent as the files NAME.000000, NAME.000001 and so on, for `receiving` in blob.sh. Use a
  * new name for each try. `call` has the flags, and is told of progress. */
 void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone done,
                     gpointer data);
-
-/* Whether a blob of this size would go up as one file, which a command can wait for. */
-bool transfer_is_one_file(const Queue *queue, guint64 size);

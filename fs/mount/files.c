@@ -138,6 +138,7 @@ static int handle_open(Request *request)
     if (result)
         return result;
     fetch_note_open(mount->fetcher, node);
+    push_note_open(mount->pusher, node);
     open_file_acquire(mount->cache, node, opens_for_writing(&request->file));
     add_handle(request, node);
     if (request->file.flags & O_TRUNC) {

@@ -11,6 +11,10 @@
 
 /* Neighbours may have grown since they were listed. */
 #define BUDGET_SLACK (64 << 10)
+/* About how long read.sh takes: in itself, and by the bytes of a range and of neighbours. */
+#define READ_TIME (50 * MILLISECOND)
+#define COPIED_A_MICROSECOND 400
+#define PACKED_A_MICROSECOND 40
 /* How long one write may take: seconds, and bytes a second. read.sh outwaits a small one. */
 #define WRITE_DELAY 0.1
 #define SLOWEST_WRITE 25e6
@@ -309,6 +313,8 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
         call_add_optional(call, (const char *[]){download->paths->pdata[i], NULL});
     /* Packing may add a little. */
     call->most_back = MAX(length + download->budget, DOWNLOAD_LARGEST_IN_PLACE) / 32 * 33;
+    call->work_time = READ_TIME + (gint64)(MIN(length, file->attr.size) / COPIED_A_MICROSECOND +
+                                           download->budget / PACKED_A_MICROSECOND);
     call->progress = &download->pull->fetched_at;
     carrier_call(download->pull->carrier, call, on_answered, download);
 }

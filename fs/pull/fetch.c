@@ -39,7 +39,7 @@ struct Fetcher {
     Pull *pull;
     GPtrArray *downloads;
     Prefetch ordinary, apart;
-    gint64 used_at;
+    gint64 used_at, missed_at;
 };
 
 Fetcher *fetcher_new(Pull *pull)
@@ -163,11 +163,16 @@ static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags)
     if (!download)
         return -ESTALE;
     bool is_small = range.start == 0 && file->attr.size <= FIRST_WINDOW;
+    /* Over the stream, packing neighbours takes longer than a call, so they come with a second
+     * miss. */
+    bool is_alone = !carrier_health(fetcher->pull->carrier).no_stream &&
+                    clock_now() - fetcher->missed_at > BUDGET_MEMORY;
+    fetcher->missed_at = clock_now();
     guint64 budget = is_small ? MIN(next_budget(fetcher, prefetch_for(fetcher, file)),
                                     2 * largest_transfer(fetcher))
                               : 0;
     g_ptr_array_add(fetcher->downloads, download);
-    if (budget && file->names && !file->names->hidden)
+    if (budget && !is_alone && file->names && !file->names->hidden)
         outward_walk(file->names->parent, file->names->name, guess_neighbour,
                      &(Guessing){fetcher, download, budget});
     download_start(download, flags, on_downloaded, fetcher);

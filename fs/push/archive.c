@@ -103,7 +103,7 @@ static bool is_worth_packing(const GByteArray *tar)
     return g_bytes_get_size(sample) < SAMPLE_BYTES * 2 / 3;
 }
 
-int archive_build(const GArray *tasks, Archive *archive)
+int archive_build(const GArray *tasks, DeltaSource *source, Archive *archive)
 {
     g_autoptr(GByteArray) tar = g_byte_array_new();
     for (guint i = 0; i < tasks->len; i++) {
@@ -115,6 +115,12 @@ int archive_build(const GArray *tasks, Archive *archive)
             return result;
     }
     extend(tar, (gsize)2 * BLOCK);
+    GByteArray *delta = source ? delta_make(source, tar->data, tar->len) : NULL;
+    archive->is_delta = delta != NULL;
+    if (delta) {
+        g_byte_array_unref(tar);
+        tar = delta;
+    }
     archive->packed = is_worth_packing(tar);
     g_autoptr(GBytes) bytes = archive->packed ? gzip_pack(tar->data, tar->len)
                                               : g_byte_array_free_to_bytes(g_steal_pointer(&tar));
@@ -125,4 +131,5 @@ int archive_build(const GArray *tasks, Archive *archive)
 void archive_clear(Archive *archive)
 {
     g_clear_pointer(&archive->payload, payload_free);
+    archive->is_delta = false;
 }

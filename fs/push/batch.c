@@ -41,6 +41,7 @@ struct Batch {
     BatchState state;
     Past past;
     Archive archive;
+    Original original;   /* that the archive may be a delta of */
     bool brings_payload; /* in its next try, as opposed to asking the ledger first */
     char *no_payload;    /* why none can be brought */
     Scan *trailing;
@@ -95,6 +96,7 @@ static Call *build_call(Batch *batch)
     quote_assign_number(settings, "words", call->arguments->len - 1);
     quote_assign(settings, "needs_blob", manifest_needs_blob(batch->tasks) ? "1" : "");
     quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
+    quote_assign(settings, "original", batch->archive.is_delta ? batch->original.path : NULL);
     /* Its end has the errno. */
     const char *cause = batch->no_payload ? batch->no_payload : "";
     quote_assign(settings, "no_blob", cause + strlen(cause) - MIN(strlen(cause), LONGEST_CAUSE));
@@ -240,8 +242,19 @@ static void take_failure(Batch *batch, const GError *error)
     try_again(batch);
 }
 
+/* The sandbox's file is not what the delta was made against. */
+static void give_up_delta(Batch *batch)
+{
+    if (batch->owner->original.tick == batch->original.tick)
+        original_clear(&batch->owner->original);
+    original_clear(&batch->original);
+    archive_clear(&batch->archive);
+}
+
 static void take_unfinished(Batch *batch, const Ledger *ledger)
 {
+    if (batch->archive.is_delta && batch->brings_payload && ledger->state == LEDGER_NEEDS_BLOB)
+        give_up_delta(batch);
     const Payload *payload = batch->archive.payload;
     batch->brings_payload = ledger->state == LEDGER_NEEDS_BLOB;
     if (!batch->brings_payload)
@@ -289,7 +302,9 @@ static void apply(Batch *batch, Payload *payload)
 static void pack_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
 {
     Batch *batch = data;
-    g_task_return_int(task, archive_build(batch->tasks, &batch->archive));
+    g_task_return_int(task, archive_build(batch->tasks,
+                                          batch->original.path ? &batch->original.source : NULL,
+                                          &batch->archive));
 }
 
 static void on_packed(GObject *source, GAsyncResult *result, gpointer data)
@@ -299,6 +314,8 @@ static void on_packed(GObject *source, GAsyncResult *result, gpointer data)
     if (failure)
         batch->no_payload =
             g_strdup_printf("its bytes cannot be read from the journal (%s)", g_strerror(-failure));
+    if (batch->archive.is_delta && batch->owner->original.tick == batch->original.tick)
+        batch->owner->original.source.hint = batch->original.source.hint;
     if (!stops_now(batch))
         try_next(batch);
 }
@@ -339,6 +356,8 @@ Batch *batch_new(BatchOwner *owner, const GPtrArray *changes, bool replayed)
         if (change->urgency == URGENCY_FSYNC)
             batch->flags = CALL_WAITED_ON;
     }
+    if (batch->bytes >= ORIGINAL_LEAST_BYTES)
+        original_copy(&owner->original, owner->pull->cache, &batch->original);
     rest(batch, 0);
     return batch;
 }
@@ -367,6 +386,7 @@ void batch_free(Batch *batch)
         g_main_context_iteration(NULL, TRUE);
     end_trailing(batch, NULL);
     archive_clear(&batch->archive);
+    original_clear(&batch->original);
     g_array_unref(batch->tasks);
     g_free(batch->work);
     g_free(batch->no_payload);

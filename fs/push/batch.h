@@ -3,6 +3,7 @@
 
 #include "fs/pull/scanner.h"
 #include "fs/push/ledger.h"
+#include "fs/push/original.h"
 
 typedef struct Batch Batch;
 
@@ -18,6 +19,7 @@ typedef struct {
      * runs. The batch is freed when that returns. */
     void (*judged)(Batch *batch, const Ledger *ledger, gpointer data);
     void (*ended)(Batch *batch, gpointer data);
+    Original original;
 } BatchOwner;
 
 /* Cuts `changes` down to what fits in one call. */

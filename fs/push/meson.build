@@ -3,9 +3,11 @@ push_sources = files(
   'barrier.c',
   'batch.c',
   'conflicts.c',
+  'delta.c',
   'ledger.c',
   'manifest.c',
   'order.c',
+  'original.c',
   'plan.c',
   'push.c',
 )

@@ -105,6 +105,8 @@ static void on_ended(Batch *batch, gpointer data)
         mark_retries(pusher, EACCES);
     pusher->frees_space = pusher->grants_rights = false;
     pusher->retried_at = clock_now();
+    if (!backlog_first(pusher->pull->cache->backlog))
+        original_close(&pusher->owner.original);
     launch(pusher);
     pull_wake(pusher->pull);
 }
@@ -257,6 +259,7 @@ void pusher_free(Pusher *pusher)
     g_ptr_array_set_free_func(pusher->batches, (GDestroyNotify)batch_free);
     g_ptr_array_unref(pusher->batches);
     g_ptr_array_unref(pusher->conflicts);
+    original_clear(&pusher->owner.original);
     g_free(pusher);
 }
 
@@ -319,6 +322,11 @@ void push_note_use(Pusher *pusher)
         mark_retries(pusher, 0);
         launch_after(pusher, 0);
     }
+}
+
+void push_note_open(Pusher *pusher, const Node *file)
+{
+    original_note_open(&pusher->owner.original, pusher->pull->cache, file);
 }
 
 void push_set_editor_waiting(Pusher *pusher, bool waiting)

@@ -25,6 +25,8 @@ void push_retry_held(Pusher *pusher);
 /* The mount is in use, so held changes get another try now and then. */
 void push_note_use(Pusher *pusher);
 
+void push_note_open(Pusher *pusher, const Node *file);
+
 /* Whether what may be an editor is waiting for the mount. A file renamed aside then waits too. */
 void push_set_editor_waiting(Pusher *pusher, bool waiting);
 

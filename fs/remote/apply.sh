@@ -219,7 +219,7 @@ run_batch() {
     if [[ $needs_blob && ! ($has_staged && -d $stage) ]]; then
         [[ $has_payload || $no_blob ]] || return
         unstaged=() restaged=1
-        stage_files
+        with_whole_payload stage_files || return
     fi
     run_steps
     remove_stage
@@ -230,7 +230,7 @@ run_batch() {
 
 # apply SETTINGS CHANGE... [SCAN_ARGUMENT...]: the settings and each change are lists of assignments.
 apply() {
-    local batch floor words needs_blob packed no_blob
+    local batch floor words needs_blob packed original no_blob
     eval "$1"
     local changes=("${@:2:words}") scan=("${@:words+2}") ledger=$work/ledger.$batch
     local begun_step=0 ended_step=0 stopped='' finished='' has_staged=''

@@ -20,6 +20,7 @@ print_part() {
 }
 
 # await_blob NAME SIZE MD5 SECONDS: waits for an upload that began at the same time as this call.
+# An MD5 of - is not checked.
 # Leaves its files, in order, in $parts. The wait ends when the mount has the upload removed, or when
 # that stays damaged.
 await_blob() {
@@ -29,7 +30,7 @@ await_blob() {
         parts=("$work/$1".[0-9][0-9][0-9][0-9][0-9][0-9])
         if ((${#parts[@]})) && sizes=$(stat --printf '%s+' -- "${parts[@]}" 2>/dev/null) &&
             ((${sizes}0 == $2)); then
-            [[ $(cat -- "${parts[@]}" | md5sum) == "$3 "* ]] && return
+            [[ $3 == - || $(cat -- "${parts[@]}" | md5sum) == "$3 "* ]] && return
             ((++mismatches < 40)) || return
         fi
         [[ -e $work/$1.awaited ]] && ((SECONDS < deadline)) || return
@@ -72,5 +73,5 @@ sending() {
     "$@" || return
     echo
     [[ -e $outbox ]] || return 0
-    sum=$(md5sum <"$outbox") && stat -L --printf "%s ${sum%% *}" -- "$outbox"
+    sum=$(exec md5sum <"$outbox") && stat -L --printf "%s ${sum%% *}" -- "$outbox"
 }

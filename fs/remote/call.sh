@@ -41,6 +41,17 @@ enter_root() {
     exit "$broken"
 }
 
+# keep_scripts FILE TEXT: runs TEXT, and prints FILE if that has a whole copy for later calls.
+keep_scripts() {
+    eval "$2"
+    [[ -O ${1%/*}/clock ]] && printf %s "$2" 2>/dev/null >"$1" && echo "$1"
+}
+
+load_scripts() {
+    # shellcheck disable=SC1090 # Scripts of this directory.
+    [[ -O $1 ]] && . "$1"
+}
+
 # unpacked FUNCTION BASE64: runs FUNCTION on a compressed list of quoted words.
 unpacked() {
     local words

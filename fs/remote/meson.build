@@ -5,6 +5,7 @@ scripts = custom_target(
     'blob.sh',
     'call.sh',
     'changes.sh',
+    'delta.sh',
     'exec.sh',
     'exec_start.sh',
     'flush.sh',

@@ -28,16 +28,17 @@ open_source() {
     return 1
 }
 
+# For a command substitution.
 describe_source() {
-    find -H "$source" -maxdepth 0 "${attributes[@]}"
+    exec find -H "$source" -maxdepth 0 "${attributes[@]}"
 }
 
 # Whether the blob holds one version's bytes although the file has changed: the start of a log, or a
 # quiet part of a busy file.
 is_steady() {
-    local now sum
-    read -ra now <<<"$after"
-    ((now[5] > fields[5] || (now[5] == fields[5] && count < now[5]))) && sum=$(md5sum <"$blob") &&
+    local later sum
+    read -ra later <<<"$after"
+    ((later[5] > fields[5] || (later[5] == fields[5] && count < later[5]))) && sum=$(md5sum <"$blob") &&
         [[ $(print_range "$offset" "$count" | md5sum) == "$sum" ]]
 }
 
@@ -55,7 +56,7 @@ read_range() {
         count=$((fields[5] - offset < length ? fields[5] - offset : length))
         ((count > 0)) || count=0
         # A write in the clock tick of the last one would leave the version as it is.
-        sleep 0.005
+        ((${fields[7]%.*} + 1 < ${now%.*})) || sleep 0.005
         if ! said=$(print_range "$offset" "$count" of="$blob" 2>&1); then
             [[ $said == *'No space left on device' && ${fields[5]} -le $largest_in_place ]] || return
             ln -sf -- "$PWD/$path" "$blob" || return
@@ -99,10 +100,12 @@ read_neighbours() {
 
 # read_files PATH OFFSET LENGTH BUDGET NEIGHBOUR...
 read_files() {
-    local blob=$outbox neighbours=("${@:5}") packed=0 said
+    local blob=$outbox neighbours=("${@:5}") packed=0 said now
     enter_root
     : >"$work/clock"
-    find . "$work/clock" -maxdepth 0 \( -type d -printf 'V %D\0' -o -printf 'T %C@\0' \) || exit "$broken"
+    now=$(exec find . "$work/clock" -maxdepth 0 \( -type d -printf '%D ' -o -printf '%C@' \)) || exit "$broken"
+    printf 'V %s\0T %s\0' "${now% *}" "${now#* }"
+    now=${now#* }
     if ! open_source "$1" || ! read_range "$1" "$2" "$3"; then
         rm -f -- "$blob"
         said=${said##*: }

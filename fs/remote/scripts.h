@@ -5,6 +5,7 @@ extern const char remote_apply[];
 extern const char remote_blob[];
 extern const char remote_call[];
 extern const char remote_changes[];
+extern const char remote_delta[];
 extern const char remote_exec[];
 extern const char remote_exec_start[];
 extern const char remote_flush[];

@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from harness import REPOSITORY, assert_same_tree, eventually, random_bytes
+from hooks import hooked
 
 sys.path.insert(0, str(REPOSITORY / "tests/bench"))
 
@@ -269,3 +270,27 @@ def test_a_save_gets_through_while_a_bulk_copy_is_stuck(sandbox, mounter):
     sandbox.clear_faults()
     mount.sync()
     assert sandbox.read("bulk") == bulk
+
+
+def test_a_save_brings_its_scripts_once_and_again_if_they_are_removed(sandbox, mount):
+    def save(name):
+        (mount.path / name).write_text(name)
+        mount.sync()
+        assert sandbox.read(name) == name.encode()
+        return [call for call in sandbox.calls("use") if " apply " in call["argv"][-1]][-1]
+
+    assert save("first")["bytes_up"] > 15_000 > 4000 > save("second")["bytes_up"]
+    for copy in sandbox.var_tmp.glob("*/*.scripts"):
+        copy.unlink()
+    save("third")
+
+
+@pytest.mark.parametrize("work", [0, 2], ids=["in-time", "too-early"])
+def test_on_a_slow_link_a_download_sets_out_before_its_command_answers(sandbox, mounter, work):
+    sandbox.write("f", "text")
+    sandbox.configure(latency=1)
+    mount = mounter(*PATIENT, hooked(sandbox, f'dd() {{ sleep {work}; command dd "$@"; }}'))
+    assert (mount.path / "f").read_text() == "text"
+    (read,) = [call for call in sandbox.calls("use") if " read_files " in call["argv"][-1]]
+    assert sandbox.calls("download")[0]["time"] < read["end"]
+    assert mount.status()["link"]["last_error"] is None

@@ -78,7 +78,7 @@ def test_ssh_that_keeps_failing_is_tried_rarely(sandbox, mounter):
         (mount.path / str(number)).write_text("x")
         mount.sync()
     assert "ssh cannot connect" in mount.status()["carrier_note"]
-    assert len(sandbox.calls("ssh")) <= 6 and mount.status()["link"]["last_error"] is None
+    assert len(sandbox.calls("ssh")) <= 9 and mount.status()["link"]["last_error"] is None
 
 
 def test_no_request_waits_for_a_stream_that_never_opens(sandbox, mounter):

@@ -17,7 +17,7 @@ static bool unpack(Scene *scene)
 {
     g_autoptr(GArray) tasks = tasks_of(scene);
     Archive archive = {0};
-    g_assert_cmpint(archive_build(tasks, &archive), ==, 0);
+    g_assert_cmpint(archive_build(tasks, NULL, &archive), ==, 0);
     g_autofree char *blob = g_build_filename(scene->directory, "blob", NULL);
     g_assert_true(g_file_set_contents(blob, g_bytes_get_data(archive.payload->bytes, NULL),
                                       (gssize)g_bytes_get_size(archive.payload->bytes), NULL));
@@ -137,7 +137,7 @@ static void test_a_layer_that_was_cut_fails_the_blob(Scene *scene)
     scene_save(scene, "a", "text");
     g_assert_no_errno(truncate(scene_change(scene, 0)->layer->path, 2));
     g_autoptr(GArray) tasks = tasks_of(scene);
-    g_assert_cmpint(archive_build(tasks, &(Archive){0}), ==, -EIO);
+    g_assert_cmpint(archive_build(tasks, NULL, &(Archive){0}), ==, -EIO);
 }
 
 int main(int argc, char **argv)

@@ -1,0 +1,42 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # blob.sh and apply.sh set and read the variables.
+# Rebuilds a payload from a delta against $original. fs/push/delta.h has the format.
+
+print_part_of() {
+    dd if="$1" iflag=skip_bytes,count_bytes,nonblock skip="$2" count="$3" bs=1M status=none
+}
+
+# rebuild DELTA RESULT: fails unless the result is right.
+rebuild() {
+    local line steps step at
+    if [[ $packed ]]; then print_payload | gzip -d; else print_payload; fi >"$1" || return
+    read -r line <"$1"
+    read -ra steps <<<"$line"
+    at=$((${#line} + 1))
+    [[ -f $original ]] || return
+    for step in "${steps[@]:1}"; do
+        if [[ $step == +* ]]; then
+            print_part_of "$1" "$at" "${step#+}"
+            at=$((at + step))
+        else
+            print_part_of "$original" "${step%+*}" "${step#*+}"
+        fi
+    done >"$2"
+    [[ $(md5sum <"$2") == "${steps[0]} "* ]]
+} 2>/dev/null
+
+# with_whole_payload COMMAND...: fails, having run nothing, if the payload cannot be made whole.
+with_whole_payload() {
+    local whole=$work/$nonce.whole status=0
+    if [[ -z $original || -z $has_payload ]]; then
+        "$@"
+        return 0
+    fi
+    if rebuild "$whole.delta" "$whole"; then
+        local parts=("$whole") packed=''
+        "$@"
+    else
+        status=1
+    fi
+    rm -f -- "$whole" "$whole.delta"
+    return "$status"
+}
