@@ -64,7 +64,6 @@ struct Node {
     bool moved_unread; /* was renamed with writes that the mount had not shown, and is unread since
                         */
     bool starved;      /* a change of ours voided its last download */
-    bool fsynced;      /* an fsync has waited for it, and another is likely to */
     bool flushed;      /* the sandbox's disk has it, and no change has come since */
     bool flush_failed; /* which the next fsync reports */
     bool guessed;      /* prefetched, and not read since */

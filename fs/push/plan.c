@@ -7,8 +7,6 @@
 #define MOST_CHANGES 2000
 #define MOST_BYTES (48 << 20)
 #define MOST_FORKS 1500
-/* A batch of more changes than this takes noticeably longer than a call. */
-#define BULK_CHANGES 100
 /* How long someone else's barrier lets an editor go on with its save. */
 #define BARRIER_PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
@@ -43,8 +41,7 @@ void plan_spread_urgency(Cache *cache)
         if (!(change->flags & CHANGE_DAMAGED))
             change_retry(change);
         order_add(urgent, change, 1);
-        if (change->node)
-            change->node->fsynced = true;
+
         if (change->state == CHANGE_DRAFT)
             g_ptr_array_add(drafts, tree_hold(change->node));
     }
@@ -81,20 +78,9 @@ static bool yields_to_reader(const Cache *cache, const Change *change)
            backlog_totals(cache->backlog).bytes < cache->unsent_limit / 2;
 }
 
-/* In a long batch, an editor's swap file or the removal of its backup would hold up its next save.
- */
-static bool should_avoid_bulk(const Cache *cache, const Change *change)
+static bool passes(const Change *change, PlanFilter filter)
 {
-    const Node *node = change->node ? change->node : change->victim ? change->victim->node : NULL;
-    BacklogTotals totals = backlog_totals(cache->backlog);
-    return node && node->fsynced && change->bytes <= PLAN_BULK_BYTES &&
-           (totals.changes > BULK_CHANGES || totals.bytes > 4 * PLAN_BULK_BYTES);
-}
-
-static bool passes(const Cache *cache, const Change *change, PlanFilter filter)
-{
-    return !(filter.only_urgent && change->urgency != URGENCY_FSYNC &&
-             !should_avoid_bulk(cache, change)) &&
+    return !(filter.only_urgent && change->urgency != URGENCY_FSYNC) &&
            !(filter.only_wanted && !change->urgency) &&
            !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
            (!change->error || filter.retries);
@@ -131,7 +117,7 @@ Plan plan_choose(const Cache *cache, PlanFilter filter)
             plan.due = plan.due ? MIN(plan.due, due) : due;
         }
         if (change->state == CHANGE_SENT || change->state == CHANGE_DRAFT || waits ||
-            !passes(cache, change, filter) || order_rank(staying, change)) {
+            !passes(change, filter) || order_rank(staying, change)) {
             order_add(staying, change, 1);
             continue;
         }

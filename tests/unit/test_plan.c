@@ -99,18 +99,6 @@ static void test_a_rename_successor_waits_for_its_successor(Scene *scene)
     assert_plan(scene, (PlanFilter){0}, "link a>a~, put a!");
 }
 
-static void test_an_editors_cleanup_stays_out_of_a_bulk_copy(Scene *scene)
-{
-    scene_node(scene, "a")->fsynced = true;
-    scene_remove(scene, "a");
-    assert_plan(scene, (PlanFilter){.only_urgent = true}, "");
-    for (int i = 0; i < 200; i++) {
-        g_autofree char *name = g_strdup_printf("d/%d", i);
-        scene_save(scene, name, "new");
-    }
-    assert_plan(scene, (PlanFilter){.only_urgent = true}, "unlink a!");
-}
-
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -127,7 +115,5 @@ int main(int argc, char **argv)
                    test_urgency_reaches_what_a_change_depends_on);
     scene_add_test("/plan/a-rename-aside-waits-for-its-successor",
                    test_a_rename_successor_waits_for_its_successor);
-    scene_add_test("/plan/an-editors-cleanup-stays-out-of-a-bulk-copy",
-                   test_an_editors_cleanup_stays_out_of_a_bulk_copy);
     return g_test_run();
 }
