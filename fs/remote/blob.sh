@@ -42,7 +42,7 @@ await_blob() {
 # receiving NAME SIZE MD5 SECONDS FUNCTION ARGUMENT...
 receiving() {
     local parts=() inline=''
-    await_blob "$@" && has_payload=1 || rm -f -- "$work/$1".*
+    if await_blob "$@"; then has_payload=1; else rm -f -- "$work/$1".*; fi
     "${@:5}" || return
     rm -f -- "$work/$1".*
     return 0
