@@ -44,3 +44,15 @@ Content *cache_content(Cache *cache, Node *file)
         file->content = content_new(cache->store);
     return file->content;
 }
+
+GBytes *cache_bytes(Cache *cache, Node *file)
+{
+    Content *content = cache_content(cache, file);
+    gsize size = file->attr.size;
+    Range gap;
+    g_autofree char *bytes =
+        content_find_gap(content, (Range){0, size}, &gap) ? NULL : g_try_malloc(size + 1);
+    return bytes && content_read(content, bytes, size, 0) == 0
+               ? g_bytes_new_take(g_steal_pointer(&bytes), size)
+               : NULL;
+}

@@ -26,3 +26,5 @@ void cache_free(Cache *cache);
 struct timespec cache_time(const Cache *cache);
 
 Content *cache_content(Cache *cache, Node *file);
+/* All of a file's bytes, or NULL if some must be fetched first. */
+GBytes *cache_bytes(Cache *cache, Node *file);

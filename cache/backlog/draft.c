@@ -184,7 +184,7 @@ static int return_home(Cache *cache, OpenFile *file, bool keeps_bytes)
 static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags, Layer **layer)
 {
     Node *node = file->node;
-    if (node->unlinked) {
+    if (node->unlinked || node->is_local) {
         if (!file->scratch) {
             file->scratch = journal_new_layer(cache->journal, node->attr.size);
             content_push_layer(node->content, file->scratch);
@@ -272,6 +272,22 @@ int draft_truncate(Cache *cache, Node *node, guint64 size, ChangeFlags flags)
     layer_truncate(layer, size);
     note_written(cache, file, layer);
     return 0;
+}
+
+int draft_publish(Cache *cache, Entry *entry, ChangeFlags flags)
+{
+    Node *node = entry->node;
+    g_autoptr(GBytes) bytes = cache_bytes(cache, node);
+    if (!bytes)
+        return -EIO;
+    gsize size = g_bytes_get_size(bytes);
+    content_clear(node->content);
+    g_clear_pointer(&node->open->scratch, layer_unref);
+    node->is_local = false;
+    node->attr.size = 0;
+    draft_create(cache, node, entry, flags);
+    int result = size ? draft_write(cache, node, g_bytes_get_data(bytes, NULL), size, 0, 0) : 0;
+    return result ? result : draft_finish(cache, node);
 }
 
 /* Returns whether the draft is gone. */

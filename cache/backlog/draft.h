@@ -11,6 +11,9 @@
 /* Begins the draft that creates `node`, which is open, under the free name `entry`. */
 void draft_create(Cache *cache, Node *node, Entry *entry, ChangeFlags flags);
 
+/* Has the sandbox get the open, local file under `entry`, with the bytes that it has so far. */
+int draft_publish(Cache *cache, Entry *entry, ChangeFlags flags);
+
 /* `flags` may hold CHANGE_APPENDS and CHANGE_STALE. */
 int draft_write(Cache *cache, Node *node, const void *bytes, gsize size, guint64 offset,
                 ChangeFlags flags);

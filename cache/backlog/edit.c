@@ -4,6 +4,7 @@
 #include "cache/backlog/fold.h"
 #include "cache/backlog/hidden.h"
 #include "cache/backlog/open_file.h"
+#include "cache/backlog/own_links.h"
 #include "cache/tree/programs.h"
 
 #include <errno.h>
@@ -64,6 +65,16 @@ int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const 
     return result;
 }
 
+Node *edit_make_local(Cache *cache, Node *parent, const char *name, guint32 mode)
+{
+    Node *node = new_node(cache, parent, mode, NULL);
+    node->is_local = true;
+    Entry *entry = tree_pin_name(cache->tree, parent, name);
+    tree_set_entry(cache->tree, entry, node);
+    tree_unpin(cache->tree, entry);
+    return node;
+}
+
 static Change *add_move(Cache *cache, Revision *revision, ChangeKind kind, Entry *from, Entry *to)
 {
     Change *change = revision_add(revision, kind, from->node, to);
@@ -79,9 +90,13 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
         return result;
     Entry *entry = tree_pin_name(cache->tree, parent, name);
     Revision revision = revision_begin(cache->backlog);
-    add_move(cache, &revision, CHANGE_LINK, tree_visible_name(node), entry);
+    if (!node->is_local)
+        add_move(cache, &revision, CHANGE_LINK, tree_visible_name(node), entry);
     result = revision_commit(&revision);
     if (!result) {
+        g_autofree char *given = node->target ? own_links_get(cache, node->names) : NULL;
+        if (given)
+            own_links_set(cache, entry, given);
         tree_set_entry(cache->tree, entry, node);
         shown_forget(cache->shown, entry);
         node->attr.links++;
@@ -104,6 +119,8 @@ static void mark_if_unseen(Cache *cache, Node *node)
 
 static int prepare_removal(Cache *cache, Node *node)
 {
+    if (node->is_local)
+        return 0;
     mark_if_unseen(cache, node);
     int result = draft_finish(cache, node);
     return result ? result : hidden_shelter(cache, node);
@@ -138,7 +155,7 @@ int edit_remove(Cache *cache, Entry *entry)
     Node *node = tree_hold(entry->node);
     tree_pin(entry);
     int result = prepare_removal(cache, node);
-    if (!result) {
+    if (!result && !node->is_local) {
         Revision revision = revision_begin(cache->backlog);
         Base *victim =
             fold_link_and_unlink(cache, &revision, entry) ? NULL : fold_removal(&revision, entry);
@@ -154,7 +171,10 @@ int edit_remove(Cache *cache, Entry *entry)
         tree_set_entry(cache->tree, entry, NULL);
         shown_forget(cache->shown, entry);
         note_removal(node);
-        touch_directory(cache, entry->parent);
+        if (node->target)
+            own_links_set(cache, entry, NULL);
+        if (!node->is_local)
+            touch_directory(cache, entry->parent);
     }
     tree_unpin(cache->tree, entry);
     tree_release(cache->tree, node);
@@ -172,7 +192,7 @@ static int journal_rename(Cache *cache, Entry *from, Entry *to)
     Revision revision = revision_begin(cache->backlog);
     const Change *vacating = backlog_find(cache->backlog, to->last_change);
     Base *victim = NULL;
-    if (to->node)
+    if (to->node && !to->node->is_local)
         victim = fold_removal(&revision, to);
     else if (!node->directory && (!vacating || vacating->node != node))
         victim = fold_vacancy(&revision, to, to->last_change);
@@ -191,14 +211,18 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
     Node *node = from->node;
     tree_pin(from);
     Entry *to = tree_pin_name(cache->tree, parent, name);
+    int result = node->is_local && to->node ? edit_remove(cache, to) : 0;
     Node *replaced = to->node ? tree_hold(to->node) : NULL;
     mark_if_unseen(cache, node);
-    int result = draft_finish(cache, node);
+    if (!result)
+        result = draft_finish(cache, node);
     if (!result && replaced)
         result = prepare_removal(cache, replaced);
-    if (!result)
+    if (!result && !node->is_local)
         result = journal_rename(cache, from, to);
     if (!result) {
+        if (node->target || node->directory || (replaced && replaced->target))
+            own_links_move(cache, from, to);
         tree_set_entry(cache->tree, to, node);
         tree_set_entry(cache->tree, from, NULL);
         shown_forget(cache->shown, from);
@@ -212,6 +236,28 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
         tree_release(cache->tree, replaced);
     tree_unpin(cache->tree, to);
     tree_unpin(cache->tree, from);
+    return result;
+}
+
+int edit_exchange(Cache *cache, Entry *one, Entry *other)
+{
+    g_autofree char *name = g_strdup_printf(".exchange-%08x%08x", g_random_int(), g_random_int());
+    Entry *aside = tree_pin_name(cache->tree, one->parent, name);
+    Entry *const moves[][2] = {{tree_pin(one), aside}, {tree_pin(other), one}, {aside, other}};
+    guint64 before = journal_next_number(cache->journal);
+    int result = 0;
+    gsize made = 0;
+    for (; made < G_N_ELEMENTS(moves) && !result; made += !result)
+        result = edit_rename(cache, moves[made][0], moves[made][1]->parent, moves[made][1]->name);
+    for (int failure = 0; result && !failure && made-- > 0;)
+        failure = edit_rename(cache, moves[made][1], moves[made][0]->parent, moves[made][0]->name);
+    /* None of them begins a save, and they must leave together. */
+    for (const GList *item = backlog_last(cache->backlog);
+         item && ((const Change *)item->data)->number > before; item = item->prev)
+        ((Change *)item->data)->not_before = 0;
+    tree_unpin(cache->tree, aside);
+    tree_unpin(cache->tree, one);
+    tree_unpin(cache->tree, other);
     return result;
 }
 
@@ -271,7 +317,8 @@ int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mod
         attr.mode = (attr.mode & S_IFMT) | (mode & 07777);
     if (which & CHANGE_SETS_MTIME)
         attr.mtime = mtime;
-    int result = node->unlinked ? 0 : journal_attributes(cache, node, which, &attr);
+    int result =
+        node->unlinked || node->is_local ? 0 : journal_attributes(cache, node, which, &attr);
     if (!result) {
         node->attr.mode = attr.mode;
         node->attr.mtime = attr.mtime;

@@ -12,9 +12,14 @@ Node *edit_create(Cache *cache, Node *parent, const char *name, guint32 mode, Ch
 int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const char *target,
               Node **made);
 
+/* A file that only this mount has. Its names, bytes and attributes are never journalled. */
+Node *edit_make_local(Cache *cache, Node *parent, const char *name, guint32 mode);
+
 int edit_link(Cache *cache, Node *node, Node *parent, const char *name);
 int edit_remove(Cache *cache, Entry *entry);
 int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name);
+/* Swaps two names, as three renames. */
+int edit_exchange(Cache *cache, Entry *one, Entry *other);
 
 /* How long a file that is renamed to `name` waits for another to take its place. */
 gint64 edit_successor_wait(const char *name);

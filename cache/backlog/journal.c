@@ -58,6 +58,7 @@ typedef enum {
     STORE_ALIAS,
     FIND_ALIAS,
     STORE_FACT,
+    DELETE_FACT,
     STATEMENT_COUNT,
 } Statement;
 
@@ -68,6 +69,7 @@ static const char *const STATEMENTS[] = {
     "REPLACE INTO aliases VALUES (?, ?)",
     "SELECT shown FROM aliases WHERE file = ?",
     "REPLACE INTO facts VALUES (?, ?)",
+    "DELETE FROM facts WHERE key = ?",
 };
 
 struct Journal {
@@ -280,10 +282,26 @@ char *journal_get(Journal *journal, const char *key)
 
 int journal_set(Journal *journal, const char *key, const char *value)
 {
-    sqlite3_stmt *statement = journal->statements[STORE_FACT];
+    sqlite3_stmt *statement = journal->statements[value ? STORE_FACT : DELETE_FACT];
     sqlite3_bind_text(statement, 1, key, -1, SQLITE_STATIC);
-    bind_string(statement, 2, value);
+    if (value)
+        bind_string(statement, 2, value);
     return to_errno(journal, run(statement));
+}
+
+GStrv journal_list_keys(Journal *journal, const char *prefix)
+{
+    g_autoptr(GStrvBuilder) keys = g_strv_builder_new();
+    g_autoptr(sqlite3_stmt) row =
+        prepare(journal, "SELECT key FROM facts WHERE key >= ? ORDER BY key");
+    sqlite3_bind_text(row, 1, prefix, -1, SQLITE_STATIC);
+    while (sqlite3_step(row) == SQLITE_ROW) {
+        g_autofree char *key = column_string(row, 0);
+        if (!key || !g_str_has_prefix(key, prefix))
+            break;
+        g_strv_builder_add(keys, key);
+    }
+    return g_strv_builder_end(keys);
 }
 
 guint64 journal_count(Journal *journal)
@@ -462,9 +480,9 @@ guint64 journal_find_alias(Journal *journal, guint64 file)
     return shown;
 }
 
-void journal_forget_aliases(Journal *journal)
+void journal_forget_files(Journal *journal)
 {
-    execute(journal, "DELETE FROM aliases");
+    execute(journal, "DELETE FROM aliases; DELETE FROM facts WHERE key LIKE '%:%'");
 }
 
 static Base *load_base(Journal *journal, GHashTable *bases, guint64 key)

@@ -29,9 +29,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Journal, journal_close)
 
 const char *journal_directory(const Journal *journal);
 
-/* Facts about the mount. A missing one is NULL, and setting NULL removes it. */
+/* Facts about the mount. A missing one is NULL, and setting NULL removes it. The key of a fact
+ * about a file is TOPIC:PATH. */
 char *journal_get(Journal *journal, const char *key);
 int journal_set(Journal *journal, const char *key, const char *value);
+GStrv journal_list_keys(Journal *journal, const char *prefix);
 
 guint64 journal_count(Journal *journal);
 
@@ -54,4 +56,5 @@ int journal_write(Journal *journal, const JournalWrite *write);
 
 /* Zero if the file has no alias. */
 guint64 journal_find_alias(Journal *journal, guint64 file);
-void journal_forget_aliases(Journal *journal);
+/* For another sandbox: drops the aliases, and the facts about files. */
+void journal_forget_files(Journal *journal);

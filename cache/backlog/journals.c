@@ -120,7 +120,7 @@ static int record_owner(Journal *journal, const JournalOwner *owner)
     bool same = is_same_sandbox(journal, owner);
     int result = same ? 0 : journal_set(journal, "work", NULL);
     if (!same)
-        journal_forget_aliases(journal);
+        journal_forget_files(journal);
     if (!result && (owner->id || !same))
         result = journal_set(journal, "id", owner->id);
     const char *facts[][2] = {{"sandbox", owner->sandbox},

@@ -144,7 +144,7 @@ static bool drop_missing(Tree *tree, Node *directory, const Listing *listing, GA
     for (GList *item = entries; item; item = item->next) {
         Entry *entry = item->data;
         bool hidden = entry->hidden;
-        if (!g_hash_table_contains(present, entry->name))
+        if (!g_hash_table_contains(present, entry->name) && !(entry->node && entry->node->is_local))
             all_went &= drop_entry(tree, entry, listing->tick, differences) || hidden;
     }
     return all_went;

@@ -16,6 +16,147 @@ bool programs_is_git_lock(const Entry *entry)
     return entry != NULL;
 }
 
+char *programs_lock_for(const char *name)
+{
+    return g_strconcat(name, ".lock", NULL);
+}
+
+char *programs_locked_by(const char *lock)
+{
+    return g_strndup(lock, strlen(lock) - strlen(".lock"));
+}
+
+static bool is_named(const Node *directory, const char *name)
+{
+    return directory->names && g_str_equal(directory->names->name, name);
+}
+
+/* Those of worktrees and submodules lie inside .git. Folders of refs and logs have a HEAD too. */
+Node *programs_git_directory(const Node *directory)
+{
+    Node *inner = NULL;
+    for (const Entry *entry = directory->names; entry; entry = entry->parent->names) {
+        Node *node = entry->node;
+        if (is_named(node, ".git"))
+            return inner ? inner : node;
+        if (!inner && tree_child(node, "HEAD") &&
+            (tree_child(node, "commondir") || tree_child(node, "objects")))
+            inner = node;
+    }
+    return NULL;
+}
+
+GitLockKind programs_git_lock_kind(const Node *parent, const char *name)
+{
+    static const char *const SHARED[] = {"index.lock",           "HEAD.lock",   "packed-refs.lock",
+                                         "config.lock",          "gc.pid.lock", "shallow.lock",
+                                         "config.worktree.lock", NULL};
+    static const char *const SCRATCH[] = {"rebase-merge", "rebase-apply", "sequencer", NULL};
+    const Node *git = programs_is_lock(name) ? programs_git_directory(parent) : NULL;
+    if (!git)
+        return GIT_LOCK_NONE;
+    if (parent == git)
+        return g_strv_contains(SHARED, name) ? GIT_LOCK_GUARD : GIT_LOCK_SCRATCH;
+    while (parent->names->parent != git)
+        parent = parent->names->parent;
+    if (is_named(parent, "refs") || is_named(parent, "logs"))
+        return GIT_LOCK_GUARD;
+    bool is_maintenance = is_named(parent, "objects") && g_str_equal(name, "maintenance.lock");
+    return is_maintenance || g_strv_contains(SCRATCH, parent->names->name) ? GIT_LOCK_SCRATCH
+                                                                           : GIT_LOCK_NONE;
+}
+
+bool programs_is_git_index(const Entry *entry)
+{
+    return entry && g_str_equal(entry->name, "index") && entry->node &&
+           S_ISREG(entry->node->attr.mode) &&
+           programs_git_directory(entry->parent) == entry->parent;
+}
+
+/* See gitformat-index(5). An entry starts with its stat data, in the middle of which is the mode.
+ */
+enum {
+    INDEX_VERSION = 4,
+    INDEX_COUNT = 8,
+    INDEX_HEADER = 12,
+    ENTRY_MODE = 24,
+    ENTRY_STAT = 40,
+    ENTRY_IS_EXTENDED = 0x40,
+    SHA1_BYTES = 20,
+    SHA256_BYTES = 32,
+};
+
+static guint32 read_number(const guint8 *bytes)
+{
+    guint32 number = 0;
+    memcpy(&number, bytes, sizeof number);
+    return GUINT32_FROM_BE(number);
+}
+
+/* Zero if the entry does not end within `room`. */
+static gsize measure_entry(const guint8 *entry, gsize room, gsize hash, guint32 version)
+{
+    gsize name = ENTRY_STAT + hash + 2;
+    if (name >= room)
+        return 0;
+    name += entry[ENTRY_STAT + hash] & ENTRY_IS_EXTENDED ? 2 : 0;
+    /* Version 4 has a number before the name, and no padding after it. */
+    for (bool goes_on = version == 4; goes_on && name < room; name++)
+        goes_on = entry[name] & 0x80;
+    const guint8 *end = name < room ? memchr(entry + name, 0, room - name) : NULL;
+    gsize length = end ? (gsize)(end + 1 - entry) : 0;
+    length = version == 4 ? length : (length + 7) / 8 * 8;
+    return length <= room ? length : 0;
+}
+
+static bool same_but_for_stats(const guint8 *one, const guint8 *other, gsize size, gsize hash)
+{
+    if (size < INDEX_HEADER + hash || memcmp(one, "DIRC", 4) != 0 ||
+        memcmp(one, other, INDEX_HEADER) != 0)
+        return false;
+    gsize end = size - hash;
+    gsize at = INDEX_HEADER;
+    for (guint32 left = read_number(one + INDEX_COUNT); left; left--) {
+        gsize length = measure_entry(one + at, end - at, hash, read_number(one + INDEX_VERSION));
+        if (!length || read_number(one + at + ENTRY_MODE) != read_number(other + at + ENTRY_MODE) ||
+            memcmp(one + at + ENTRY_STAT, other + at + ENTRY_STAT, length - ENTRY_STAT) != 0)
+            return false;
+        at += length;
+    }
+    return memcmp(one + at, other + at, end - at) == 0;
+}
+
+static bool ends_in_sha256(const guint8 *bytes, gsize size)
+{
+    guint8 sum[SHA256_BYTES];
+    gsize length = sizeof sum;
+    if (size < length)
+        return false;
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    g_checksum_update(checksum, bytes, (gssize)(size - length));
+    g_checksum_get_digest(checksum, sum, &length);
+    return memcmp(sum, bytes + size - length, length) == 0;
+}
+
+bool programs_same_git_index(GBytes *one, GBytes *other)
+{
+    gsize size = 0;
+    const guint8 *a = g_bytes_get_data(one, &size);
+    const guint8 *b = g_bytes_get_data(other, NULL);
+    return size == g_bytes_get_size(other) &&
+           same_but_for_stats(a, b, size, ends_in_sha256(a, size) ? SHA256_BYTES : SHA1_BYTES);
+}
+
+const char *programs_pointer_prefix(const Entry *entry)
+{
+    if (g_str_equal(entry->name, ".git"))
+        return "gitdir: ";
+    const Entry *above = entry->parent->names;
+    return g_str_equal(entry->name, "gitdir") && above && is_named(above->parent, "worktrees")
+               ? ""
+               : NULL;
+}
+
 char *programs_order_scope(const char *path)
 {
     const char *repository = programs_is_lock(path) ? strstr(path, "/.git/") : NULL;

@@ -8,6 +8,27 @@
 bool programs_is_lock(const char *name);
 /* Whether it is a lock inside a git repository. */
 bool programs_is_git_lock(const Entry *entry);
+
+typedef enum {
+    GIT_LOCK_NONE,    /* not one of git's own */
+    GIT_LOCK_SCRATCH, /* a means of writing a file whole, which no other git competes for */
+    GIT_LOCK_GUARD,   /* its file must not have changed when the lock takes its place */
+} GitLockKind;
+
+GitLockKind programs_git_lock_kind(const Node *parent, const char *name);
+/* The name of the lock for the file called `name`, and the reverse. */
+char *programs_lock_for(const char *name);
+char *programs_locked_by(const char *lock);
+/* The innermost git directory that is `directory` or above it, or NULL. */
+Node *programs_git_directory(const Node *directory);
+/* The file in that directory where a ref may be instead of its own. */
+#define PROGRAMS_PACKED_REFS "packed-refs"
+bool programs_is_git_index(const Entry *entry);
+/* Whether two git indexes differ at most in what they remember of each file's stat. */
+bool programs_same_git_index(GBytes *one, GBytes *other);
+/* For a file that joins a worktree and its repository: what comes before the path. Else NULL. */
+const char *programs_pointer_prefix(const Entry *entry);
+
 /* The path that a change to `path` is ordered against. git writes objects and then publishes them
  * through a lock, and counts on that order. So a lock stands for its whole repository. */
 char *programs_order_scope(const char *path);

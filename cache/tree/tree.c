@@ -57,7 +57,6 @@ static void free_records(Node *node)
     g_clear_pointer(&node->content, content_free);
     g_free(node->directory);
     g_free(node->target);
-    g_free(node->made_as);
     g_free(node->home);
     g_free(node);
 }
@@ -433,7 +432,7 @@ static void evict_listing(Tree *tree, Node *parent)
     for (GList *item = entries; item; item = item->next) {
         Entry *entry = item->data;
         Node *node = entry->node;
-        if (entry->pins || (node && (node->holds || node->made_as || is_needed_directory(node))))
+        if (entry->pins || (node && (node->holds || node->is_local || is_needed_directory(node))))
             continue;
         /* With the entry goes the mark that kept older replies away from it. */
         freshness_evict(&parent->directory->fresh, entry->settled);

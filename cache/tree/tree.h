@@ -52,13 +52,13 @@ struct Node {
     Home *home;
     Directory *directory;
     Content *content;
-    char *target;  /* of a symlink, as the sandbox has it */
-    char *made_as; /* of a symlink made through this mount: its target as given */
+    char *target; /* of a symlink, as the sandbox has it */
     guint32 holds;
     guint32 fetches;    /* downloads in flight that its changes must wait for */
     guint32 edits;      /* counts writes that were not ours */
     guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
     guint32 opened_generation;
+    bool is_local;     /* the sandbox never hears of it: a socket, or a lock granted here */
     bool own_lock;     /* a lock file taken through this mount */
     bool unlinked;     /* removed through this mount, as opposed to found missing */
     bool moved_unread; /* was renamed with writes that the mount had not shown, and is unread since

@@ -43,6 +43,9 @@ static bool ask_sync(Client *client, GError **error)
         client, "sync", NULL, isatty(STDERR_FILENO) ? show_progress : NULL, &progress, error);
     if (progress.shown)
         fputs("\r\033[K", stderr);
+    const char *notice = cJSON_GetStringValue(cJSON_GetObjectItem(answer, "notice"));
+    if (notice)
+        g_message("%s", notice);
     return answer != NULL;
 }
 

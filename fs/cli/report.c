@@ -79,8 +79,11 @@ static void print_mount(const cJSON *status)
     if (member(status, "advice"))
         printf("              %s\n", text(status, "advice"));
     for (const cJSON *row = first(status, "conflicts"); row; row = row->next)
-        printf("  conflict    %s: the sandbox's version is kept as %s\n", text(row, "path"),
-               text(row, "copy"));
+        printf("  conflict    %s: the sandbox's version is kept as %s\n              %s\n",
+               text(row, "path"), text(row, "copy"), text(row, "compare"));
+    for (const cJSON *row = first(status, "refused_links"); row; row = row->next)
+        printf("  refused     %s -> %s: %s\n", text(row, "path"), text(row, "target"),
+               text(row, "reason"));
 }
 
 static void print_journal(const cJSON *journal)

@@ -2,6 +2,7 @@
  *
  * Each message is one line of JSON. A request names itself in "request". The daemon may send any
  * number of {"progress": ...} before its answer, which on failure is {"error": MESSAGE}.
+ * The answer to a sync or an exec-begin may hold a "notice", one printable line for the user.
  *
  *   status      answered as `islofs --status --json` prints it
  *   sync        answered once all earlier changes are in the sandbox

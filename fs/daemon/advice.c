@@ -39,3 +39,12 @@ char *advice_explain_failure(const Mount *mount, int error, const Change *refuse
     return g_strdup_printf("cannot write the journal in %s: %s",
                            journal_directory(mount->cache->journal), g_strerror(-error));
 }
+
+char *advice_compare(const char *mountpoint, const Conflict *conflict)
+{
+    g_autofree char *copy = g_build_filename(mountpoint, conflict->copy, NULL);
+    g_autofree char *path = g_build_filename(mountpoint, conflict->path, NULL);
+    g_autofree char *theirs = quote_for_user(copy);
+    g_autofree char *ours = quote_for_user(path);
+    return g_strdup_printf("diff -ruN %s %s", theirs, ours);
+}

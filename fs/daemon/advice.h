@@ -8,3 +8,5 @@ char *advice_salvage(const char *mountpoint);
 
 /* Why a barrier failed with `error`, and what to do. `refused` may be NULL. */
 char *advice_explain_failure(const Mount *mount, int error, const Change *refused);
+/* The command that shows how a conflict copy differs from the user's version. */
+char *advice_compare(const char *mountpoint, const Conflict *conflict);

@@ -15,6 +15,8 @@
 #include <errno.h>
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
+/* How long a status waits to learn whether conflict copies are still there. */
+#define STATUS_PATIENCE (3 * SECOND)
 
 /* Returns the answer, or NULL to be asked again. */
 typedef cJSON *(*Step)(Conversation *conversation);
@@ -27,6 +29,7 @@ struct Conversation {
     Barrier barrier;
     Scan *trailing; /* from exec-begin to exec-end */
     char *spool;
+    guint64 tick;
     gint64 began_at, reported_at, outwait_until;
 };
 
@@ -42,9 +45,19 @@ static cJSON *refusal(const char *message)
     return answer;
 }
 
-static cJSON *answer_empty(Conversation *conversation)
+static cJSON *tell_conflicts(const Conversation *conversation, cJSON *answer)
 {
-    return cJSON_CreateObject();
+    const Mount *mount = conversation->mount;
+    g_autofree char *line =
+        conflicts_tell(push_conflicts(mount->pusher), mount->options->mountpoint);
+    if (line)
+        cJSON_AddStringToObject(answer, "notice", line);
+    return answer;
+}
+
+static cJSON *answer_synced(Conversation *conversation)
+{
+    return tell_conflicts(conversation, cJSON_CreateObject());
 }
 
 static cJSON *answer_unknown(Conversation *conversation)
@@ -54,7 +67,12 @@ static cJSON *answer_unknown(Conversation *conversation)
 
 static cJSON *answer_status(Conversation *conversation)
 {
-    return status_describe(conversation->mount, conversation->link);
+    Mount *mount = conversation->mount;
+    bool waits = carrier_health(mount->carrier).state == LINK_UP &&
+                 clock_now() - conversation->began_at < STATUS_PATIENCE &&
+                 conflicts_need_listings(push_conflicts(mount->pusher), mount->scanner,
+                                         conversation->tick) == MUST_WAIT;
+    return waits ? NULL : status_describe(mount, conversation->link);
 }
 
 static cJSON *await_barrier(Conversation *conversation)
@@ -131,7 +149,7 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     cJSON_AddItemToObject(
         answer, "scan",
         cJSON_CreateStringArray((const char *const *)words, (int)g_strv_length(words)));
-    return answer;
+    return tell_conflicts(conversation, answer);
 }
 
 static cJSON *await_kernel(Conversation *conversation)
@@ -231,7 +249,7 @@ void conversation_hear(Conversation *conversation, cJSON *request)
         const char *name;
         Step step, after_barrier;
     } REQUESTS[] = {
-        {"status", answer_status},       {"sync", await_barrier, answer_empty},
+        {"status", answer_status},       {"sync", await_barrier, answer_synced},
         {"salvage", answer_salvage},     {"exec-begin", await_barrier, answer_exec_begin},
         {"exec-end", begin_exec_end},    {"exec-begin-now", answer_exec_begin},
         {"unmounted", answer_unmounted},
@@ -239,6 +257,7 @@ void conversation_hear(Conversation *conversation, cJSON *request)
     cJSON_Delete(conversation->request);
     conversation->request = request;
     conversation->began_at = conversation->reported_at = clock_now();
+    conversation->tick = tree_tick(conversation->mount->cache->tree);
     conversation->barrier = (Barrier){.general = true};
     conversation->step = answer_unknown;
     for (gsize i = 0; i < G_N_ELEMENTS(REQUESTS); i++) {

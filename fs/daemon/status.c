@@ -54,11 +54,27 @@ static void describe_backlog(Cache *cache, cJSON *status)
     cJSON_AddNumberToObject(unsent, "held", stuck);
 }
 
+static void describe_refused_links(Mount *mount, cJSON *status)
+{
+    cJSON *list = cJSON_AddArrayToObject(status, "refused_links");
+    for (const RefusedLink *link = mount->refused_links;
+         link < mount->refused_links + MOST_REFUSED_LINKS; link++) {
+        const Node *node = link->reason ? tree_find(mount->cache->tree, link->id) : NULL;
+        g_autofree char *path = node ? tree_path(mount->cache->tree, node) : NULL;
+        if (!path)
+            continue;
+        cJSON *row = add_row(list);
+        status_add_text(row, "path", change_shown_path(path));
+        status_add_text(row, "target", node->target);
+        status_add_text(row, "reason", link->reason);
+    }
+}
+
 cJSON *status_describe(Mount *mount, const Link *link)
 {
     Cache *cache = mount->cache;
     LinkHealth health = carrier_health(mount->carrier);
-    const GPtrArray *conflicts = push_conflicts(mount->pusher);
+    const GPtrArray *conflicts = conflicts_list(push_conflicts(mount->pusher));
     cJSON *status = cJSON_CreateObject();
     status_add_text(status, "mountpoint", mount->options->mountpoint);
     status_add_text(status, "sandbox", mount->options->sandbox);
@@ -97,6 +113,9 @@ cJSON *status_describe(Mount *mount, const Link *link)
         cJSON *row = add_row(list);
         status_add_text(row, "path", conflict->path);
         status_add_text(row, "copy", conflict->copy);
+        g_autofree char *compare = advice_compare(mount->options->mountpoint, conflict);
+        status_add_text(row, "compare", compare);
     }
+    describe_refused_links(mount, status);
     return status;
 }

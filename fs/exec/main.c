@@ -145,6 +145,8 @@ static int run(const ExecOptions *options, GError **error)
                        is_held ? " (--no-sync runs it despite held changes)" : "");
         return OWN_FAILURE;
     }
+    if (text_in(begun, "notice"))
+        fprintf(stderr, "islofs-exec: %s\n", text_in(begun, "notice"));
 
     int signal = 0;
     g_autoptr(Reply) last = run_in_sandbox(options, map, begun, spool, &signal, error);

@@ -3,6 +3,8 @@
 
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
+#include "fs/mount/pointers.h"
+#include "fs/mount/rights.h"
 #include "fs/mount/view.h"
 #include "fs/push/push.h"
 
@@ -11,6 +13,8 @@
 static int handle_getattr(Request *request)
 {
     int result = request_need_attributes(request, request->node);
+    if (!result)
+        result = pointers_need(request);
     if (!result && request->flags)
         shown_note_file(request->mount->cache->shown, request->node);
     return result ? result : view_reply_attributes(request);
@@ -51,7 +55,7 @@ static int check_setattr(const Request *request, ChangeFlags which)
         return 0;
     if (!S_ISREG(node->attr.mode))
         return node->directory ? -EISDIR : -EINVAL;
-    return request->file.fh || attr_allows(&node->attr, W_OK) ? 0 : -EACCES;
+    return request->file.fh || rights_allow(request, node, W_OK) ? 0 : -EACCES;
 }
 
 /* Owners and access times are accepted and ignored. */
@@ -69,6 +73,8 @@ static int handle_setattr(Request *request)
         result = check_setattr(request, which);
     if (!result && resizes)
         result = request_check_file_lock(request, false);
+    if (!result)
+        result = pointers_need(request);
     if (result || comes_too_late(request) || (!which && !resizes))
         return result ? result : view_reply_attributes(request);
     result = request_admit(request, NULL, 0);
@@ -99,7 +105,7 @@ static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int w
 static int handle_access(Request *request)
 {
     int result = request_need_attributes(request, request->node);
-    if (!result && !attr_allows(&request->node->attr, (guint32)request->flags))
+    if (!result && !rights_allow(request, request->node, (guint32)request->flags))
         result = -EACCES;
     if (!result && (request->flags & W_OK))
         result = request_check_file_lock(request, true);

@@ -9,3 +9,6 @@ bool caller_is_ending(pid_t pid);
 
 /* Whether it has a descriptor for writing on the file at this absolute path. */
 bool caller_is_writing(pid_t pid, const char *path);
+
+/* Whether a path means to it what it means to us: it has our mount namespace and our root. */
+bool caller_shares_files(pid_t pid);

@@ -4,17 +4,22 @@
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
+#include "cache/backlog/refreshed.h"
 #include "cache/backlog/spill.h"
 #include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/mount/caller.h"
+#include "fs/mount/git_locks.h"
+#include "fs/mount/pointers.h"
 #include "fs/mount/read_guard.h"
+#include "fs/mount/rights.h"
 #include "fs/mount/view.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/scanner.h"
 #include "fs/push/push.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 /* What an open fetches, in order to learn of a new version before the kernel takes the size. */
 #define HEAD_BYTES (128 << 10)
@@ -109,7 +114,7 @@ static int check_open(Request *request)
     bool is_replaced = request_is_replaced(request, node);
     if (is_replaced && !request->is_last_try)
         return -ESTALE;
-    if (!attr_allows(&node->attr, rights))
+    if (!rights_allow(request, node, rights))
         return -EACCES;
     if (opens_for_writing(&request->file))
         result = request_check_file_lock(request, (flags & (O_APPEND | O_TRUNC)) == O_APPEND);
@@ -119,6 +124,8 @@ static int check_open(Request *request)
         return request_admit(request, NULL, 0);
     if (is_replaced)
         return fetch_need(request->mount->fetcher, node, (Range){0, node->attr.size}, 0);
+    if (programs_is_git_index(tree_visible_name(node)))
+        refreshed_show(request->mount->cache, node);
     result = reads ? need_head(request, node) : 0;
     if (result != -ENOENT)
         return result;
@@ -165,8 +172,8 @@ static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 static void undo_create(Request *request, int error)
 {
     Entry *name = tree_visible_name(request->result);
-    if (name)
-        edit_remove(request->mount->cache, name);
+    if (name && edit_remove(request->mount->cache, name) == 0)
+        git_locks_release(request->mount, name);
     close_handle(request->mount, request_handle(&request->file));
 }
 
@@ -188,28 +195,50 @@ static int reply_locked(Request *request)
     return clock_now() < request->outwait_until ? MUST_WAIT : reply_created(request);
 }
 
+static bool takes_lock(const Request *request)
+{
+    return (request->file.flags & O_EXCL) && programs_is_lock(request->name);
+}
+
+static int create_file(Request *request)
+{
+    /* `touch f` and `>> f` would not have emptied a file that the sandbox made just now. */
+    ChangeFlags manner = takes_lock(request)                        ? CHANGE_EXCLUSIVE
+                         : request->file.flags & (O_EXCL | O_TRUNC) ? 0
+                                                                    : CHANGE_APPENDS;
+    request->result =
+        tree_hold(edit_create(request->mount->cache, request->node, request->name, request->mode,
+                              manner, opens_for_writing(&request->file)));
+    return 0;
+}
+
 static int handle_create(Request *request)
 {
-    int flags = request->file.flags;
     int result = names_check_free(request, request->node, request->name);
     /* The name has appeared since the kernel looked. It looks again, and opens that file. */
-    if (result == -EEXIST && !(flags & O_EXCL))
+    if (result == -EEXIST && !(request->file.flags & O_EXCL))
         return -ESTALE;
+    Node *granted = !result && takes_lock(request)
+                        ? git_locks_grant(request, opens_for_writing(&request->file))
+                        : NULL;
+    if (granted) {
+        granted->own_lock = true;
+        request->result = tree_hold(granted);
+        add_handle(request, granted);
+        return reply_created(request);
+    }
+    if (!result)
+        result = git_locks_admit(request, request->node, request->name);
     if (!result)
         result = request_admit(request, NULL, 0);
+    if (!result)
+        result = rights_edit(request, create_file, NULL, NULL);
     if (result)
         return result;
 
-    bool is_lock = (flags & O_EXCL) && programs_is_lock(request->name);
-    /* `touch f` and `>> f` would not have emptied a file that the sandbox made just now. */
-    ChangeFlags manner = is_lock                      ? CHANGE_EXCLUSIVE
-                         : flags & (O_EXCL | O_TRUNC) ? 0
-                                                      : CHANGE_APPENDS;
-    Node *node = edit_create(request->mount->cache, request->node, request->name, request->mode,
-                             manner, opens_for_writing(&request->file));
-    node->own_lock = is_lock;
-    request->result = tree_hold(node);
-    add_handle(request, node);
+    bool is_lock = takes_lock(request);
+    request->result->own_lock = is_lock;
+    add_handle(request, request->result);
     request->on_failure = undo_create;
     request->must_confirm = is_lock;
     return request_confirm(request, is_lock ? reply_locked : reply_created);
@@ -228,11 +257,21 @@ static int handle_read(Request *request)
     Handle *handle = request_handle(&request->file);
     Node *node = handle->node;
     guint64 offset = (guint64)request->offset;
+    int result = pointers_need(request);
+    g_autoptr(GString) pointer = result ? NULL : pointers_shown(request->mount, node);
+    if (pointer) {
+        offset = MIN(offset, pointer->len);
+        handle->edits = node->edits;
+        fuse_reply_buf(request->req, pointer->str + offset,
+                       MIN(request->size, pointer->len - offset));
+    }
+    if (result || pointer)
+        return result;
     Range range = {MIN(offset, node->attr.size), MIN(offset + request->size, node->attr.size)};
     gsize size = range.end - range.start;
     g_autofree char *buffer = g_malloc(size);
     Range needed;
-    int result =
+    result =
         read_guard_check(&handle->guard, node, (Range){offset, MAX(offset, range.end)}, &needed);
     if (!result)
         result = content_read(node->content, buffer, size, range.start);
@@ -275,14 +314,19 @@ static int handle_write(Request *request)
     Handle *handle = request_handle(&request->file);
     Node *node = handle->node;
     request->on_failure = give_up_save;
-    int result = request_admit(request, node, request->size);
+    int result = pointers_need(request);
+    if (!result)
+        result = request_admit(request, node, request->size);
     if (result)
         return result;
     /* The kernel's idea of the end may be older than ours. */
     bool appends = (request->file.flags & O_APPEND) && !request->file.writepage;
-    result = draft_write(request->mount->cache, node, request->bytes, request->size,
-                         appends ? node->attr.size : (guint64)request->offset,
-                         appends ? CHANGE_APPENDS : take_staleness(handle));
+    ChangeFlags flags = appends ? CHANGE_APPENDS : take_staleness(handle);
+    guint64 offset = appends ? node->attr.size : (guint64)request->offset;
+    result = pointers_take(request, offset + request->size)
+                 ? pointers_write(request, flags)
+                 : draft_write(request->mount->cache, node, request->bytes, request->size, offset,
+                               flags);
     if (result)
         return result;
     push_soon(request->mount->pusher);
@@ -297,20 +341,48 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
                            .file = *file});
 }
 
+static int resize(Request *request, guint64 size, ChangeFlags flags)
+{
+    return pointers_take(request, size)
+               ? pointers_truncate(request, size, flags)
+               : draft_truncate(request->mount->cache, request->node, size, flags);
+}
+
 int files_truncate(Request *request, guint64 size)
 {
     Cache *cache = request->mount->cache;
     Node *node = request->node;
     Handle *handle = request_handle(&request->file);
     if (handle)
-        return draft_truncate(cache, node, size, take_staleness(handle));
+        return resize(request, size, take_staleness(handle));
     open_file_acquire(cache, node, true);
-    int result =
-        draft_truncate(cache, node, size, shown_is_behind(cache->shown, node) ? CHANGE_STALE : 0);
+    int result = resize(request, size, shown_is_behind(cache->shown, node) ? CHANGE_STALE : 0);
     if (!result)
         result = draft_flush(cache, node);
     open_file_release(cache, node, true);
     return result;
+}
+
+/* The sandbox's disk must have the room now, but nothing is reserved there. */
+static int handle_fallocate(Request *request)
+{
+    if (request->flags & ~FALLOC_FL_KEEP_SIZE)
+        return -EOPNOTSUPP;
+    guint64 end = (guint64)request->offset + request->size;
+    guint64 growth = end - MIN(end, request->node->attr.size);
+    int result = growth ? request_admit(request, request->node, growth) : 0;
+    if (!result && growth && !request->flags) {
+        result = files_truncate(request, end);
+        push_soon(request->mount->pusher);
+    }
+    return result ? result : request_reply_ok(request);
+}
+
+static void on_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *file)
+{
+    request_run(&(Request){req, handle_fallocate, id, .size = (gsize)length, .offset = offset,
+                           .flags = mode, .file = *file});
 }
 
 static int handle_fsync(Request *request)
@@ -318,6 +390,11 @@ static int handle_fsync(Request *request)
     const OpenFile *file = request->node->open;
     if (file && file->failure)
         return file->failure;
+    int result = git_locks_take(request, tree_visible_name(request->node));
+    if (!result)
+        result = git_locks_make_plain(request->mount, tree_visible_name(request->node));
+    if (result || request->node->is_local)
+        return result ? result : request_reply_ok(request);
     request->barrier = (Barrier){.file = request->node->id, .durable = true};
     return request_await_barrier(request, request_reply_flushed);
 }
@@ -361,7 +438,7 @@ static int handle_flush(Request *request)
         return request_reply_ok(request);
     if (node->open->failure)
         return node->open->failure;
-    if (is_mid_save(request, handle))
+    if (node->is_local || is_mid_save(request, handle))
         return request_reply_ok(request);
     if (request->mount->options->sync)
         return handle_fsync(request);
@@ -395,6 +472,7 @@ void files_register(struct fuse_lowlevel_ops *operations)
     operations->create = on_create;
     operations->read = on_read;
     operations->write = on_write;
+    operations->fallocate = on_fallocate;
     operations->fsync = on_fsync;
     operations->flush = on_flush;
     operations->release = on_release;

@@ -2,6 +2,8 @@
 
 #include "cache/backlog/invariants.h"
 #include "fs/base/text.h"
+#include "fs/mount/git_locks.h"
+#include "fs/mount/links.h"
 #include "fs/mount/operations.h"
 
 #include <errno.h>
@@ -61,6 +63,7 @@ bool kernel_prepare(Mount *mount, GError **error)
     attributes_register(&operations);
     directories_register(&operations);
     files_register(&operations);
+    links_register(&operations);
     names_register(&operations);
 
     g_autofree char *source = g_strdup_printf("fsname=%s:%s", options->sandbox, options->directory);
@@ -131,6 +134,7 @@ void kernel_serve(Mount *mount, const bool *stop)
 void kernel_end(Mount *mount)
 {
     request_fail_parked(mount, -ENOTCONN);
+    git_locks_release_all(mount);
     g_queue_clear_full(&mount->retries, g_free);
     mount_set_busy(mount, false);
     fuse_session_unmount(mount->session);

@@ -29,6 +29,12 @@ void mount_end_calls(Mount *mount)
     g_clear_pointer(&mount->pull, pull_free);
 }
 
+SymlinkRules mount_symlink_rules(const Mount *mount)
+{
+    return (SymlinkRules){mount->options->mountpoint, mount->options->directory,
+                          carrier_health(mount->carrier).root, mount->options->unsafe_links};
+}
+
 void mount_set_busy(Mount *mount, bool busy)
 {
     /* O_PATH asks nothing of the filesystem, which is this process. Never stat it. */

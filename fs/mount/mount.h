@@ -2,9 +2,17 @@
 #pragma once
 
 #include "fs/mount/settings.h"
+#include "fs/mount/symlinks.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/outage.h"
 #include "fs/push/push.h"
+
+#define MOST_REFUSED_LINKS 50
+
+typedef struct {
+    guint64 id;
+    const char *reason; /* NULL once it has been shown */
+} RefusedLink;
 
 typedef struct {
     const Options *options;
@@ -22,11 +30,14 @@ typedef struct {
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
-    int busy;       /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
-    GQueue retries; /* system calls that the kernel is about to repeat */
-    pid_t renamer;  /* the last caller of rename */
+    int busy;         /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
+    GQueue retries;   /* system calls that the kernel is about to repeat */
+    GQueue git_locks; /* that were granted here, and are not yet the sandbox's */
+    pid_t renamer;    /* the last caller of rename */
     gint64 renamed_at, successor_wait;
-    char *device; /* MAJOR:MINOR, once it is mounted */
+    char *device;                                  /* MAJOR:MINOR, once it is mounted */
+    RefusedLink refused_links[MOST_REFUSED_LINKS]; /* the latest */
+    guint refusals;
     bool stopping, ended;
 } Mount;
 
@@ -34,6 +45,8 @@ typedef struct {
 void mount_begin_calls(Mount *mount);
 /* Ends the calls in flight. What they carried stays in the journal. */
 void mount_end_calls(Mount *mount);
+
+SymlinkRules mount_symlink_rules(const Mount *mount);
 
 void mount_set_busy(Mount *mount, bool busy);
 void mount_update_busy(Mount *mount);

@@ -6,7 +6,10 @@
 #include "cache/backlog/open_file.h"
 #include "cache/tree/programs.h"
 #include "fs/base/clock.h"
+#include "fs/mount/git_locks.h"
+#include "fs/mount/links.h"
 #include "fs/mount/retry.h"
+#include "fs/mount/rights.h"
 #include "fs/mount/view.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/scanner.h"
@@ -30,7 +33,7 @@ static int need_entry(Request *request, Node *parent, const char *name, Entry **
 
 static int check_new_name(Request *request, Node *parent, const char *name)
 {
-    if (!attr_allows(&parent->attr, W_OK))
+    if (!rights_allow(request, parent, W_OK))
         return -EACCES;
     if (tree_is_hidden_name(name))
         return -EINVAL;
@@ -87,58 +90,42 @@ static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
     fuse_reply_none(req);
 }
 
-static int handle_readlink(Request *request)
-{
-    Node *node = request->node;
-    int result = request_need_attributes(request, node);
-    if (result || !node->target)
-        return result ? result : -EINVAL;
-    /* Where it leads depends on its depth, which is no longer known. */
-    if (request_is_replaced(request, node))
-        return -ESTALE;
-    g_autofree char *target = view_target(request->mount, node);
-    if (!target || strlen(target) >= PATH_MAX)
-        return target ? -ENAMETOOLONG : -EACCES;
-    fuse_reply_readlink(request->req, target);
-    return 0;
-}
-
-static void on_readlink(fuse_req_t req, fuse_ino_t id)
-{
-    request_run(&(Request){req, handle_readlink, id, .is_by_name = true});
-}
-
-static int make_node(Request *request, Node **made)
+static int make_node(Request *request)
 {
     Cache *cache = request->mount->cache;
+    Node *node = NULL;
     if (S_ISREG(request->mode)) {
-        *made = tree_hold(edit_create(cache, request->node, request->name, request->mode, 0, true));
-        int result = draft_finish(cache, *made);
-        open_file_release(cache, *made, true);
+        node = edit_create(cache, request->node, request->name, request->mode, 0, true);
+        request->result = tree_hold(node);
+        int result = draft_finish(cache, node);
+        open_file_release(cache, node, true);
         return result;
     }
-    SymlinkRules rules = view_symlink_rules(request->mount);
-    g_autofree char *target =
-        request->other_name ? symlink_stored(&rules, request->other_name) : NULL;
-    Node *node = NULL;
-    int result = edit_make(cache, request->node, request->name, request->mode, target, &node);
-    if (result)
-        return result;
-    *made = tree_hold(node);
-    node->made_as = g_strdup(request->other_name);
-    return 0;
+    int result = request->other_name
+                     ? links_make(request, &node)
+                     : edit_make(cache, request->node, request->name, request->mode, NULL, &node);
+    if (!result)
+        request->result = tree_hold(node);
+    return result;
 }
 
 static int handle_make(Request *request)
 {
     mode_t mode = request->mode;
     int result = names_check_free(request, request->node, request->name);
+    if (!result && S_ISSOCK(mode)) {
+        request->result =
+            tree_hold(edit_make_local(request->mount->cache, request->node, request->name, mode));
+        return view_reply_entry(request);
+    }
     if (!result && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
         result = -EPERM;
     if (!result)
+        result = git_locks_admit(request, request->node, request->name);
+    if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
-        result = make_node(request, &request->result);
+        result = rights_edit(request, make_node, NULL, NULL);
     return result ? result : request_confirm(request, view_reply_entry);
 }
 
@@ -169,6 +156,13 @@ static Node *file_to_link(const Request *request)
     return successor ? successor : file;
 }
 
+static int link_file(Request *request)
+{
+    Node *file = file_to_link(request);
+    int result = git_locks_make_plain(request->mount, tree_visible_name(file));
+    return result ? result : edit_link(request->mount->cache, file, request->node, request->name);
+}
+
 static int handle_link(Request *request)
 {
     Node *file = file_to_link(request);
@@ -183,9 +177,11 @@ static int handle_link(Request *request)
         return -EXDEV;
     if (file->directory || !(attr_owned(&file->attr) || attr_allows(&file->attr, R_OK | W_OK)))
         return -EPERM;
-    result = request_admit(request, NULL, 0);
+    result = git_locks_take(request, tree_visible_name(file));
     if (!result)
-        result = edit_link(request->mount->cache, file, request->node, request->name);
+        result = request_admit(request, NULL, 0);
+    if (!result)
+        result = rights_edit(request, link_file, NULL, NULL);
     if (result)
         return result;
     request->result = tree_hold(file);
@@ -200,7 +196,7 @@ static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 static int check_may_lose_name(Request *request, const Entry *entry)
 {
     const Attr *parent = &entry->parent->attr;
-    if (!attr_allows(parent, W_OK))
+    if (!rights_allow(request, entry->parent, W_OK))
         return -EACCES;
     if ((parent->mode & S_ISVTX) && !attr_owned(parent) && !attr_owned(&entry->node->attr))
         return -EPERM;
@@ -236,6 +232,15 @@ static int check_may_remove(Request *request, const Entry *entry, bool as_direct
     return as_directory ? check_empty(request, entry->node) : -EISDIR;
 }
 
+static int remove_name(Request *request)
+{
+    Entry *entry = tree_entry(request->node, request->name);
+    int result = edit_remove(request->mount->cache, entry);
+    if (!result)
+        git_locks_release(request->mount, entry);
+    return result;
+}
+
 static int handle_remove(Request *request)
 {
     Entry *entry = NULL;
@@ -244,9 +249,11 @@ static int handle_remove(Request *request)
         return result ? result : -ENOENT;
     result = check_may_remove(request, entry, S_ISDIR(request->mode));
     if (!result)
+        result = git_locks_admit(request, request->node, request->name);
+    if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
-        result = edit_remove(request->mount->cache, entry);
+        result = rights_edit(request, remove_name, NULL, NULL);
     return result ? result : request_confirm(request, request_reply_ok);
 }
 
@@ -283,33 +290,76 @@ static int check_rename(Request *request, const Entry *from, const Entry *to)
     if (!result && to && (to->node->directory != NULL) != (node->directory != NULL))
         result = check_may_remove(request, to, node->directory != NULL);
     /* Its `..` entry changes. */
-    if (!result && node->directory && from->parent != parent && !attr_allows(&node->attr, W_OK))
+    if (!result && node->directory && from->parent != parent && !rights_allow(request, node, W_OK))
         result = -EACCES;
     return result || !to ? result : check_may_remove(request, to, node->directory != NULL);
 }
 
+static int check_exchange(Request *request, const Entry *one, const Entry *other)
+{
+    if (one->parent->attr.device != other->parent->attr.device)
+        return -EXDEV;
+    if (is_within(one->parent, other->node) || is_within(other->parent, one->node))
+        return -EINVAL;
+    const Entry *both[] = {one, other};
+    int result = 0;
+    for (gsize i = 0; i < G_N_ELEMENTS(both) && !result; i++) {
+        result = check_may_lose_name(request, both[i]);
+        if (!result && both[i]->node->directory && one->parent != other->parent &&
+            !rights_allow(request, both[i]->node, W_OK))
+            result = -EACCES;
+    }
+    return result;
+}
+
+static int move_name(Request *request)
+{
+    Mount *mount = request->mount;
+    Entry *from = tree_entry(request->node, request->name);
+    int result = git_locks_make_plain(mount, from);
+    if (!result)
+        result = git_locks_make_plain(mount, tree_entry(request->other, request->other_name));
+    if (result)
+        return result;
+    if (request->flags == RENAME_EXCHANGE)
+        return edit_exchange(mount->cache, from, tree_entry(request->other, request->other_name));
+    mount->renamer = fuse_req_ctx(request->req)->pid;
+    mount->renamed_at = clock_now();
+    mount->successor_wait = edit_successor_wait(request->other_name);
+    push_note_rename(mount->pusher, mount->successor_wait);
+    return edit_rename(mount->cache, from, request->other, request->other_name);
+}
+
 static int handle_rename(Request *request)
 {
-    if (request->flags & ~RENAME_NOREPLACE)
+    bool swaps = request->flags == RENAME_EXCHANGE;
+    if (!swaps && (request->flags & ~RENAME_NOREPLACE))
         return -EINVAL;
     Entry *from = NULL;
     Entry *to = NULL;
     int result = need_entry(request, request->node, request->name, &from);
     if (!result)
         result = need_entry(request, request->other, request->other_name, &to);
-    if (result || !from)
+    if (result || !from || (swaps && !to))
         return result ? result : -ENOENT;
-    if (to && to->node == from->node && !request->flags)
+    if (to && to->node == from->node && request->flags != RENAME_NOREPLACE)
         return request_reply_ok(request);
-    result = check_rename(request, from, to);
+    result = swaps ? check_exchange(request, from, to) : check_rename(request, from, to);
+    bool is_done = false;
+    if (!result && !swaps)
+        result = git_locks_refresh(request, from, to, &is_done);
+    if (is_done)
+        return result ? result : request_reply_ok(request);
+    if (!result)
+        result = git_locks_take(request, to);
+    if (!result)
+        result = git_locks_admit(request, request->other, request->other_name);
     if (!result)
         result = request_admit(request, NULL, 0);
-    request->mount->renamer = fuse_req_ctx(request->req)->pid;
-    request->mount->renamed_at = clock_now();
-    request->mount->successor_wait = edit_successor_wait(request->other_name);
-    push_note_rename(request->mount->pusher, request->mount->successor_wait);
+    bool changes_parent = request->node != request->other;
     if (!result)
-        result = edit_rename(request->mount->cache, from, request->other, request->other_name);
+        result = rights_edit(request, move_name, changes_parent ? from->node : NULL,
+                             changes_parent && swaps ? to->node : NULL);
     return result ? result : request_confirm(request, request_reply_ok);
 }
 
@@ -324,7 +374,6 @@ void names_register(struct fuse_lowlevel_ops *operations)
 {
     operations->lookup = on_lookup;
     operations->forget = on_forget;
-    operations->readlink = on_readlink;
     operations->mknod = on_mknod;
     operations->mkdir = on_mkdir;
     operations->symlink = on_symlink;

@@ -1,4 +1,4 @@
-/* The local kernel follows a symlink, so one made in the sandbox is shown only if it stays inside
+/* The local kernel follows a symlink, so one made in the sandbox is trusted only if it stays inside
  * the mount. Absolute targets within the mounted directory are translated both ways. */
 #pragma once
 
@@ -12,7 +12,7 @@ typedef struct {
 } SymlinkRules;
 
 /* What to show for `target`, of a link with `depth` directories between it and the root.
- * NULL if it must not be shown. */
+ * NULL if it may lead out. */
 char *symlink_shown(const SymlinkRules *rules, const char *target, guint depth);
 
 /* What the sandbox gets for a link made here. */

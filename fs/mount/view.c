@@ -2,6 +2,8 @@
 
 #include "cache/backlog/inodes.h"
 #include "fs/base/clock.h"
+#include "fs/mount/links.h"
+#include "fs/mount/pointers.h"
 #include "fs/pull/scanner.h"
 
 #include <string.h>
@@ -12,38 +14,12 @@
 #define KERNEL_TICK (20 * MILLISECOND)
 #define PREFERRED_IO (128 << 10)
 
-SymlinkRules view_symlink_rules(const Mount *mount)
-{
-    return (SymlinkRules){mount->options->mountpoint, mount->options->directory,
-                          carrier_health(mount->carrier).root, mount->options->unsafe_links};
-}
-
-/* Of a link with several names, that of the shallowest. */
-static guint depth_of(const Node *link)
-{
-    guint least = link->names ? G_MAXUINT : 0;
-    for (const Entry *name = link->names; name; name = name->next_name) {
-        guint depth = 0;
-        for (const Node *above = name->parent; above->names; above = above->names->parent)
-            depth++;
-        least = MIN(least, depth);
-    }
-    return least;
-}
-
-char *view_target(const Mount *mount, const Node *link)
-{
-    if (link->made_as)
-        return g_strdup(link->made_as);
-    SymlinkRules rules = view_symlink_rules(mount);
-    return symlink_shown(&rules, link->target, depth_of(link));
-}
-
 static struct stat view_stat(Mount *mount, Node *node)
 {
     const Attr *attr = &node->attr;
-    g_autofree char *target = node->target ? view_target(mount, node) : NULL;
-    guint64 size = target ? strlen(target) : attr->size;
+    g_autofree char *target = node->target ? links_target(mount, node) : NULL;
+    g_autoptr(GString) pointer = pointers_shown(mount, node);
+    guint64 size = target ? strlen(target) : pointer ? pointer->len : attr->size;
     bool is_named = node == tree_root(mount->cache->tree) || tree_visible_name(node);
     /* The sandbox's ctime moves when an upload ends, which git would take for a change. A link
      * count of 1 tells `find` not to guess at a directory's subdirectories. */
@@ -83,7 +59,7 @@ struct fuse_entry_param view_entry(Mount *mount, Node *node)
     return (struct fuse_entry_param){
         .ino = node->id,
         .attr = view_stat(mount, node),
-        .attr_timeout = is_unseen ? 0 : timeout,
+        .attr_timeout = is_unseen || pointers_is_one(node) ? 0 : timeout,
         .entry_timeout = timeout,
     };
 }

@@ -2,12 +2,6 @@
 #pragma once
 
 #include "fs/mount/request.h"
-#include "fs/mount/symlinks.h"
-
-SymlinkRules view_symlink_rules(const Mount *mount);
-
-/* NULL for a target that must not be shown. */
-char *view_target(const Mount *mount, const Node *link);
 
 /* The caller adds to the node's lookups once the kernel has taken it. */
 struct fuse_entry_param view_entry(Mount *mount, Node *node);

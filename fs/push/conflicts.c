@@ -1,10 +1,20 @@
 #include "fs/push/conflicts.h"
 
-#include "cache/backlog/change.h"
 #include "fs/base/text.h"
+
+#include <string.h>
 
 /* The log has them all. */
 #define MOST_CONFLICTS 1000
+/* The fact's key ends in the copy. Its value is one of these letters, and the path. */
+#define TOPIC "conflict:"
+#define TOLD 't'
+#define UNTOLD 'u'
+
+struct Conflicts {
+    Cache *cache;
+    GPtrArray *list;
+};
 
 static void conflict_free(gpointer data)
 {
@@ -14,42 +24,131 @@ static void conflict_free(gpointer data)
     g_free(conflict);
 }
 
-GPtrArray *conflicts_new(void)
-{
-    return g_ptr_array_new_with_free_func(conflict_free);
-}
-
-void conflicts_add(GPtrArray *conflicts, Tree *tree, const char *path, const char *copy)
+static Conflict *append(Conflicts *conflicts, const char *path, const char *copy, guint64 tick)
 {
     Conflict *conflict = g_new(Conflict, 1);
-    *conflict = (Conflict){g_strdup(change_shown_path(path)), g_strdup(change_shown_path(copy)),
-                           tree_tick(tree)};
-    if (conflicts->len == MOST_CONFLICTS)
-        g_ptr_array_remove_index(conflicts, 0);
-    g_ptr_array_add(conflicts, conflict);
-    g_autofree char *shown_path = text_printable(conflict->path);
-    g_autofree char *shown_copy = text_printable(conflict->copy);
+    *conflict = (Conflict){g_strdup(path), g_strdup(copy), tick};
+    g_ptr_array_add(conflicts->list, conflict);
+    return conflict;
+}
+
+Conflicts *conflicts_new(Cache *cache)
+{
+    Conflicts *conflicts = g_new(Conflicts, 1);
+    *conflicts = (Conflicts){cache, g_ptr_array_new_with_free_func(conflict_free)};
+    g_auto(GStrv) keys = journal_list_keys(cache->journal, TOPIC);
+    for (char **key = keys; *key; key++) {
+        g_autofree char *value = journal_get(cache->journal, *key);
+        if (value && *value)
+            append(conflicts, value + 1, *key + strlen(TOPIC), 0)->is_told = *value == TOLD;
+    }
+    return conflicts;
+}
+
+void conflicts_free(Conflicts *conflicts)
+{
+    g_ptr_array_unref(conflicts->list);
+    g_free(conflicts);
+}
+
+static void store(const Conflicts *conflicts, const Conflict *conflict)
+{
+    g_autofree char *key = g_strconcat(TOPIC, conflict->copy, NULL);
+    g_autofree char *value =
+        g_strdup_printf("%c%s", conflict->is_told ? TOLD : UNTOLD, conflict->path);
+    journal_set(conflicts->cache->journal, key, value);
+}
+
+static void forget(Conflicts *conflicts, guint index)
+{
+    const Conflict *conflict = conflicts->list->pdata[index];
+    g_autofree char *key = g_strconcat(TOPIC, conflict->copy, NULL);
+    journal_set(conflicts->cache->journal, key, NULL);
+    g_ptr_array_remove_index(conflicts->list, index);
+}
+
+void conflicts_add(Conflicts *conflicts, const char *path, const char *copy)
+{
+    path = change_shown_path(path);
+    copy = change_shown_path(copy);
+    for (guint i = conflicts->list->len; i-- > 0;) {
+        if (g_str_equal(((const Conflict *)conflicts->list->pdata[i])->copy, copy))
+            forget(conflicts, i);
+    }
+    if (conflicts->list->len >= MOST_CONFLICTS)
+        forget(conflicts, 0);
+    store(conflicts, append(conflicts, path, copy, tree_tick(conflicts->cache->tree)));
+    g_autofree char *shown_path = text_printable(path);
+    g_autofree char *shown_copy = text_printable(copy);
     g_message("conflict: %s also changed in the sandbox; that version is kept as %s", shown_path,
               shown_copy);
 }
 
-static bool is_known_gone(const Conflict *conflict, const Tree *tree)
+/* The last directory on the way to the copy that the tree has. */
+static Node *follow(const Conflict *conflict, const Tree *tree, bool *is_there)
 {
     g_auto(GStrv) names = g_strsplit(conflict->copy, "/", -1);
-    const Node *node = tree_root(tree);
-    for (char **name = names; *name && node->directory; name++) {
-        const Node *child = tree_child(node, *name);
-        if (!child)
-            return node->directory->fresh.listed && node->directory->fresh.scanned > conflict->tick;
-        node = child;
+    Node *directory = tree_root(tree);
+    *is_there = false;
+    for (char **name = names; *name; name++) {
+        Node *child = tree_child(directory, *name);
+        *is_there = child && !name[1];
+        if (!child || !child->directory || !name[1])
+            break;
+        directory = child;
     }
-    return false;
+    return directory;
 }
 
-void conflicts_prune(GPtrArray *conflicts, const Tree *tree)
+int conflicts_need_listings(Conflicts *conflicts, Scanner *scanner, guint64 tick)
 {
-    for (guint i = conflicts->len; i-- > 0;) {
-        if (is_known_gone(conflicts->pdata[i], tree))
-            g_ptr_array_remove_index(conflicts, i);
+    int result = 0;
+    for (guint i = 0; i < conflicts->list->len; i++) {
+        bool is_there = false;
+        Node *directory = follow(conflicts->list->pdata[i], conflicts->cache->tree, &is_there);
+        /* A directory that the sandbox has removed is missing from the listing above it. */
+        for (; directory; directory = directory->names ? directory->names->parent : NULL) {
+            if (scanner_time_left(scanner, directory) <= 0 &&
+                scanner_need_newer(scanner, directory, tick) == MUST_WAIT)
+                result = MUST_WAIT;
+        }
     }
+    return result;
+}
+
+const GPtrArray *conflicts_list(Conflicts *conflicts)
+{
+    for (guint i = conflicts->list->len; i-- > 0;) {
+        const Conflict *conflict = conflicts->list->pdata[i];
+        bool is_there = false;
+        const Freshness *fresh =
+            &follow(conflict, conflicts->cache->tree, &is_there)->directory->fresh;
+        if (!is_there && fresh->listed && fresh->scanned > conflict->tick)
+            forget(conflicts, i);
+    }
+    return conflicts->list;
+}
+
+char *conflicts_tell(Conflicts *conflicts, const char *mountpoint)
+{
+    const GPtrArray *list = conflicts_list(conflicts);
+    const Conflict *first = NULL;
+    guint count = 0;
+    for (guint i = 0; i < list->len; i++) {
+        Conflict *conflict = list->pdata[i];
+        if (conflict->is_told)
+            continue;
+        conflict->is_told = true;
+        store(conflicts, conflict);
+        if (!count++)
+            first = conflict;
+    }
+    if (!first)
+        return NULL;
+    g_autofree char *others =
+        count > 1 ? g_strdup_printf("; `islofs --status` lists %u more", count - 1) : g_strdup("");
+    g_autofree char *line =
+        g_strdup_printf("conflict: %s also changed in the sandbox; that version is kept as %s/%s%s",
+                        first->path, mountpoint, first->copy, others);
+    return text_printable(line);
 }

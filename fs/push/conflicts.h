@@ -1,17 +1,28 @@
-/* Remembers the conflict copies that this mount has made, for as long as they exist. */
+/* Remembers the conflict copies that mounts have made, for as long as they exist. */
 #pragma once
 
-#include "cache/tree/tree.h"
+#include "fs/pull/scanner.h"
 
 typedef struct {
     char *path, *copy;
     guint64 tick;
+    bool is_told;
 } Conflict;
 
-GPtrArray *conflicts_new(void);
+typedef struct Conflicts Conflicts;
+
+/* Takes up those of earlier mounts. */
+Conflicts *conflicts_new(Cache *cache);
+void conflicts_free(Conflicts *conflicts);
 
 /* Also logs it. */
-void conflicts_add(GPtrArray *conflicts, Tree *tree, const char *path, const char *copy);
+void conflicts_add(Conflicts *conflicts, const char *path, const char *copy);
 
-/* Forgets those whose copies the tree knows to be gone. */
-void conflicts_prune(GPtrArray *conflicts, const Tree *tree);
+/* MUST_WAIT until the listings that show the copies are fresh, or newer than `tick`. */
+int conflicts_need_listings(Conflicts *conflicts, Scanner *scanner, guint64 tick);
+
+/* The Conflicts whose copies are not known to be gone. */
+const GPtrArray *conflicts_list(Conflicts *conflicts);
+
+/* One line about those that nobody has been told of, which then count as told. NULL for none. */
+char *conflicts_tell(Conflicts *conflicts, const char *mountpoint);

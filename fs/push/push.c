@@ -9,7 +9,6 @@
 #include "fs/base/text.h"
 #include "fs/pull/scanner.h"
 #include "fs/push/batch.h"
-#include "fs/push/conflicts.h"
 #include "fs/push/plan.h"
 
 #include <errno.h>
@@ -19,26 +18,34 @@
 /* A batch leaves when changes pause for this long, and at the latest after a share of a call. */
 #define QUIET (8 * MILLISECOND)
 #define LEAST_GATHERING (40 * MILLISECOND)
+/* Covers the start of git's next child process. */
+#define LONGEST_LINGER (300 * MILLISECOND)
 #define DRAFT_INTERVAL (250 * MILLISECOND)
 #define JOURNAL_RETRY SECOND
 #define HELD_RETRY (10 * SECOND)
 /* Bounds the memory of the backlog, and the time to plan a batch. */
 #define MOST_CHANGES 20000
+/* This many add little to the time of a call. */
+#define FEW_CHANGES 100
 /* A file this small is let past a bulk copy that has filled the backlog. */
 #define SMALL_FILE (256 << 10)
 
 struct Pusher {
     Pull *pull;
     BatchOwner owner;
-    GPtrArray *batches, *conflicts;
+    GPtrArray *batches;
+    Conflicts *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
+    gint64 linger_until;
     gint64 editor_pause; /* how long after a wait it may take to go on with the save */
     BacklogTotals stuck; /* as of the last launch */
     bool editor_waits, frees_space, grants_rights, stopped;
 };
 
 static void launch(Pusher *pusher);
+static void launch_after(Pusher *pusher, gint64 delay);
+static void launch_urgent(Pusher *pusher);
 
 static guint64 find_floor(gpointer data)
 {
@@ -54,8 +61,7 @@ static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
     Pusher *pusher = data;
     for (guint i = 0; ledger && i < ledger->conflicts->len; i++) {
         const LedgerConflict *conflict = &g_array_index(ledger->conflicts, LedgerConflict, i);
-        conflicts_add(pusher->conflicts, pusher->pull->cache->tree, conflict->change->path,
-                      conflict->copy);
+        conflicts_add(pusher->conflicts, conflict->change->path, conflict->copy);
         pull_invalidate(pusher->pull);
     }
     for (guint i = 0; ledger && i < ledger->outcomes->len; i++) {
@@ -94,6 +100,12 @@ static void mark_retries(Pusher *pusher, int only_error)
     }
 }
 
+static gint64 linger_end(const Pusher *pusher)
+{
+    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
+    return MIN(pusher->linger_until, pusher->first_change_at + 2 * latency);
+}
+
 static void on_ended(Batch *batch, gpointer data)
 {
     Pusher *pusher = data;
@@ -107,7 +119,12 @@ static void on_ended(Batch *batch, gpointer data)
     pusher->retried_at = clock_now();
     if (!backlog_first(pusher->pull->cache->backlog))
         original_close(&pusher->owner.original);
-    launch(pusher);
+    if (clock_now() < linger_end(pusher) && !backlog_totals(pusher->pull->cache->backlog).held) {
+        launch_urgent(pusher);
+        launch_after(pusher, QUIET);
+    } else {
+        launch(pusher);
+    }
     pull_wake(pusher->pull);
 }
 
@@ -129,6 +146,7 @@ static gboolean on_timer(gpointer data)
     /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
     if (pusher->batches->len && now < pusher->last_change_at + 4 * QUIET)
         due = MAX(due, MIN(pusher->launched_at + latency, pusher->last_change_at + 4 * QUIET));
+    due = MAX(due, linger_end(pusher));
     if (now < due)
         pusher->timer = clock_after(due - now, on_timer, pusher);
     else
@@ -197,6 +215,22 @@ static bool launch_wanted(Pusher *pusher)
             launch_one(pusher, (PlanFilter){.only_wanted = true, .retries = true}));
 }
 
+static bool has_urgent_lock(const Backlog *backlog)
+{
+    const Change *last = backlog_last(backlog) ? backlog_last(backlog)->data : NULL;
+    return last && last->state == CHANGE_READY && last->urgency == URGENCY_FSYNC &&
+           (last->flags & CHANGE_EXCLUSIVE) && backlog_totals(backlog).changes <= FEW_CHANGES &&
+           backlog_totals(backlog).bytes <= PLAN_BULK_BYTES;
+}
+
+/* A lock takes other changes along, since a batch that ends beside it voids its trailing scan. */
+static void launch_urgent(Pusher *pusher)
+{
+    if (pusher->batches->len <= MOST_BATCHES && !pusher->stopped &&
+        !(has_urgent_lock(pusher->pull->cache->backlog) && launch_one(pusher, (PlanFilter){0})))
+        launch_one(pusher, (PlanFilter){.only_urgent = true, .retries = true});
+}
+
 static void launch(Pusher *pusher)
 {
     Cache *cache = pusher->pull->cache;
@@ -211,8 +245,7 @@ static void launch(Pusher *pusher)
     if (pusher->stopped || !backlog_first(cache->backlog))
         return;
 
-    if (pusher->batches->len <= MOST_BATCHES)
-        launch_one(pusher, (PlanFilter){.only_urgent = true, .retries = true});
+    launch_urgent(pusher);
     /* New changes go before retries, and small retries before large, so none shares a worse fate.
      */
     while (
@@ -227,7 +260,8 @@ static void launch(Pusher *pusher)
 Pusher *pusher_new(Pull *pull, Scanner *scanner)
 {
     Pusher *pusher = g_new(Pusher, 1);
-    *pusher = (Pusher){.pull = pull, .batches = g_ptr_array_new(), .conflicts = conflicts_new()};
+    *pusher = (Pusher){
+        .pull = pull, .batches = g_ptr_array_new(), .conflicts = conflicts_new(pull->cache)};
     pusher->owner = (BatchOwner){pull, scanner, 0, pusher, find_floor, on_judged, on_ended};
     needless_release_locks(pull->cache);
     pusher->stuck = plan_mark_stuck(pull->cache);
@@ -258,8 +292,8 @@ void pusher_free(Pusher *pusher)
 {
     g_ptr_array_set_free_func(pusher->batches, (GDestroyNotify)batch_free);
     g_ptr_array_unref(pusher->batches);
-    g_ptr_array_unref(pusher->conflicts);
     original_clear(&pusher->owner.original);
+    conflicts_free(pusher->conflicts);
     g_free(pusher);
 }
 
@@ -291,6 +325,12 @@ void push_soon(Pusher *pusher)
     launch_after(pusher, QUIET);
     if (!pusher->draft_timer && !pusher->stopped && pusher->pull->cache->open_files.length)
         pusher->draft_timer = clock_after(DRAFT_INTERVAL, on_draft_timer, pusher);
+}
+
+void push_linger(Pusher *pusher)
+{
+    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
+    pusher->linger_until = clock_now() + MIN(latency / 2, LONGEST_LINGER);
 }
 
 void push_now(Pusher *pusher)
@@ -438,7 +478,7 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
 {
     OpenFile *open = file ? file->open : NULL;
     guint64 own_bytes = open && open->draft ? open->draft->bytes : 0;
-    if (file && file->unlinked)
+    if (file && (file->unlinked || file->is_local))
         return 0;
     int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
     if (!result && file)
@@ -453,8 +493,7 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
     return result;
 }
 
-const GPtrArray *push_conflicts(Pusher *pusher)
+Conflicts *push_conflicts(const Pusher *pusher)
 {
-    conflicts_prune(pusher->conflicts, pusher->pull->cache->tree);
     return pusher->conflicts;
 }

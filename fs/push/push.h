@@ -1,7 +1,7 @@
 /* Sends the backlog: decides when a batch leaves, and when writers must wait. */
 #pragma once
 
-#include "fs/pull/scanner.h"
+#include "fs/push/conflicts.h"
 
 typedef struct Pusher Pusher;
 
@@ -12,6 +12,10 @@ void pusher_free(Pusher *pusher);
 
 /* The backlog has changed. A batch leaves once the burst of changes pauses. */
 void push_soon(Pusher *pusher);
+
+/* A change that will wait for the earlier ones is likely to follow. They all then share its call.
+ */
+void push_linger(Pusher *pusher);
 
 /* Starts what can start. */
 void push_now(Pusher *pusher);
@@ -48,5 +52,4 @@ void push_abandon(Pusher *pusher);
  * Only a look at the sandbox's disk from after `tick` can make it ENOSPC. */
 int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick);
 
-/* The items are Conflicts. */
-const GPtrArray *push_conflicts(Pusher *pusher);
+Conflicts *push_conflicts(const Pusher *pusher);

@@ -34,7 +34,7 @@ has_room() {
 
 # writing BYTES COMMAND...: a descriptor keeps its right to write when the mode takes that away.
 writing() {
-    local status
+    local status lent=''
     [[ ${started[$number]} ]] || has_room "$1" || return
     shift
     # A chmod that failed after an append would have the retry append again.
@@ -44,6 +44,7 @@ writing() {
         "$@"
     elif [[ $forced && -O $path ]]; then
         attempt chmod u+w -- "$path" || return
+        lent=1
         "$@"
         status=$?
         chmod u-w -- "$path"
@@ -88,7 +89,8 @@ append() {
 
 overwrite() {
     if [[ -z ${started[$number]} ]]; then
-        look "$path"
+        # Our own chmod has moved the ctime.
+        [[ $lent ]] || look "$path"
         make_way "$staged" cp || return
         start_in_place 0
     fi

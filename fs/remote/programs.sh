@@ -13,3 +13,12 @@ keep_out_of_repository() {
     directory=${path%%/.git/*} name=git_${path#*/.git/}
     name=${name//\//_}
 }
+
+# Every commit, merge or fetch overwrites these, so a version of one is not worth a conflict copy.
+is_expendable() {
+    [[ $path == */.git/* && ${seen[$path]} == f* ]] || return
+    case ${path##*/} in
+    COMMIT_EDITMSG | ORIG_HEAD | FETCH_HEAD | AUTO_MERGE) ;;
+    *) return 1 ;;
+    esac
+}

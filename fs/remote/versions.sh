@@ -152,7 +152,7 @@ keep_conflict() {
 
 # make_way NEW mv|ln|cp: NEW is about to replace what is at $path.
 make_way() {
-    [[ $hidden ]] || is_victim || same_bytes "$1" && return
+    [[ $hidden ]] || is_victim || is_expendable || same_bytes "$1" && return
     if [[ ${seen[$path]} == d* || ${seen[$1]} == d* ]]; then
         keep_conflict mv
     else

@@ -38,7 +38,7 @@ _libc = ctypes.CDLL(None)
 
 @contextlib.contextmanager
 def as_sandbox_user():
-    """Root would pass permission checks that the mount makes for the sandbox's user."""
+    """Root would pass permission checks that the sandbox's user does not."""
     user, group = container.user()
     _libc.setfsgid(group)
     _libc.setfsuid(user)

@@ -113,7 +113,7 @@ def test_a_search_downloads_the_tree_once_in_a_few_calls(mounter, seeded):
     assert traffic.names == []
 
 
-def test_git_status_takes_a_few_calls_and_then_only_its_lock(sandbox, mounter, seeded):
+def test_git_status_takes_a_few_calls_and_then_none(sandbox, mounter, seeded):
     sandbox.run(WORKLOAD["git"].prepare)
     mount = mounter(*PATIENT)
     output, traffic = run(mount, "git")
@@ -123,9 +123,7 @@ def test_git_status_takes_a_few_calls_and_then_only_its_lock(sandbox, mounter, s
 
     again, traffic = run(mount, "warm-git")
     assert again == output
-    # One takes the lock, and one gives it back, perhaps as a new index.
-    assert traffic.names.count("apply") == 2
-    assert "read_files" not in traffic.names
+    assert traffic.names == []
 
 
 @pytest.mark.parametrize("name", ["rsync", "cp"])

@@ -251,14 +251,14 @@ def test_a_backup_that_took_the_sandboxs_version_along_is_not_removed_unread(san
 
 
 @pytest.mark.parametrize("victim", ["caller", "daemon"])
-@pytest.mark.parametrize("theirs", [{}, {".git/index.lock": b"theirs"}], ids=["free", "taken"])
+@pytest.mark.parametrize("theirs", [{}, {"d/f.lock": b"theirs"}], ids=["free", "taken"])
 def test_a_wait_for_a_lock_that_is_cut_short_leaves_nothing(sandbox, mounter, victim, theirs):
-    sandbox.mkdir(".git")
+    sandbox.mkdir("d")
     mount = mounter(LONG_TTL)
     for name, data in theirs.items():
         sandbox.write(name, data)
     with striking(sandbox, "hang", "apply"):
-        caller = start(mount, "dd", "conv=excl", f"of={mount.path}/.git/index.lock")
+        caller = start(mount, "dd", "conv=excl", f"of={mount.path}/d/f.lock")
         await_strike(sandbox, "hang")
         caller.kill() if victim == "caller" else mount.kill()
         caller.wait(30)
@@ -277,3 +277,31 @@ def test_one_write_in_the_sandbox_makes_one_copy_however_long_we_write_on(sandbo
             os.write(fd, b"new")
             os.fsync(fd)
     assert copies_of(sandbox, "f") == [b"old old oldtheirs\n"]
+
+
+@pytest.mark.parametrize("teller", ["exec", "sync", "unmount"])
+def test_conflicts_are_told_once_in_one_line(sandbox, mounter, teller):
+    sandbox.run("echo old | tee f g")
+    mount = mounter(LONG_TTL)
+    sandbox.run("echo theirs | tee f g")
+    mount.run("echo mine > f; echo mine > g")
+    told = mount.exec("true", text=True) if teller == "exec" else getattr(mount, teller)()
+    [line] = told.stderr.splitlines()
+    assert "f also changed in the sandbox" in line and "lists 1 more" in line
+    mount.remount()
+    assert mount.sync().stderr == ""
+
+
+@pytest.mark.parametrize("side", ["mount", "sandbox"])
+def test_status_lists_a_copy_across_mounts_until_it_is_removed(sandbox, mounter, side):
+    sandbox.write("d/it's", "old\n")
+    mount = mounter(LONG_TTL)
+    sandbox.write("d/it's", "theirs\n")
+    (mount.path / "d/it's").write_text("mine\n")
+    mount.remount("ttl=0.2")
+    [conflict] = mount.status()["conflicts"]
+    assert conflict["compare"] in mount.islofs("--status").stdout
+    assert "-theirs\n+mine\n" in mount.run(conflict["compare"], check=False).stdout
+    (mount if side == "mount" else sandbox).run("rm d/*.conflict-*")
+    eventually(lambda: not mount.status()["needs_attention"])
+    assert mount.remount().status()["conflicts"] == []

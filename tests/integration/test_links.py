@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import fails_with
+from harness import assert_same_tree, fails_with
 
 
 @pytest.fixture
@@ -89,3 +89,53 @@ def test_a_symlink_can_be_renamed_over_its_own_target(sandbox, mount, is_sent):
     (mount.path / "link").rename(mount.path / "f")
     mount.sync()
     assert os.listdir(sandbox.path) == ["f"] and (sandbox.path / "f").is_symlink()
+
+
+def test_a_virtual_environment_can_be_listed_copied_and_run(sandbox, mounter):
+    sandbox.run("""/usr/bin/python3 -m venv --without-pip theirs
+        ln -s /no/such/folder/python3.99 theirs/bin/far; ln -s /usr/bin/python3.99 theirs/bin/near
+        ln -s ../../../no-such-folder/x theirs/bin/up""")
+    mount = mounter(ordinary_user=True)
+    mount.run(f"""set -e; ls -lR; theirs/bin/python -c pass; to={sandbox.local}
+        cp -a theirs $to/cp; rsync -a theirs/ $to/rsync; tar c theirs | tar -C $to -x""")
+    for copy in ("cp", "rsync", "theirs"):
+        assert_same_tree(sandbox.path / "theirs", sandbox.local / copy, mtimes=False)
+    assert mount.status()["refused_links"] == []
+
+
+def test_our_own_links_are_remembered_across_mounts_and_renames(sandbox, mounter):
+    mount = mounter()
+    mount.run("/usr/bin/python3 -m venv --without-pip first; ln -s /etc gone; mv first venv")
+    mount.remount()
+    mount.run("venv/bin/python -c pass && readlink gone && rm gone")
+    mount.sync()
+    sandbox.run("ln -s /etc gone")
+    mount.remount()
+    with fails_with(errno.EACCES):
+        os.readlink(mount.path / "gone")
+
+
+@pytest.mark.parametrize("ordinary_user", [False, True], ids=["root", "user"])
+def test_a_link_to_a_private_or_writable_file_is_refused_and_named(sandbox, mounter, ordinary_user):
+    local = sandbox.local
+    (local / "secret").write_text("secret")
+    (local / "hop").symlink_to("secret")
+    (local / "dangling").symlink_to("missing")
+    targets = {
+        "private": local / "secret", "folder": local, "software-folder": "/usr/share",
+        "new": local / "missing", "new-folder": f"{local}/missing/.", "hop": local / "hop",
+        "dangling": local / "dangling", "dots": f"/usr/bin/../..{local}/secret",
+        "proc": f"/proc/self/root{local}/secret", "proc-missing": "/proc/1/no/such",
+        "device": "/dev/null", "relative": "../local/secret", "mount": sandbox.root / "m0/no/such",
+    }
+    if not ordinary_user:
+        targets["software"] = "/usr/bin/env"
+    for name, target in targets.items():
+        os.symlink(target, sandbox.path / name)
+    mount = mounter(ordinary_user=ordinary_user)
+    for name in targets:
+        assert mount.run(f"readlink {name}", check=False).returncode, name
+    status = mount.status()
+    refused = {row["path"]: row["reason"] for row in status["refused_links"]}
+    assert set(refused) == set(targets) and not status["needs_attention"]
+    assert f"folder -> {local}: it leads to a local folder" in mount.islofs("--status").stdout

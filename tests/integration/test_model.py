@@ -35,7 +35,7 @@ class Run:
         self.rng = random.Random(seed)
         self.script = Script(self.rng, largest)
         self.model = Side(sandbox.local, as_sandbox_user)
-        self.ours = Side(mount.path)
+        self.ours = Side(mount.path, as_sandbox_user)
         self.history = []
 
     def apply(self, side, operation):
@@ -119,7 +119,7 @@ class Run:
 def test_random_operations_match_a_plain_directory(sandbox, mounter, carrier, trouble, seed):
     mounter.env["ISLOFS_CHECK_INVARIANTS"] = "1"
     is_small = trouble == "small-caches"
-    mount = mounter(f"ttl={TTL}", "debug", *(["cache_size=1M"] if is_small else []))
+    mount = mounter(f"ttl={TTL}", "debug", "allow_other", *(["cache_size=1M"] if is_small else []))
     if trouble in ("faults", "crashes"):
         for number, fault in enumerate(LINK_FAULTS):
             sandbox.fault(**fault, probability=0.015, seed=seed * 100 + number)

@@ -307,10 +307,26 @@ def test_rename_noreplace_refuses_only_an_existing_target(tree, sandbox):
     assert not (sandbox.path / "file").exists()
 
 
-@pytest.mark.parametrize("flag", [RENAME_EXCHANGE, RENAME_WHITEOUT])
-def test_other_rename_flags_are_refused_rather_than_ignored(tree, sandbox, flag):
+@pytest.mark.parametrize("is_sent", [True, False], ids=["sent", "unsent"])
+def test_rename_exchange_swaps_names_of_any_kind(sandbox, mounter, is_sent):
+    seed = "mkdir -p d/e o; echo a > a; echo b > b; echo f > d/f; ln -s a l"
+    if is_sent:
+        sandbox.run(seed)
+    mount = mounter()
+    mount.run(f"{'' if is_sent else seed}\ncd {sandbox.local}; {seed}")
+    for root in (sandbox.local, mount.path):
+        for one, other in [("a", "b"), ("d", "o"), ("o/e", "a"), ("l", "o/f"), ("b", "l")]:
+            renameat2(root / one, root / other, RENAME_EXCHANGE)
+        with fails_with(errno.ENOENT):
+            renameat2(root / "a", root / "missing", RENAME_EXCHANGE)
+    mount.sync()
+    assert_same_tree(sandbox.local, mount.path, mtimes=False)
+    assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
+
+
+def test_other_rename_flags_are_refused_rather_than_ignored(tree, sandbox):
     with fails_with(errno.EINVAL):
-        renameat2(tree.path / "file", tree.path / "other", flag)
+        renameat2(tree.path / "file", tree.path / "other", RENAME_WHITEOUT)
     tree.sync()
     assert (sandbox.read("file"), sandbox.read("other")) == (b"content", b"other content")
 

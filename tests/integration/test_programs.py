@@ -135,7 +135,7 @@ def test_twenty_commits_leave_no_lock_and_the_sandboxs_lock_holds(git_user, moun
     mount.run("echo 21 > f && ls .git")
     lock = sandbox.write(".git/index.lock", "theirs")
     refused = mount.run("git add f", check=False)
-    assert refused.returncode and "File exists" in refused.stderr
+    assert refused.returncode and "index" in refused.stderr
     assert lock.read_text() == "theirs"
     lock.unlink()
     mount.run("git commit -qam 21")

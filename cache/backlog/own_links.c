@@ -1,0 +1,42 @@
+#include "cache/backlog/own_links.h"
+
+#include <string.h>
+
+static char *key_of(const Cache *cache, const Entry *entry)
+{
+    g_autofree char *path = tree_entry_path(cache->tree, entry);
+    return g_strconcat("link:", path, NULL);
+}
+
+/* A link that a full disk keeps us from remembering is judged like one of the sandbox's. */
+void own_links_set(Cache *cache, const Entry *entry, const char *target)
+{
+    g_autofree char *key = key_of(cache, entry);
+    journal_set(cache->journal, key, target);
+}
+
+char *own_links_get(Cache *cache, const Entry *entry)
+{
+    g_autofree char *key = key_of(cache, entry);
+    return journal_get(cache->journal, key);
+}
+
+static void move_fact(Journal *journal, const char *from, const char *to)
+{
+    g_autofree char *target = journal_get(journal, from);
+    journal_set(journal, to, target);
+    journal_set(journal, from, NULL);
+}
+
+void own_links_move(Cache *cache, const Entry *from, const Entry *to)
+{
+    g_autofree char *old = key_of(cache, from);
+    g_autofree char *new = key_of(cache, to);
+    move_fact(cache->journal, old, new);
+    g_autofree char *prefix = g_strconcat(old, "/", NULL);
+    g_auto(GStrv) below = journal_list_keys(cache->journal, prefix);
+    for (char **key = below; *key; key++) {
+        g_autofree char *moved = g_strconcat(new, *key + strlen(old), NULL);
+        move_fact(cache->journal, *key, moved);
+    }
+}

@@ -1,0 +1,176 @@
+"""Local git works beside an agent's git in the sandbox, and never gets in its way by reading."""
+
+import os
+import threading
+
+import pytest
+
+from faulting import LONG_TTL, aim, await_strike, outwait, start, striking
+
+CONFIG = """[user]\nname = Test\nemail = test@example.org
+[init]\ndefaultBranch = main\ntemplateDir =
+"""
+# Dated back, since git rereads any file that is as new as its index.
+SEED = """git init -q {}; mkdir src; echo a > a; echo b > src/b; touch -d '1 hour ago' a src/b
+    git add .; git commit -qm first"""
+
+
+@pytest.fixture(autouse=True)
+def git_user(sandbox):
+    for home in (sandbox.env["HOME"], sandbox.home):
+        with open(f"{home}/.gitconfig", "w") as config:
+            config.write(CONFIG)
+
+
+@pytest.fixture
+def repo(sandbox, mounter):
+    """A mount whose cache holds a whole repository, and hears of nothing by itself."""
+    sandbox.run(SEED.format(""))
+    mount = mounter(LONG_TTL)
+    mount.run("git status; git log; cat a src/b")
+    return mount
+
+
+def assert_sound(mount, subjects):
+    mount.sync()
+    sandbox = mount.sandbox
+    assert sandbox.run("git fsck --strict --no-dangling 2>&1").stdout == ""
+    assert sandbox.run("git log --format=%s").stdout.split() == subjects
+    assert list(sandbox.path.rglob("*.lock")) == list(sandbox.path.rglob("*.conflict-*")) == []
+
+
+@pytest.mark.parametrize("init, version", [("", 2), ("", 4), ("--object-format=sha256", 2)])
+def test_commands_that_only_read_change_nothing_in_the_sandbox(sandbox, mounter, init, version):
+    sandbox.run(SEED.format(init) + f"""
+        git update-index --index-version {version}; echo new > new; git add -N new""")
+    index = sandbox.read(".git/index")
+    mount = mounter(LONG_TTL)
+    sandbox.fault("hang", **aim("apply"))
+    assert mount.run("git status --short").stdout == " A new\n"
+    mount.run("set -e; git diff; git describe --always --dirty; git log; git fsck")
+    # Plumbing trusts the stat data that the status has left.
+    assert mount.run("git diff-files --name-only").stdout == "new\n"
+    assert mount.status()["unsent"]["changes"] == 0 and sandbox.faults_struck() == []
+    assert sandbox.read(".git/index") == index
+
+
+def test_a_prompt_never_fails_the_sandboxs_commits(sandbox, mounter, carrier):
+    sandbox.run(SEED.format(""))
+    mount = mounter("ttl=0.2")
+    results = []
+    script = "set -e; for n in {1..20}; do echo $n > a; git commit -qam $n; sleep 0.2; done"
+    agent = threading.Thread(target=lambda: results.append(sandbox.run(script, check=False)))
+    agent.start()
+    while agent.is_alive():
+        mount.run("git status", check=False)
+    assert (results[0].returncode, results[0].stderr) == (0, "")
+    assert_sound(mount, [*map(str, range(20, 0, -1)), "first"])
+
+
+@pytest.mark.parametrize("theirs", [
+    "git commit -qm theirs --allow-empty",
+    "echo c > c; git add c; git commit -qm theirs",
+    "git commit -qm theirs --allow-empty; git pack-refs --all",
+], ids=["ref", "index", "packed"])
+def test_a_commit_on_a_stale_cache_fails_and_then_works(sandbox, mounter, theirs):
+    sandbox.run(SEED.format("") + ("; git pack-refs --all" if "pack" in theirs else ""))
+    mount = mounter(LONG_TTL)
+    mount.run("git status; git log; cat .git/logs/HEAD")
+    sandbox.run(theirs)
+    assert mount.run("echo mine > a; git commit -qam mine", check=False).returncode
+    assert_sound(mount, ["theirs", "first"])
+    outwait()
+    mount.run("git commit -qam mine")
+    assert_sound(mount, ["mine", "theirs", "first"])
+    assert sandbox.run("git status --short").stdout == ""
+
+
+def test_a_commit_takes_the_indexs_lock_before_it_moves_the_branch(repo, sandbox):
+    lock = sandbox.write(".git/index.lock", "theirs")
+    assert repo.run("echo mine > a; git commit -qam mine", check=False).returncode
+    repo.sync()
+    assert lock.read_text() == "theirs"
+    lock.unlink()
+    assert_sound(repo, ["first"])
+
+
+def test_a_status_in_the_sandbox_does_not_fail_a_local_add(repo, sandbox):
+    index = sandbox.read(".git/index")
+    sandbox.run("touch -d '2 hours ago' src/b; git status")
+    assert sandbox.read(".git/index") != index
+    repo.run("echo mine > a; git add a")
+    assert_sound(repo, ["first"])
+    assert sandbox.run("git status --short").stdout == "M  a\n"
+
+
+def test_a_branch_that_the_sandbox_has_moved_is_not_deleted(repo, sandbox):
+    repo.run("git branch topic")
+    repo.sync()
+    moved = sandbox.run("git branch -f topic $(git commit-tree -m x @: -p @); git rev-parse topic")
+    assert repo.run("git branch -d topic", check=False).returncode
+    assert_sound(repo, ["first"])
+    assert sandbox.run("git rev-parse topic").stdout == moved.stdout
+
+
+def test_a_reset_that_cannot_have_its_lock_leaves_the_files_alone(repo, sandbox):
+    repo.run("echo mine > a")
+    repo.sync()
+    sandbox.write(".git/index.lock")
+    assert repo.run("git reset --hard", check=False).returncode
+    repo.sync()
+    assert sandbox.read("a") == b"mine\n" and (sandbox.path / ".git/index.lock").exists()
+
+
+@pytest.mark.parametrize("victim", ["caller", "daemon"])
+def test_a_git_that_is_killed_as_it_waits_leaves_no_lock_in_the_sandbox(repo, sandbox, victim):
+    with striking(sandbox, "hang", "apply"):
+        caller = start(repo, "git", "-C", repo.path, "branch", "topic")
+        await_strike(sandbox, "hang")
+        caller.kill() if victim == "caller" else repo.kill()
+        caller.wait(30)
+    if victim == "daemon":
+        repo.remount()
+    assert_sound(repo, ["first"])
+
+
+def test_a_hook_can_add_to_the_commit_under_way(repo, sandbox):
+    repo.run("""set -e; mkdir .git/hooks; hook=.git/hooks/pre-commit
+        printf '#!/bin/sh\\necho hook > h; git add h' > $hook; chmod +x $hook
+        echo mine > a; git commit -qam mine""")
+    assert_sound(repo, ["mine", "first"])
+    assert sandbox.run("git status --short; git show @:h").stdout == "hook\n"
+
+
+def test_a_lock_file_of_a_checkout_inside_git_reaches_the_sandbox(repo, sandbox):
+    repo.run("mkdir .git/checkout; set -C; echo pinned > .git/checkout/Cargo.lock")
+    repo.sync()
+    assert sandbox.read(".git/checkout/Cargo.lock") == b"pinned\n"
+
+
+def test_a_worktree_made_on_either_side_works_on_both(sandbox, mounter):
+    sandbox.run(f"mkdir repo; cd repo; {SEED.format('')}; git worktree add -q ../theirs")
+    mount = mounter(LONG_TTL)
+    mount.run("""set -e; cd repo; git worktree prune; git worktree add -q ../mine
+        cd ../theirs; echo local > a; git commit -qam local""")
+    mount.remount()
+    for side, root in ((mount, mount.path), (sandbox, "/workspace")):
+        assert side.run("""set -e; git -C repo worktree prune; cat mine/.git
+            for tree in mine theirs; do
+                git -C $tree status --short; git -C $tree log -1 --format=%s
+            done
+            git -C repo worktree list --porcelain | sed -n 's/^worktree //p' | sort
+        """).stdout.split("\n") == [
+            f"gitdir: {root}/repo/.git/worktrees/mine", "first", "local",
+            f"{root}/mine", f"{root}/repo", f"{root}/theirs", "",
+        ]
+
+
+def test_a_worktrees_pointer_can_be_written_in_pieces(mount, sandbox):
+    text = f"gitdir: {mount.path}/repo/.git/worktrees/x\n".encode()
+    with open(mount.path / ".git", "wb", buffering=0) as file:
+        for byte in text + b"more":
+            file.write(bytes([byte]))
+    os.truncate(mount.path / ".git", len(text))
+    mount.sync()
+    assert (mount.path / ".git").read_bytes() == text
+    assert sandbox.read(".git") == b"gitdir: /workspace/repo/.git/worktrees/x\n"

@@ -1,0 +1,89 @@
+"""What everyday tools expect of a local disk: root's rights, sockets, space and swaps."""
+
+import errno
+import os
+import socket
+import stat
+
+import pytest
+
+from faulting import LONG_TTL, files, opened, outwait_ttl
+from harness import assert_same_tree, fails_with
+
+
+@pytest.mark.parametrize("copy", [
+    "tar -C $from --no-recursion -c d d/e d/e/f d/g d/l | tar -xp", "rsync -a $from/d .",
+    "cp -a $from/d .",
+], ids=["tar", "rsync", "cp"])
+def test_root_fills_read_only_folders(sandbox, mount, copy):
+    mount.run(f"""set -e; from={sandbox.local}
+        (cd $from; mkdir -p d/e; echo f > d/e/f; echo g > d/g; ln -s g d/l; chmod -R a-w d)
+        {copy}""")
+    mount.sync()
+    assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
+
+
+def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter):
+    seed = "mkdir -p d/e o; echo old | tee d/f d/g d/gone d/cut; chmod -R a-w d o"
+    change = """set -e; test -w d; echo new > d/f; echo more >> d/g; truncate -s 1 d/cut; rm d/gone
+        for n in {1..20}; do echo $n > d/$n; done; ln d/1 o/1; mv d/e d/2 o; mkdir o/e/n"""
+    sandbox.run(seed)
+    mount = mounter(LONG_TTL)
+    mount.run(f"{change}; cd {sandbox.local}; {seed}; {change}")
+    mount.sync()
+    assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
+    assert_same_tree(sandbox.local, mount.path, mtimes=False)
+
+
+def test_an_ordinary_user_is_still_stopped_by_modes(sandbox, mounter):
+    sandbox.run("mkdir d; echo old > d/f; chmod -R a-w d")
+    mount = mounter(ordinary_user=True)
+    for change in ("echo > d/f", "echo > d/new", "rm -f d/f"):
+        assert "Permission denied" in mount.run(change, check=False).stderr
+
+
+def test_a_socket_joins_local_processes_and_stays_here(sandbox, mounter):
+    sandbox.write("run/sock", "old")
+    mount = mounter("ttl=0.2")
+    run = mount.path / "run"
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        server.bind(bytes(run / "new"))
+        server.listen()
+        mount.run("cd run; chmod 600 new; ln new twin; rm new; mv twin sock")
+        mount.sync()
+        sandbox.write("run/other")
+        outwait_ttl(mount, 0.2)
+        assert sorted(os.listdir(run)) == ["other", "sock"]
+        assert (run / "sock").stat().st_mode == stat.S_IFSOCK | 0o600
+        client.connect(bytes(run / "sock"))
+        client.send(b"hello")
+        with server.accept()[0] as connection:
+            assert connection.recv(5) == b"hello"
+    assert os.listdir(sandbox.path / "run") == ["other"]
+    mount.run("echo file > f; mv f run/sock")
+    mount.sync()
+    assert files(sandbox.path) == {"run/other": b"", "run/sock": b"file\n"}
+
+
+def test_a_socket_goes_with_a_folder_that_the_sandbox_removes(sandbox, mounter):
+    sandbox.mkdir("run")
+    mount = mounter("ttl=0.2")
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(bytes(mount.path / "run/sock"))
+        sandbox.run("rmdir run")
+        outwait_ttl(mount, 0.2)
+        assert os.listdir(mount.path) == []
+
+
+def test_fallocate_grows_a_file_unless_it_keeps_the_size(sandbox, mounter):
+    sandbox.run("echo old | tee grown kept within")
+    mount = mounter()
+    mount.run("""set -e; fallocate -l 1000 grown; fallocate -n -l 1000 kept; fallocate -l 2 within
+        fallocate -l 5 new""")
+    with opened(mount.path / "kept", os.O_WRONLY) as fd, fails_with(errno.ENOSPC):
+        os.posix_fallocate(fd, 0, 1 << 43)
+    assert mount.run("fallocate --punch-hole -l 2 kept", check=False).returncode
+    mount.sync()
+    assert files(sandbox.path) == {
+        "grown": b"old\n".ljust(1000, b"\0"), "kept": b"old\n", "within": b"old\n", "new": bytes(5),
+    }
