@@ -330,6 +330,14 @@ static int move_name(Request *request)
     return edit_rename(mount->cache, from, request->other, request->other_name);
 }
 
+static int admit_rename(Request *request, const Entry *to)
+{
+    int result = git_locks_take(request, to);
+    if (!result)
+        result = git_locks_admit(request, request->other, request->other_name);
+    return result ? result : request_admit(request, NULL, 0);
+}
+
 static int handle_rename(Request *request)
 {
     bool swaps = request->flags == RENAME_EXCHANGE;
@@ -351,11 +359,7 @@ static int handle_rename(Request *request)
     if (is_done)
         return result ? result : request_reply_ok(request);
     if (!result)
-        result = git_locks_take(request, to);
-    if (!result)
-        result = git_locks_admit(request, request->other, request->other_name);
-    if (!result)
-        result = request_admit(request, NULL, 0);
+        result = admit_rename(request, to);
     bool changes_parent = request->node != request->other;
     if (!result)
         result = rights_edit(request, move_name, changes_parent ? from->node : NULL,
