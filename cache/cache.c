@@ -19,6 +19,64 @@ Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
     return cache;
 }
 
+static char *times_path(const Cache *cache)
+{
+    return g_build_filename(journal_directory(cache->journal), "times", NULL);
+}
+
+void cache_make_lasting(Cache *cache, const char *shelves, const char *name, const char *sandbox)
+{
+    g_autofree char *shelf = g_build_filename(shelves, name, NULL);
+    g_autofree char *times = times_path(cache);
+    cache->sandbox = g_strdup(sandbox);
+    store_open_shelf(cache->store, shelf);
+    shelf_remove_forgotten(shelves);
+    old_times_load(tree_old_times(cache->tree), times);
+}
+
+static guint64 hash_with_sandbox(const Cache *cache, const guint64 *numbers, gsize size)
+{
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    g_checksum_update(sum, (const guchar *)cache->sandbox, -1);
+    g_checksum_update(sum, (const guchar *)numbers, (gssize)size);
+    guint64 digest[2];
+    g_checksum_get_digest(sum, (guint8 *)digest, &(gsize){sizeof digest});
+    return digest[0];
+}
+
+/* Returns whether the sandbox has vouched for a version of the file. */
+static bool make_label(const Cache *cache, const Node *file, ShelfLabel *label)
+{
+    const Attr *attr = &file->attr;
+    if (!cache->sandbox || !S_ISREG(attr->mode) || !file->names || file->base ||
+        !attr->ctime.tv_sec)
+        return false;
+    guint64 identity[] = {attr->device, attr->inode};
+    guint64 version[] = {attr->size, (guint64)attr->mtime.tv_sec, (guint64)attr->mtime.tv_nsec,
+                         (guint64)attr->ctime.tv_sec, (guint64)attr->ctime.tv_nsec};
+    *label = (ShelfLabel){hash_with_sandbox(cache, identity, sizeof identity),
+                          hash_with_sandbox(cache, version, sizeof version)};
+    return true;
+}
+
+static void leave_node(gpointer item, gpointer data)
+{
+    Node *node = item;
+    Cache *cache = data;
+    ShelfLabel label;
+    if (node->content && make_label(cache, node, &label))
+        content_shelve(node->content, label);
+    if (!node->base)
+        tree_remember_times(cache->tree, node);
+}
+
+void cache_leave(Cache *cache)
+{
+    g_autofree char *times = times_path(cache);
+    tree_each(cache->tree, leave_node, cache);
+    old_times_save(tree_old_times(cache->tree), times);
+}
+
 void cache_free(Cache *cache)
 {
     g_assert_null(cache->open_files.head);
@@ -27,6 +85,7 @@ void cache_free(Cache *cache)
     tree_free(cache->tree);
     store_free(cache->store);
     journal_close(cache->journal);
+    g_free(cache->sandbox);
     g_free(cache);
 }
 
@@ -40,8 +99,12 @@ struct timespec cache_time(const Cache *cache)
 
 Content *cache_content(Cache *cache, Node *file)
 {
-    if (!file->content)
-        file->content = content_new(cache->store);
+    if (file->content)
+        return file->content;
+    file->content = content_new(cache->store);
+    ShelfLabel label;
+    if (make_label(cache, file, &label))
+        content_unshelve(file->content, label, file->attr.size);
     return file->content;
 }
 
@@ -55,4 +118,11 @@ GBytes *cache_bytes(Cache *cache, Node *file)
     return bytes && content_read(content, bytes, size, 0) == 0
                ? g_bytes_new_take(g_steal_pointer(&bytes), size)
                : NULL;
+}
+
+bool cache_has_shelved(const Cache *cache, const Node *file)
+{
+    ShelfLabel label;
+    return !file->content && make_label(cache, file, &label) &&
+           store_has_shelved(cache->store, label);
 }

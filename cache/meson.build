@@ -25,10 +25,13 @@ cache_sources = files(
   'store/disk.c',
   'store/layer.c',
   'store/ranges.c',
+  'store/shelf.c',
   'tree/differences.c',
   'tree/freshness.c',
   'tree/merge.c',
+  'tree/old_times.c',
   'tree/programs.c',
+  'tree/times.c',
   'tree/tree.c',
 )
 cache_dependencies = [gio, sqlite]

@@ -226,7 +226,7 @@ static void note_written(Cache *cache, OpenFile *file, const Layer *layer)
 {
     Node *node = file->node;
     node->attr.size = layer->size;
-    node->attr.mtime = cache_time(cache);
+    node->changed_at = node->attr.mtime = cache_time(cache);
     file->written_at = g_get_monotonic_time();
     if (file->draft) {
         file->unflushed = true;

@@ -24,12 +24,14 @@ static Node *new_node(Cache *cache, const Node *parent, guint32 mode, const char
         .links = S_ISDIR(mode) ? 2 : 1,
         .access = ACCESS_OWNER | (tree_root(cache->tree)->attr.access & ACCESS_ROOT),
     };
-    return tree_add_node(cache->tree, &attr, target);
+    Node *node = tree_add_node(cache->tree, &attr, target);
+    node->changed_at = attr.mtime;
+    return node;
 }
 
 static void touch_directory(Cache *cache, Node *directory)
 {
-    directory->attr.mtime = cache_time(cache);
+    directory->changed_at = directory->attr.mtime = cache_time(cache);
 }
 
 Node *edit_create(Cache *cache, Node *parent, const char *name, guint32 mode, ChangeFlags flags,
@@ -100,6 +102,7 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
         tree_set_entry(cache->tree, entry, node);
         shown_forget(cache->shown, entry);
         node->attr.links++;
+        node->changed_at = cache_time(cache);
         touch_directory(cache, parent);
     }
     tree_unpin(cache->tree, entry);
@@ -127,8 +130,9 @@ static int prepare_removal(Cache *cache, Node *node)
 }
 
 /* Call while the node is held, after it has lost a name. */
-static void note_removal(Node *node)
+static void note_removal(Cache *cache, Node *node)
 {
+    node->changed_at = cache_time(cache);
     node->attr.links = node->directory ? 0 : MAX(node->attr.links, 1) - 1;
     node->unlinked = !tree_visible_name(node) && !node->attr.links;
 }
@@ -170,7 +174,7 @@ int edit_remove(Cache *cache, Entry *entry)
     if (!result) {
         tree_set_entry(cache->tree, entry, NULL);
         shown_forget(cache->shown, entry);
-        note_removal(node);
+        note_removal(cache, node);
         if (node->target)
             own_links_set(cache, entry, NULL);
         if (!node->is_local)
@@ -228,7 +232,8 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
         shown_forget(cache->shown, from);
         shown_forget(cache->shown, to);
         if (replaced)
-            note_removal(replaced);
+            note_removal(cache, replaced);
+        node->changed_at = cache_time(cache);
         touch_directory(cache, from->parent);
         touch_directory(cache, parent);
     }
@@ -322,6 +327,7 @@ int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mod
     if (!result) {
         node->attr.mode = attr.mode;
         node->attr.mtime = attr.mtime;
+        node->changed_at = cache_time(cache);
     }
     return result;
 }

@@ -73,6 +73,8 @@ void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 
     /* With the sandbox's version kept, the writer is not stale for its next write. */
     node->edits += !outcome->rescued;
     node->generation++;
+    node->changed_at = outcome->rescued ? node->changed_at : outcome->attr.ctime;
+    node->is_unheard = !outcome->rescued;
     tree_distrust_names(node);
 }
 

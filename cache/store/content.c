@@ -9,7 +9,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Fetching less than this again is quicker than asking whether it still holds. Beyond the largest,
+ * the MD5 would hold up the mount for too long. */
+#define LEAST_FORMER (64 << 10)
+#define LARGEST_FORMER (256 << 20)
+#define DIGEST_STEP (1 << 20)
+
 struct Store {
+    Shelf *shelf;
     char *directory;
     guint64 capacity, used, last_id;
     GQueue by_use; /* contents that may be evicted, least recently used first */
@@ -20,8 +27,9 @@ struct Content {
     guint64 id, cost;
     Ranges cached;
     gint64 unsure_since;
-    GSList *layers; /* newest first */
-    GList use;      /* its data is set while it is in `by_use` */
+    Content *former; /* the start of an earlier, shorter version */
+    GSList *layers;  /* newest first */
+    GList use;       /* its data is set while it is in `by_use` */
     bool kept;
 };
 
@@ -34,13 +42,14 @@ Store *store_new(const char *directory, guint64 capacity)
 
 void store_free(Store *store)
 {
+    g_clear_pointer(&store->shelf, shelf_close);
     g_free(store->directory);
     g_free(store);
 }
 
 guint64 store_used(const Store *store)
 {
-    return store->used;
+    return store->used + (store->shelf ? shelf_cost(store->shelf) : 0);
 }
 
 guint64 store_capacity(const Store *store)
@@ -71,8 +80,21 @@ static void mark_used(Content *content)
 
 static void make_room(Store *store, guint64 bytes)
 {
+    while (store->shelf && store_used(store) + bytes > store->capacity && shelf_evict(store->shelf))
+        continue;
     while (store->used + bytes > store->capacity && store->by_use.head)
         content_forget(store->by_use.head->data);
+}
+
+void store_open_shelf(Store *store, const char *directory)
+{
+    store->shelf = shelf_open(directory);
+    make_room(store, 0);
+}
+
+bool store_has_shelved(const Store *store, ShelfLabel label)
+{
+    return store->shelf && shelf_has(store->shelf, label);
 }
 
 static void account(Content *content, const char *path)
@@ -100,6 +122,7 @@ void content_free(Content *content)
 void content_clear(Content *content)
 {
     content_forget(content);
+    g_clear_pointer(&content->former, content_free);
     g_slist_free_full(g_steal_pointer(&content->layers), (GDestroyNotify)layer_unref);
 }
 
@@ -139,6 +162,88 @@ void content_forget(Content *content)
         g_autofree char *path = cache_path(content);
         remove_cached(content, path);
     }
+}
+
+/* How many bytes are cached from the start on. */
+static guint64 cached_start(const Content *content)
+{
+    guint64 end = G_MAXUINT64;
+    return content && ranges_probe(&content->cached, 0, &end) ? end : 0;
+}
+
+static void move_cached(Content *from, Content *to)
+{
+    content_forget(to);
+    leave_queue(from);
+    to->id = from->id;
+    to->cost = from->cost;
+    to->cached = from->cached;
+    from->id = ++from->store->last_id;
+    from->cost = 0;
+    from->cached = (Ranges){0};
+    from->unsure_since = 0;
+    mark_used(to);
+}
+
+void content_outgrow(Content *content)
+{
+    guint64 size = cached_start(content);
+    if (size >= LEAST_FORMER && size <= LARGEST_FORMER && size >= content_former_size(content)) {
+        content->former = content->former ? content->former : content_new(content->store);
+        ranges_cut(&content->cached, size);
+        move_cached(content, content->former);
+    }
+    content_forget(content);
+}
+
+guint64 content_former_size(const Content *content)
+{
+    return cached_start(content->former);
+}
+
+guint64 content_former_number(const Content *content)
+{
+    return content->former ? content->former->id : 0;
+}
+
+char *content_former_digest(Content *content)
+{
+    return content_digest(content->former, content_former_size(content));
+}
+
+void content_settle_former(Content *content, bool is_confirmed)
+{
+    if (is_confirmed && content_former_size(content))
+        move_cached(content->former, content);
+    g_clear_pointer(&content->former, content_free);
+}
+
+void content_shelve(Content *content, ShelfLabel label)
+{
+    g_autofree char *path = cache_path(content);
+    if (content->store->shelf && cached_start(content) && !content->layers &&
+        !content->unsure_since)
+        shelf_put(content->store->shelf, label, path, cached_start(content));
+    content_forget(content);
+}
+
+void content_unshelve(Content *content, ShelfLabel label, guint64 size)
+{
+    Store *store = content->store;
+    if (!store->shelf || !shelf_cost(store->shelf))
+        return;
+    g_autofree char *path = cache_path(content);
+    ShelfLabel found = label;
+    g_mkdir_with_parents(store->directory, 0700);
+    guint64 length = shelf_take(store->shelf, &found, path);
+    if (!length)
+        return;
+    ranges_add(&content->cached, 0, length);
+    account(content, path);
+    if (found.version != label.version && length < size)
+        content_outgrow(content);
+    else if (found.version != label.version)
+        content_forget(content);
 }
 
 typedef enum {
@@ -218,10 +323,15 @@ char *content_digest(Content *content, guint64 size)
     if (size && (!ranges_probe(&content->cached, 0, &end) || end < size))
         return NULL;
     g_autofree char *path = cache_path(content);
-    g_autofree guchar *bytes = g_malloc(size);
-    return size && disk_read(path, bytes, size, 0)
-               ? NULL
-               : g_compute_checksum_for_data(G_CHECKSUM_MD5, bytes, size);
+    g_autofree guchar *bytes = g_malloc(MIN(size, DIGEST_STEP));
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    for (guint64 done = 0; done < size; done += DIGEST_STEP) {
+        gsize step = MIN(size - done, DIGEST_STEP);
+        if (disk_read(path, bytes, step, done) != 0)
+            return NULL;
+        g_checksum_update(sum, bytes, (gssize)step);
+    }
+    return g_strdup(g_checksum_get_string(sum));
 }
 
 /* A cache file that was deleted behind our back must not come back with holes for its bytes. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cache/store/layer.h"
+#include "cache/store/shelf.h"
 
 typedef struct Store Store;
 typedef struct Content Content;
@@ -11,6 +12,10 @@ Store *store_new(const char *directory, guint64 capacity);
 void store_free(Store *store);
 guint64 store_used(const Store *store);
 guint64 store_capacity(const Store *store);
+
+/* From now on the shelf in `directory` counts toward the cap, and is the first to make room. */
+void store_open_shelf(Store *store, const char *directory);
+bool store_has_shelved(const Store *store, ShelfLabel label);
 
 Content *content_new(Store *store);
 void content_free(Content *content);
@@ -29,6 +34,15 @@ int content_fill(Content *content, const void *bytes, gsize size, guint64 offset
 
 /* The sandbox's version changed. */
 void content_forget(Content *content);
+/* The same, for a file that has grown. Its first bytes are set aside, as they may still be true. */
+void content_outgrow(Content *content);
+/* How many bytes are set aside, and their MD5, which is NULL if they have vanished. */
+guint64 content_former_size(const Content *content);
+char *content_former_digest(Content *content);
+/* Differs for each time that bytes are set aside. */
+guint64 content_former_number(const Content *content);
+/* The sandbox has said whether the version now starts with those bytes. */
+void content_settle_former(Content *content, bool is_confirmed);
 /* Drops the layers too. */
 void content_clear(Content *content);
 /* The bytes just cached may be from the middle of a write, which will not move the version again.
@@ -47,3 +61,8 @@ void content_remove_layer(Content *content, Layer *layer);
 
 /* The sandbox has applied the oldest layer, which thus becomes cached bytes. */
 void content_settle_layer(Content *content, Layer *layer);
+
+/* Leaves the start of the cached bytes for a later mount. */
+void content_shelve(Content *content, ShelfLabel label);
+/* Takes up what an earlier mount has left of a file that now has `size` bytes. */
+void content_unshelve(Content *content, ShelfLabel label, guint64 size);

@@ -1,22 +1,11 @@
 #include "cache/tree/merge.h"
 #include "cache/tree/base.h"
+#include "cache/tree/times.h"
 
 /* Each look reaches back over changes in the same clock tick, and writes that span the look. */
 #define OVERLAP_SECONDS 2
 
-static bool has_newer_entries(const Node *directory, guint64 tick)
-{
-    GHashTableIter entries;
-    g_hash_table_iter_init(&entries, directory->directory->entries);
-    for (gpointer item; g_hash_table_iter_next(&entries, NULL, &item);) {
-        const Entry *entry = item;
-        if (!entry->hidden && (entry->pins || entry->settled > tick))
-            return true;
-    }
-    return false;
-}
-
-bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
+bool merge_attributes(Tree *tree, Node *node, const Attr *attr, guint64 tick, GArray *differences)
 {
     if (node->base || node->settled > tick)
         return false;
@@ -27,14 +16,23 @@ bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
         node->edits += written;
         node->flushed = false;
         node->generation++;
-        if (node->content)
+        if (node->content && attr->size > node->attr.size)
+            content_outgrow(node->content);
+        else if (node->content)
             content_forget(node->content);
     }
-    struct timespec mtime = node->attr.mtime;
-    node->attr = *attr;
-    /* rsync would take the old mtime for final, and the entry on its way would then move it. */
-    if (node->directory && time_is_later(mtime, attr->mtime) && has_newer_entries(node, tick))
-        node->attr.mtime = mtime;
+    Attr before = node->attr;
+    bool is_another = node->directory && !attr_same_file(&before, attr);
+    times_merge(node, attr, tick, node->directory && node->directory->pins);
+    if (is_another) {
+        node->attr = before;
+        tree_identify(tree, node, attr->inode, attr->device);
+        node->attr = *attr;
+        tree_recall_times(tree, node);
+    }
+    if (before.mode != attr->mode || node->is_unheard || (!node->directory && (written || touched)))
+        differences_add_change(differences, node, &before);
+    node->is_unheard = false;
     return true;
 }
 
@@ -43,7 +41,9 @@ bool merge_attributes(Node *node, const Attr *attr, guint64 tick)
 static Node *find_twin(Tree *tree, const Attr *attr)
 {
     Node *twin = tree_find_file(tree, attr);
-    if (!twin || twin->unlinked)
+    if (twin && twin->is_moving && !twin->names)
+        return twin;
+    if (!twin || twin->unlinked || twin->directory)
         return NULL;
     if (twin->base)
         return attr->links > 1 && attr_same_writing(&twin->base->attr, attr) ? twin : NULL;
@@ -65,28 +65,25 @@ typedef enum {
     NOT_MERGED,
 } Merged;
 
-static Merged merge_known(const Entry *entry, const Found *found, guint64 tick, GArray *differences)
+static Merged merge_known(Tree *tree, const Entry *entry, const Found *found, guint64 tick,
+                          GArray *differences)
 {
     Node *node = entry->node;
     bool changed = !attr_same_writing(&node->attr, &found->attr);
-    guint32 generation = node->generation;
-    guint32 mode = node->attr.mode;
     if (node->directory && !node->base && !attr_same_file(&node->attr, &found->attr)) {
         node->shown_inode = 0;
         tree_distrust(node);
     }
     bool is_outdated = node->seen > tick && !time_equal(node->attr.ctime, found->attr.ctime);
-    if (is_outdated || !merge_attributes(node, &found->attr, tick))
+    if (is_outdated || !merge_attributes(tree, node, &found->attr, tick, differences))
         return NOT_MERGED;
-    if (node->generation != generation || node->attr.mode != mode)
-        differences_add(differences, DIFFERENCE_CHANGED, entry);
     return changed && !node->directory ? MERGED_CHANGED : MERGED_SAME;
 }
 
 static bool drop_entry(Tree *tree, Entry *entry, guint64 tick, GArray *differences)
 {
     guint count = differences ? differences->len : 0;
-    differences_add(differences, DIFFERENCE_REMOVED, entry);
+    differences_add_removal(differences, entry);
     bool went = tree_drop_entry(tree, entry, tick);
     if (!went && differences)
         g_array_set_size(differences, count);
@@ -100,9 +97,12 @@ static Merged merge_entry(Tree *tree, Node *directory, const Found *found, guint
     if (entry && (entry->pins || entry->settled > tick))
         return NOT_MERGED;
     Node *node = entry ? entry->node : NULL;
-    Node *twin = S_ISDIR(found->attr.mode) ? NULL : find_twin(tree, &found->attr);
-    if (node && stays(node, found) && (!twin || twin == node || node->holds))
-        return merge_known(entry, found, tick, differences);
+    Node *twin = find_twin(tree, &found->attr);
+    /* A reply that says so cannot be true. */
+    if (twin && twin->directory && !tree_is_attached(tree, directory))
+        return NOT_MERGED;
+    if (node && stays(node, found) && (!twin || twin == node || (node->holds && !twin->is_moving)))
+        return merge_known(tree, entry, found, tick, differences);
     if (node && !drop_entry(tree, entry, tick, differences))
         return NOT_MERGED;
 
@@ -111,17 +111,18 @@ static Merged merge_entry(Tree *tree, Node *directory, const Found *found, guint
     tree_learn_name(tree, directory, found->name,
                     twin ? twin : tree_add_node(tree, &found->attr, found->target));
     if (twin && twin->seen <= tick)
-        merge_attributes(twin, &found->attr, tick);
+        merge_attributes(tree, twin, &found->attr, tick, NULL);
     differences_add(differences, DIFFERENCE_MADE, tree_entry(directory, found->name));
     return node ? MERGED_CHANGED : MERGED_SAME;
 }
 
-Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick)
+Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick,
+                        GArray *differences)
 {
     Node *directory = tree_hold(entry->parent);
     g_autofree char *name = g_strdup(entry->name);
     Node *node = NULL;
-    if (merge_entry(tree, directory, &(Found){name, "", *attr}, tick, NULL) != NOT_MERGED) {
+    if (merge_entry(tree, directory, &(Found){name, "", *attr}, tick, differences) != NOT_MERGED) {
         entry = tree_entry(directory, name);
         entry->settled = tick;
         node = entry->node;
@@ -175,8 +176,9 @@ void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *
     tree_hold(directory);
     if (!directory->base && !attr_same_file(&directory->attr, &listing->self))
         directory->shown_inode = 0;
-    merge_attributes(directory, &listing->self, listing->tick);
+    merge_attributes(tree, directory, &listing->self, listing->tick, differences);
     bool exact = true;
+    guint32 renamings = directory->directory->renamings;
     gint64 since = listing->clock - OVERLAP_SECONDS;
     for (guint i = 0; i < listing->count; i++) {
         const Found *found = &listing->found[i];
@@ -189,6 +191,9 @@ void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *
     /* Last, so that a file renamed within the directory keeps its node. */
     if (listing->complete)
         exact &= drop_missing(tree, directory, listing, differences);
+    if (known->listed && directory->directory->renamings != renamings &&
+        directory->settled <= listing->tick)
+        times_yield(directory, &listing->self);
     freshness_vouch(known, &(Freshness){.exact = exact,
                                         .listed_as = listing->self,
                                         .since = since,

@@ -23,7 +23,8 @@ void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *
 
 /* The sandbox has another regular file under `entry`. Returns its node, or NULL if a change of ours
  * outranks that news. */
-Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick);
+Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick,
+                        GArray *differences);
 
 /* `attr` is a later look at the same file. Returns false if a change of ours outranks it. */
-bool merge_attributes(Node *node, const Attr *attr, guint64 tick);
+bool merge_attributes(Tree *tree, Node *node, const Attr *attr, guint64 tick, GArray *differences);

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #define ROOT_ID 1
+/* How well the sandbox's clock is known, in seconds. */
+#define CLOCK_DOUBT 5
 #define HIDDEN_PREFIX ".islofs-"
 #define HIDDEN_DIGITS 16
 /* What malloc and the hash tables add to each record. */
@@ -13,10 +15,13 @@
 struct Tree {
     Store *store;
     Node *root;
+    OldTimes *times;
+    gint64 clock_offset;
     GHashTable *by_id, *by_file;
     GHashTable *nameless; /* nodes that only the kernel's lookups keep */
     GQueue by_use;
     guint64 capacity, used, last_id, tick;
+    guint64 entered[TREE_LAST_ENTERED]; /* ids, the latest first */
 };
 
 static guint hash_file(gconstpointer key)
@@ -45,6 +50,7 @@ Tree *tree_new(Store *store, guint64 capacity)
     tree->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     tree->by_file = g_hash_table_new(hash_file, equal_file);
     tree->nameless = g_hash_table_new(NULL, NULL);
+    tree->times = old_times_new();
     tree->last_id = ROOT_ID - 1;
     tree->root = tree_add_node(tree, &(Attr){.mode = S_IFDIR | 0700, .links = 1}, NULL);
     return tree;
@@ -67,7 +73,58 @@ void tree_free(Tree *tree)
     g_hash_table_destroy(tree->by_id);
     g_hash_table_destroy(tree->by_file);
     g_hash_table_destroy(tree->nameless);
+    old_times_free(tree->times);
     g_free(tree);
+}
+
+void tree_set_clock_offset(Tree *tree, gint64 offset)
+{
+    tree->clock_offset = offset;
+}
+
+void tree_stir(Tree *tree, Node *directory, guint64 tick)
+{
+    directory->directory->stirred_until = time(NULL) + tree->clock_offset + CLOCK_DOUBT;
+    directory->directory->stirred_tick = tick;
+}
+
+OldTimes *tree_old_times(const Tree *tree)
+{
+    return tree->times;
+}
+
+void tree_remember_times(Tree *tree, const Node *node)
+{
+    gint64 stirred_until = node->directory ? node->directory->stirred_until : 0;
+    if ((node->changed_at.tv_sec || stirred_until) && node->attr.inode && !node->unlinked)
+        old_times_put(tree->times,
+                      &(TimesRecord){node->attr.inode, node->attr.device, node->attr.ctime,
+                                     node_ctime(node), node->attr.mtime, stirred_until});
+}
+
+void tree_recall_times(Tree *tree, Node *node)
+{
+    g_autofree TimesRecord *record =
+        old_times_take(tree->times, &(TimesRecord){node->attr.inode, node->attr.device});
+    if (!record)
+        return;
+    bool is_stirred = node->directory && node->attr.ctime.tv_sec <= record->stirred_until;
+    /* A zero is for a file that has lost another name, which moved its ctime unseen. */
+    bool is_unmoved = record->ctime.tv_sec
+                          ? time_equal(record->ctime, node->attr.ctime)
+                          : time_equal(record->mtime, node->attr.mtime) &&
+                                node->attr.ctime.tv_sec <= record->changed_at.tv_sec + CLOCK_DOUBT;
+    if (!is_stirred && !is_unmoved)
+        return;
+    node->changed_at = record->changed_at;
+    if (node->directory)
+        node->attr.mtime = record->mtime;
+}
+
+void tree_each(const Tree *tree, GFunc visit, gpointer data)
+{
+    g_autoptr(GList) nodes = g_hash_table_get_keys(tree->by_id);
+    g_list_foreach(nodes, visit, data);
 }
 
 guint64 tree_used(const Tree *tree)
@@ -112,7 +169,7 @@ void tree_identify(Tree *tree, Node *node, guint64 inode, guint32 device)
     node->attr.inode = inode;
     node->attr.device = device;
     /* A symlink is judged by its depth, so its names must never share a node. */
-    if (inode && !S_ISDIR(node->attr.mode) && !S_ISLNK(node->attr.mode))
+    if (inode && !S_ISLNK(node->attr.mode))
         g_hash_table_add(tree->by_file, node);
 }
 
@@ -129,6 +186,7 @@ Node *tree_add_node(Tree *tree, const Attr *attr, const char *target)
     tree->used += node_cost(node);
     g_hash_table_add(tree->by_id, node);
     tree_identify(tree, node, attr->inode, attr->device);
+    tree_recall_times(tree, node);
     return node;
 }
 
@@ -159,6 +217,7 @@ static void free_node(Tree *tree, Node *node)
             return;
         leave_use_queue(tree, node->directory);
     }
+    tree_remember_times(tree, node);
     unidentify(tree, node);
     g_hash_table_remove(tree->by_id, node);
     g_hash_table_remove(tree->nameless, node);
@@ -277,6 +336,9 @@ void tree_set_entry(Tree *tree, Entry *entry, Node *node)
         *link = entry->next_name;
     }
     entry->node = node;
+    entry->parent->directory->renamings++;
+    entry->parent->directory->subdirectories +=
+        (node && node->directory) - (former && former->directory);
     if (node) {
         bool hidden_first = node->names && node->names->hidden;
         Entry **link = hidden_first ? &node->names->next_name : &node->names;
@@ -299,6 +361,7 @@ static void remove_entry(Tree *tree, Entry *entry)
 Entry *tree_pin(Entry *entry)
 {
     entry->pins++;
+    entry->parent->directory->pins++;
     tree_hold(entry->parent);
     return entry;
 }
@@ -312,6 +375,10 @@ void tree_unpin(Tree *tree, Entry *entry)
 {
     Node *parent = entry->parent;
     entry->settled = tree_tick(tree);
+    parent->directory->pins--;
+    /* Changes are staged in the root. */
+    tree_stir(tree, parent, entry->settled);
+    tree_stir(tree, tree->root, entry->settled);
     /* Only a full listing clears away the marks of removals. */
     if (!--entry->pins && !entry->node)
         freshness_loosen(&parent->directory->fresh);
@@ -343,6 +410,38 @@ bool tree_drop_entry(Tree *tree, Entry *entry, guint64 tick)
     }
     remove_entry(tree, entry);
     return true;
+}
+
+void tree_lift(Tree *tree, Node *node)
+{
+    Node *parent = tree_hold(node->names->parent);
+    remove_entry(tree, node->names);
+    parent->directory->stirred_until = 0;
+    tree_distrust(parent);
+    tree_release(tree, parent);
+}
+
+void tree_end_move(Tree *tree, Node *node)
+{
+    node->is_moving = false;
+    if (node->directory && !node->names)
+        remove_entries(tree, node, G_MAXUINT64);
+    tree_release(tree, node);
+}
+
+void tree_enter(Tree *tree, Node *directory)
+{
+    directory->directory->entered = true;
+    guint rank = 0;
+    while (rank < TREE_LAST_ENTERED - 1 && tree->entered[rank] != directory->id)
+        rank++;
+    memmove(tree->entered + 1, tree->entered, rank * sizeof *tree->entered);
+    tree->entered[0] = directory->id;
+}
+
+Node *tree_last_entered(const Tree *tree, guint index)
+{
+    return tree_find(tree, tree->entered[index]);
 }
 
 void tree_distrust(Node *directory)

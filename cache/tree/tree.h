@@ -7,6 +7,7 @@
 #include "cache/store/content.h"
 #include "cache/tree/attr.h"
 #include "cache/tree/freshness.h"
+#include "cache/tree/old_times.h"
 
 typedef struct Tree Tree;
 typedef struct Node Node;
@@ -28,7 +29,15 @@ struct Entry {
 typedef struct {
     GHashTable *entries;
     Freshness fresh;
-    bool entered; /* a process may have made it its working directory */
+    bool entered;         /* a process may have made it its working directory */
+    gint64 appeared_at;   /* when a watcher was told of it, and may go on to watch inside */
+    guint32 untold_moves; /* in the sandbox: the kernel may have it at any depth meanwhile */
+    guint32 subdirectories;
+    guint32 renamings; /* counts the times that one of its names was given or taken */
+    guint32 pins;      /* of its entries */
+    gint64
+        stirred_until; /* up to this second of the sandbox's clock, we may have moved its times */
+    guint64 stirred_tick;
     gint64 used_at;
     GList use;
 } Directory;
@@ -46,8 +55,9 @@ struct Node {
     guint64 settled;     /* the tick at which a change of ours to it last ended */
     guint64 seen;        /* the tick of the call that last found it changed */
     Attr attr;
-    Entry *names; /* the one that reaches it in the sandbox comes first */
-    Base *base;   /* set while changes to it are pending */
+    struct timespec changed_at; /* the ctime to show, if not the sandbox's: see times.h */
+    Entry *names;               /* the one that reaches it in the sandbox comes first */
+    Base *base;                 /* set while changes to it are pending */
     OpenFile *open;
     Home *home;
     Directory *directory;
@@ -66,8 +76,15 @@ struct Node {
     bool starved;      /* a change of ours voided its last download */
     bool flushed;      /* the sandbox's disk has it, and no change has come since */
     bool flush_failed; /* which the next fsync reports */
-    bool guessed;      /* prefetched, and not read since */
+    bool is_moving;    /* the reply that is being merged has it under another name */
+    bool is_unheard; /* an outcome showed writes that were not ours, and watchers are yet to hear */
+    bool guessed;    /* prefetched, and not read since */
 };
+
+static inline struct timespec node_ctime(const Node *node)
+{
+    return node->changed_at.tv_sec ? node->changed_at : node->attr.ctime;
+}
 
 /* About the least that an entry costs, for turning the cap into a count. */
 #define TREE_ENTRY_BYTES 320
@@ -77,6 +94,18 @@ void tree_free(Tree *tree);
 guint64 tree_used(const Tree *tree);
 guint64 tree_capacity(const Tree *tree);
 guint64 tree_tick(Tree *tree);
+
+/* By how many seconds the sandbox's clock is ahead. */
+void tree_set_clock_offset(Tree *tree, gint64 offset);
+/* A change of ours may be moving the directory's times in the sandbox. */
+void tree_stir(Tree *tree, Node *directory, guint64 tick);
+OldTimes *tree_old_times(const Tree *tree);
+/* These take a node's times to the old ones, and back if the sandbox's have not moved since. */
+void tree_remember_times(Tree *tree, const Node *node);
+void tree_recall_times(Tree *tree, Node *node);
+
+/* Calls `visit` with each node, and `data`. */
+void tree_each(const Tree *tree, GFunc visit, gpointer data);
 
 Node *tree_root(const Tree *tree);
 Node *tree_find(const Tree *tree, guint64 id);
@@ -120,6 +149,17 @@ void tree_learn_name(Tree *tree, Node *directory, const char *name, Node *node);
 /* Removes an entry that the sandbox no longer has, and all below it. What changes have pinned
  * since `tick` stays, with the directories above it. Returns whether the entry went. */
 bool tree_drop_entry(Tree *tree, Entry *entry, guint64 tick);
+
+/* Takes the only name from a held node that `is_moving`, and keeps all that is below it. */
+void tree_lift(Tree *tree, Node *node);
+/* Releases it. If it has found no new name, it is as good as removed. */
+void tree_end_move(Tree *tree, Node *node);
+
+/* A process may have made the directory its working directory. */
+void tree_enter(Tree *tree, Node *directory);
+#define TREE_LAST_ENTERED 32
+/* One of the directories that were entered last, or NULL. */
+Node *tree_last_entered(const Tree *tree, guint index);
 
 /* Has the next use of the directory list it anew. */
 void tree_distrust(Node *directory);

@@ -24,6 +24,8 @@ _islofs_options() {
         'create[let the CLI create a missing sandbox]' \
         'inline[use no islo cp]' \
         'unsafe_links[show symlinks that leave the mount]' \
+        'offline[show what was last known while the link is down]' \
+        'watch[how long a quiet watch keeps the sandbox awake]:seconds' \
         'nonempty[mount although the mount point holds files]' \
         'uid[the owner to show]:number' \
         'gid[the group to show]:number' \

@@ -31,10 +31,11 @@ static const Needs NEEDS[] = {
     {"flush_file", {remote_flush}},
     {"hello", {remote_records, remote_mounts, remote_session}, .scans = true},
     {"print_part", {remote_blob}},
-    {"read_files", {remote_records, remote_read}},
+    {"read_", {remote_records, remote_read}},
     {"scan", {remote_records, remote_mounts, remote_scan}},
     {"store_part", {remote_blob}},
     {"sum_start", {remote_read}},
+    {"watch_folders", {remote_records, remote_watch}},
     {"", {remote_session}},
 };
 
@@ -128,5 +129,5 @@ char *command_all_scripts(void)
     return g_strconcat(remote_call, remote_blob, remote_records, remote_mounts, remote_flush,
                        remote_programs, remote_versions, remote_moves, remote_delta, remote_stage,
                        remote_changes, remote_apply, remote_read, remote_scan, remote_session,
-                       remote_exec, remote_exec_start, remote_serve, NULL);
+                       remote_exec, remote_exec_start, remote_watch, remote_serve, NULL);
 }

@@ -4,6 +4,7 @@
 #include "fs/cli/report.h"
 #include "fs/daemon/daemon.h"
 #include "fs/daemon/log.h"
+#include "fs/daemon/raiser.h"
 
 #include <locale.h>
 #include <stdio.h>
@@ -38,6 +39,8 @@ static int act(const Options *options, GError **error)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && g_str_equal(argv[1], RAISER_ARGUMENT))
+        return raiser_run();
     setlocale(LC_CTYPE, "");
     log_to_stderr(false);
     g_auto(Options) options = {0};

@@ -28,9 +28,11 @@ static const char MOUNT_OPTIONS[] =
     "  via=COMMAND            Run `COMMAND bash` in the place of ssh and islo\n"
     "  ttl=SECONDS            How old what the mount shows may be (2)\n"
     "  timeout=SECONDS        Longest wait on a sandbox that makes no progress (30)\n"
+    "  watch=SECONDS          How long a quiet watch keeps the sandbox awake (600)\n"
     "  cache_size=SIZE        Cap on cached file bytes, on disk (1G)\n"
     "  attr_cache_size=SIZE   Cap on cached attributes, in memory (64M)\n"
     "  sync                   Every close, and every change of a name or attribute, waits\n"
+    "  offline                While the link is down, show what was last known\n"
     "  create                 Let the CLI create the sandbox if it is missing\n"
     "  inline                 Use no `islo cp`; file bytes then show in `islo logs`\n"
     "  unsafe_links           Show symlinks that leave the mount\n"
@@ -173,7 +175,8 @@ static bool take_option(Options *options, const char *option, GError **error)
         bool *flag;
     } flags[] = {{"sync", &options->sync},           {"create", &options->create},
                  {"inline", &options->inline_bytes}, {"unsafe_links", &options->unsafe_links},
-                 {"nonempty", &options->nonempty},   {"debug", &options->debug}};
+                 {"nonempty", &options->nonempty},   {"debug", &options->debug},
+                 {"offline", &options->offline}};
     for (gsize i = 0; i < G_N_ELEMENTS(flags); i++) {
         if (g_str_equal(name, flags[i].name)) {
             *flags[i].flag = true;
@@ -182,6 +185,8 @@ static bool take_option(Options *options, const char *option, GError **error)
     }
     if (g_str_equal(name, "ttl"))
         return set_time(option, value, 0, &options->ttl, error);
+    if (g_str_equal(name, "watch"))
+        return set_time(option, value, 0, &options->watch, error);
     if (g_str_equal(name, "timeout"))
         return set_time(option, value, 1, &options->timeout, error);
     if (g_str_equal(name, "cache_size"))
@@ -300,6 +305,7 @@ bool options_parse(Options *options, char **argv, GError **error)
     *options = (Options){
         .ttl = 2 * SECOND,
         .timeout = 30 * SECOND,
+        .watch = 600 * SECOND,
         .cache_size = 1 << 30,
         .attr_cache_size = 64 << 20,
         .uid = getuid(),

@@ -48,6 +48,12 @@ static void print_figures(const cJSON *status)
     g_autofree char *unsent_bytes = size(unsent, "bytes");
     printf("  calls       %" G_GUINT64_FORMAT ", lately %" G_GUINT64_FORMAT " ms each\n",
            number(member(status, "link"), "calls"), number(member(status, "link"), "latency_ms"));
+    const cJSON *watch = member(status, "watch");
+    if (number(watch, "folders"))
+        printf("  watching    %" G_GUINT64_FORMAT " folder%s, %s\n", number(watch, "folders"),
+               number(watch, "folders") == 1 ? "" : "s",
+               cJSON_IsTrue(member(watch, "active")) ? "which keeps the sandbox awake"
+                                                     : "at rest until the mount is used");
     printf("  cache       files %s of %s, attributes %s of %s\n", bytes, bytes_limit, attributes,
            attributes_limit);
     if (number(unsent, "changes"))

@@ -154,7 +154,10 @@ static cJSON *answer_exec_begin(Conversation *conversation)
 
 static cJSON *await_kernel(Conversation *conversation)
 {
-    return clock_now() < conversation->outwait_until ? NULL : cJSON_CreateObject();
+    const Mount *mount = conversation->mount;
+    bool owes_events = (follower_is_catching_up(mount->follower) || mount->is_replaying) &&
+                       clock_now() - conversation->began_at < mount->options->timeout;
+    return owes_events || clock_now() < conversation->outwait_until ? NULL : cJSON_CreateObject();
 }
 
 static cJSON *begin_exec_end(Conversation *conversation)
@@ -164,6 +167,7 @@ static cJSON *begin_exec_end(Conversation *conversation)
     guchar *decoded = encoded ? g_base64_decode(encoded, &size) : NULL;
     g_autoptr(GBytes) scan = decoded ? g_bytes_new_take(decoded, size) : NULL;
     end_trailing(conversation, scan);
+    follower_catch_up(conversation->mount->follower);
     shown_forget_all(conversation->mount->cache->shown);
     /* The command may have been the cure. */
     push_retry_held(conversation->mount->pusher);

@@ -9,6 +9,7 @@
 #include "fs/carrier/session.h"
 #include "fs/control/environment.h"
 #include "fs/daemon/advice.h"
+#include "fs/daemon/events.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/mountpoint.h"
 #include "fs/daemon/waiters.h"
@@ -60,6 +61,7 @@ static void on_wake(gpointer data)
         g_free(daemon->recorded_work);
         daemon->recorded_work = g_strdup(work);
     }
+    follower_advance(daemon->mount.follower);
     waiters_wake(&daemon->waiters);
 }
 
@@ -132,6 +134,11 @@ static bool open_cache(Daemon *daemon, GError **error)
     link_set_scratch(daemon->link, daemon->scratch);
     daemon->mount.cache =
         cache_new(journal, daemon->cache_directory, options->cache_size, options->attr_cache_size);
+    g_autofree char *parent = g_path_get_dirname(daemon->cache_directory);
+    g_autofree char *shelves = g_build_filename(parent, "kept", NULL);
+    g_autofree char *name = g_path_get_basename(daemon->cache_directory);
+    g_autofree char *sandbox = g_strjoin(" ", identity->fingerprint, identity->id, NULL);
+    cache_make_lasting(daemon->mount.cache, shelves, name, sandbox);
     return true;
 }
 
@@ -238,7 +245,9 @@ static bool serve(Daemon *daemon, GError **error)
     if (listens) {
         if (daemon->ready >= 0)
             detach(daemon);
+        Events *events = events_new(mount);
         kernel_serve(mount, &mount->stopping);
+        events_free(events);
         server_stop(daemon->waiters.server);
     }
     mount->ended = true;
@@ -256,6 +265,8 @@ static void clean_up(Daemon *daemon)
         mount->pull->wake = NULL;
         pusher_stop(mount->pusher);
     }
+    if (mount->cache)
+        cache_leave(mount->cache);
     /* All that is left is tidying the sandbox, which a signal may cut short. */
     if (daemon->cache_directory && !needs_work)
         disk_remove_tree(daemon->cache_directory);

@@ -2,11 +2,16 @@ daemon_sources = files(
   'advice.c',
   'conversation.c',
   'daemon.c',
+  'events.c',
   'log.c',
   'mountpoint.c',
+  'pretence.c',
+  'raiser.c',
+  'replay.c',
   'server.c',
   'status.c',
   'waiters.c',
+  'watches.c',
 )
 daemon_dependencies = [mount]
 daemon = declare_dependency(

@@ -93,6 +93,10 @@ cJSON *status_describe(Mount *mount, const Link *link)
     cJSON_AddNumberToObject(way, "latency_ms", (double)latency_ms);
     cJSON_AddNumberToObject(way, "calls", (double)health.calls);
 
+    cJSON *watch = cJSON_AddObjectToObject(status, "watch");
+    cJSON_AddNumberToObject(watch, "folders", follower_count(mount->follower));
+    cJSON_AddBoolToObject(watch, "active", follower_is_awake(mount->follower));
+
     cJSON *use = cJSON_AddObjectToObject(status, "cache");
     cJSON_AddNumberToObject(use, "bytes", (double)store_used(cache->store));
     cJSON_AddNumberToObject(use, "bytes_limit", (double)store_capacity(cache->store));

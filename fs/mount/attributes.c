@@ -111,7 +111,7 @@ static int handle_access(Request *request)
         result = request_check_file_lock(request, true);
     /* This is all that a filesystem hears of chdir. */
     if (request->node->directory && request->flags == X_OK)
-        request->node->directory->entered = true;
+        tree_enter(request->mount->cache->tree, request->node);
     return result ? result : request_reply_ok(request);
 }
 

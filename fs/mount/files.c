@@ -281,7 +281,7 @@ static int handle_read(Request *request)
         result =
             read_guard_confirm(&handle->guard, request->mount->pull, &request->query, node, range);
     if (result)
-        return result == -ENOENT ? -ESTALE : result;
+        return result == -ENOENT ? request_follow_file(request) : result;
     fuse_reply_buf(request->req, buffer, size);
 
     handle->appetite += size;

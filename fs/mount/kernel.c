@@ -97,6 +97,7 @@ bool kernel_mount(Mount *mount, GError **error)
 
 typedef struct {
     struct fuse_session *session;
+    Mount *mount;
     struct fuse_buf buffer;
 } Reading;
 
@@ -110,14 +111,16 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
                 fuse_session_exit(reading->session);
             break;
         }
-        fuse_session_process_buf(reading->session, &reading->buffer);
+        const Mount *mount = reading->mount;
+        if (!mount->intercept || !mount->intercept(reading->buffer.mem, mount->intercept_data))
+            fuse_session_process_buf(reading->session, &reading->buffer);
     }
     return G_SOURCE_CONTINUE;
 }
 
 void kernel_serve(Mount *mount, const bool *stop)
 {
-    Reading reading = {.session = mount->session};
+    Reading reading = {mount->session, mount};
     int fd = fuse_session_fd(mount->session);
     g_unix_set_fd_nonblocking(fd, TRUE, NULL);
     guint source = g_unix_fd_add(fd, G_IO_IN | G_IO_ERR, on_readable, &reading);

@@ -14,8 +14,11 @@ static guint depth_of(const Node *link)
     guint least = link->names ? G_MAXUINT : 0;
     for (const Entry *name = link->names; name; name = name->next_name) {
         guint depth = 0;
-        for (const Node *above = name->parent; above->names; above = above->names->parent)
+        for (const Node *above = name->parent; above->names; above = above->names->parent) {
             depth++;
+            if (above->directory->untold_moves)
+                break;
+        }
         least = MIN(least, depth);
     }
     return least;

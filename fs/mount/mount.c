@@ -14,6 +14,7 @@ void mount_begin_calls(Mount *mount)
     mount->outage = outage_new(mount->pull);
     mount->scanner = scanner_new(mount->pull);
     mount->fetcher = fetcher_new(mount->pull);
+    mount->follower = follower_new(mount->pull, mount->options->watch);
     mount->pusher = pusher_new(mount->pull, mount->scanner);
 }
 
@@ -21,7 +22,9 @@ void mount_end_calls(Mount *mount)
 {
     mount->pull->wake = NULL;
     pusher_stop(mount->pusher);
+    follower_stop(mount->follower);
     carrier_close(mount->carrier);
+    follower_free(mount->follower);
     pusher_free(mount->pusher);
     fetcher_free(mount->fetcher);
     scanner_free(mount->scanner);

@@ -4,6 +4,7 @@
 #include "fs/mount/settings.h"
 #include "fs/mount/symlinks.h"
 #include "fs/pull/fetch.h"
+#include "fs/pull/follower.h"
 #include "fs/pull/outage.h"
 #include "fs/push/push.h"
 
@@ -23,6 +24,11 @@ typedef struct {
     Fetcher *fetcher;
     Pusher *pusher;
     Outage *outage;
+    Follower *follower;
+    /* Sees each message of the kernel's first, and returns whether it has answered it. */
+    bool (*intercept)(const void *message, gpointer data);
+    gpointer intercept_data;
+    bool is_replaying; /* events are waiting to be raised */
     void (*on_wait)(
         gpointer data); /* something has begun to wait, and its deadline needs watching */
     struct fuse_session *session;

@@ -84,10 +84,27 @@ static Node *hold_by_id(Tree *tree, fuse_ino_t id)
     return node ? tree_hold(node) : NULL;
 }
 
-static bool has_stalled(const Request *request)
+static int check_barrier(Request *request);
+
+/* Under -o offline: whether to do without the sandbox. */
+static bool goes_offline(Mount *mount)
 {
+    bool is_down = mount->options->offline && carrier_health(mount->carrier).state == LINK_RETRYING;
+    if (is_down)
+        outage_keep_probing(mount->outage);
+    return is_down;
+}
+
+/* MUST_WAIT, or why the request may not. A writer that waits for room does not give up its save. */
+static int judge_wait(const Request *request)
+{
+    if ((!request->waits_on_push || request->handler == check_barrier) &&
+        goes_offline(request->mount))
+        return -EHOSTUNREACH;
     return mount_has_stalled(request->mount, request->began_at,
-                             request->waits_on_push ? WAIT_ON_PUSH : WAIT_ON_PULL);
+                             request->waits_on_push ? WAIT_ON_PUSH : WAIT_ON_PULL)
+               ? -ETIMEDOUT
+               : MUST_WAIT;
 }
 
 void request_run(Request *request)
@@ -107,8 +124,8 @@ void request_run(Request *request)
     int result = process_is_ours(fuse_req_ctx(request->req)->pid) ? -EACCES
                  : is_known                                       ? request->handler(request)
                                                                   : -ESTALE;
-    if (result == MUST_WAIT && has_stalled(request))
-        result = -ETIMEDOUT;
+    if (result == MUST_WAIT)
+        result = judge_wait(request);
     if (result == MUST_WAIT)
         park(request);
     else
@@ -126,8 +143,8 @@ void request_run_parked(Mount *mount)
         if (result == MUST_WAIT && request->interrupted &&
             caller_is_ending(fuse_req_ctx(request->req)->pid))
             result = -EINTR;
-        if (result == MUST_WAIT && has_stalled(request))
-            result = -ETIMEDOUT;
+        if (result == MUST_WAIT)
+            result = judge_wait(request);
         if (result != MUST_WAIT) {
             g_queue_delete_link(&mount->parked, item);
             unpark(request, result);
@@ -151,10 +168,34 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
         return directory->unlinked ? -ENOENT : -ESTALE;
     push_note_use(request->mount->pusher);
     request->waits_on_push = false;
-    int result = request->is_last_try && directory->directory->fresh.listed
-                     ? 0
-                     : scanner_need(request->mount->scanner, directory, request->tick);
+    int result =
+        directory->directory->fresh.listed && (request->is_last_try || goes_offline(request->mount))
+            ? 0
+            : scanner_need(request->mount->scanner, directory, request->tick);
     return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;
+}
+
+static int look_above(Request *request)
+{
+    int result = 0;
+    for (const Node *node = request->node; node->names; node = node->names->parent) {
+        if (scanner_need(request->mount->scanner, node->names->parent, request->tick) == MUST_WAIT)
+            result = MUST_WAIT;
+    }
+    if (result)
+        return result;
+    request->handler = request->then;
+    return request->handler(request);
+}
+
+int request_follow_file(Request *request)
+{
+    if (request->has_followed)
+        return -ESTALE;
+    request->has_followed = true;
+    request->then = request->handler;
+    request->handler = look_above;
+    return look_above(request);
 }
 
 int request_need_attributes(Request *request, Node *node)

@@ -38,7 +38,7 @@ struct Request {
     bool checked;      /* for a handler that must not repeat its first half */
     bool must_confirm; /* the cache cannot foresee the outcome, so the change waits as under -o sync
                         */
-    bool waits_on_push, interrupted, takes_back;
+    bool waits_on_push, interrupted, takes_back, has_followed;
     Barrier barrier;
     Query *query;
     Handler then;
@@ -53,6 +53,10 @@ int request_need_listing(Request *request, Node *directory, guint32 rights);
 
 /* Zero if the node's attributes are fresh. */
 int request_need_attributes(Request *request, Node *node);
+
+/* The request's file is not at its path. Runs the handler once more, after a look at where it has
+ * gone, and gives ESTALE the second time. */
+int request_follow_file(Request *request);
 
 /* Whether the sandbox has replaced or removed the node since the kernel looked it up. */
 bool request_is_replaced(const Request *request, const Node *node);

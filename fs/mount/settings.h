@@ -22,10 +22,10 @@ typedef struct {
     char *cli; /* absolute; NULL with `via` */
     char *via;
     Way way;
-    gint64 ttl, timeout;
+    gint64 ttl, timeout, watch;
     guint64 cache_size, attr_cache_size;
     guint32 uid, gid; /* to show */
-    bool sync, create, inline_bytes, unsafe_links, nonempty, debug;
+    bool sync, create, inline_bytes, unsafe_links, nonempty, offline, debug;
     GString *fuse; /* the options for libfuse, each after a comma */
 } Options;
 

@@ -14,19 +14,27 @@
 #define KERNEL_TICK (20 * MILLISECOND)
 #define PREFERRED_IO (128 << 10)
 
-static struct stat view_stat(Mount *mount, Node *node)
+/* The sandbox's count lacks what is unsent, and has our hidden folders. But it is the newer one if
+ * the directory has changed there since its listing. */
+static nlink_t directory_links(const Node *node)
+{
+    const Freshness *fresh = &node->directory->fresh;
+    bool is_current =
+        node->changed_at.tv_sec || time_equal(fresh->listed_as.ctime, node->attr.ctime);
+    return fresh->listed && is_current ? 2 + node->directory->subdirectories : node->attr.links;
+}
+
+struct stat view_stat(Mount *mount, Node *node)
 {
     const Attr *attr = &node->attr;
     g_autofree char *target = node->target ? links_target(mount, node) : NULL;
     g_autoptr(GString) pointer = pointers_shown(mount, node);
     guint64 size = target ? strlen(target) : pointer ? pointer->len : attr->size;
     bool is_named = node == tree_root(mount->cache->tree) || tree_visible_name(node);
-    /* The sandbox's ctime moves when an upload ends, which git would take for a change. A link
-     * count of 1 tells `find` not to guess at a directory's subdirectories. */
     return (struct stat){
         .st_ino = inodes_shown(mount->cache->journal, node),
         .st_mode = attr->mode,
-        .st_nlink = node->directory          ? is_named
+        .st_nlink = node->directory          ? (is_named ? directory_links(node) : 0)
                     : is_named || node->open ? attr->links
                                              : 0,
         .st_uid = mount->options->uid,
@@ -36,7 +44,7 @@ static struct stat view_stat(Mount *mount, Node *node)
         .st_blocks = (blkcnt_t)(size / 512 + (size % 512 != 0)),
         .st_atim = attr->mtime,
         .st_mtim = attr->mtime,
-        .st_ctim = attr->mtime,
+        .st_ctim = node_ctime(node),
     };
 }
 
@@ -45,7 +53,7 @@ static double timeout_for(Mount *mount, const Node *node)
     const Entry *name = tree_visible_name(node);
     const Node *directory = name ? name->parent : node;
     gint64 left = directory->directory ? scanner_time_left(mount->scanner, directory) : 0;
-    left = CLAMP(left, 0, KERNEL_MEMORY);
+    left = mount->is_replaying ? 0 : CLAMP(left, 0, KERNEL_MEMORY);
     if (left)
         mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + KERNEL_TICK);
     return (double)left / SECOND;

@@ -3,6 +3,8 @@
 
 #include "fs/mount/request.h"
 
+struct stat view_stat(Mount *mount, Node *node);
+
 /* The caller adds to the node's lookups once the kernel has taken it. */
 struct fuse_entry_param view_entry(Mount *mount, Node *node);
 

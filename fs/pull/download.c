@@ -4,6 +4,7 @@
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
 #include "fs/pull/download_reply.h"
+#include "fs/pull/records.h"
 #include "fs/pull/reuse.h"
 
 #include <errno.h>
@@ -30,6 +31,9 @@ struct Download {
     GPtrArray *paths;
     GHashTable *neighbours; /* their ids */
     DownloadReply reply;
+    char *former_digest;
+    guint64 former_number;
+    bool is_former_confirmed;
     CallFlags flags;
     bool has_priority; /* over the changes to its file */
     DownloadDone done;
@@ -87,10 +91,18 @@ gsize download_add_neighbour(Download *download, Node *file)
     return strlen(path);
 }
 
+void download_confirm_former(Download *download, Node *file)
+{
+    download->former_digest = content_former_digest(file->content);
+    download->former_number = content_former_number(file->content);
+    if (!download->former_digest)
+        content_settle_former(file->content, false);
+}
+
 Range download_range_of(const Download *download, const Node *file)
 {
     if (file->id == g_array_index(download->ids, guint64, 0))
-        return download->range;
+        return (Range){download->former_digest ? 0 : download->range.start, download->range.end};
     return (Range){0, g_hash_table_contains(download->neighbours, &file->id) ? G_MAXUINT64 : 0};
 }
 
@@ -111,12 +123,13 @@ static void finish(Download *download, int error)
         file->fetches -= download->has_priority;
     if (file && error)
         pull_fail(download->pull, file, error);
+    pull_announce(download->pull);
     download->done(download, download->data);
     download_reply_clear(&download->reply);
     g_hash_table_destroy(download->neighbours);
     g_ptr_array_unref(download->paths);
     g_array_unref(download->ids);
-
+    g_free(download->former_digest);
     g_free(download);
 }
 
@@ -166,7 +179,8 @@ static bool accept_version(const Download *download, Node *file, const Attr *att
         return false;
     if (is_older)
         go_back(download, file);
-    return merge_attributes(file, attr, download->tick);
+    Pull *pull = download->pull;
+    return merge_attributes(pull->cache->tree, file, attr, download->tick, pull->differences);
 }
 
 /* A write stamps the file as it begins, and one that is long may have been at work still. */
@@ -205,7 +219,7 @@ static int become_copy(const Download *download, Node *file, const DownloadPiece
     Attr attr = piece->attr;
     attr.inode = file->attr.inode;
     attr.device = file->attr.device;
-    if (!merge_attributes(file, &attr, download->tick))
+    if (!merge_attributes(download->pull->cache->tree, file, &attr, download->tick, NULL))
         return 0;
     tree_identify(download->pull->cache->tree, file, G_MAXUINT64, attr.device);
     content_forget(cache_content(download->pull->cache, file));
@@ -218,9 +232,9 @@ static Node *take_replacement(const Download *download, Node *file, const Downlo
 {
     Cache *cache = download->pull->cache;
     tree_hold(file);
-    Node *successor =
-        file->names ? merge_replacement(cache->tree, file->names, &piece->attr, download->tick)
-                    : NULL;
+    Node *successor = file->names ? merge_replacement(cache->tree, file->names, &piece->attr,
+                                                      download->tick, download->pull->differences)
+                                  : NULL;
     int error = may_become_copy(file) ? become_copy(download, file, piece, bytes) : 0;
     if (error)
         pull_fail(download->pull, file, error);
@@ -228,11 +242,32 @@ static Node *take_replacement(const Download *download, Node *file, const Downlo
     return successor;
 }
 
+static void settle_former(const Download *download, Node *file)
+{
+    Content *content = cache_content(download->pull->cache, file);
+    /* Other bytes may have been set aside meanwhile. */
+    bool is_same = file == file_at(download, 0) && !file->base &&
+                   content_former_number(content) == download->former_number;
+    content_settle_former(content, is_same && download->is_former_confirmed &&
+                                       file->attr.size >= download->range.start);
+}
+
+static bool confirms_former(GBytes *reply)
+{
+    Records records = records_begin(reply);
+    const char *text = NULL;
+    char tag = 0;
+    while ((tag = records_next(&records, &text)) && tag != 'K')
+        continue;
+    return tag == 'K';
+}
+
 static int take_awaited(const Download *download, const DownloadPiece *piece, const guint8 *bytes)
 {
     Node *file = file_at(download, 0);
     if (file && !attr_same_file(&file->attr, &piece->attr)) {
-        if (!tree_path_is_settled(file, download->tick))
+        if (!tree_path_is_settled(file, download->tick) ||
+            download->pull->last_moved > download->tick)
             return report_mismatch(download, file, -ESTALE);
         file = take_replacement(download, file, piece, bytes);
     }
@@ -241,6 +276,8 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
     file->starved = !accept_version(download, file, &piece->attr, download_is_awaited(download));
     if (file->starved)
         return 0;
+    if (download->former_digest)
+        settle_former(download, file);
     int error = fill(download, file, piece, bytes);
     Range gap;
     Range asked = {download->range.start, MIN(download->range.end, file->attr.size)};
@@ -280,7 +317,7 @@ static void on_answered(GBytes *bytes, GBytes *payload, const GError *error, gpo
     bool is_sensible =
         bytes && download_reply_read(bytes, &ask, reply) && (payload || reply->error);
     if (is_sensible && !reply->error) {
-
+        download->is_former_confirmed = confirms_former(bytes);
         reuse_take(download->pull->cache, bytes);
         take_payload(download, payload);
         return;
@@ -304,7 +341,9 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
     download->done = done;
     download->data = data;
     guint64 length = download->range.end - download->range.start;
-    Call *call = call_new("read_files", flags);
+    Call *call = call_new(download->former_digest ? "read_grown" : "read_files", flags);
+    if (download->former_digest)
+        call_add(call, download->former_digest);
     call_add(call, download->paths->pdata[0]);
     call_add_number(call, download->range.start);
     call_add_number(call, length);

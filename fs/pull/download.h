@@ -15,6 +15,10 @@ Download *download_new(Pull *pull, Node *file, Range range);
 /* Returns the length of its path. */
 gsize download_add_neighbour(Download *download, Node *file);
 
+/* Also asks whether the file still starts with the bytes that its content has set aside, which end
+ * where the range begins. */
+void download_confirm_former(Download *download, Node *file);
+
 /* What the download brings of `file`; empty for nothing. */
 Range download_range_of(const Download *download, const Node *file);
 

@@ -137,6 +137,8 @@ static OutwardStep guess_neighbour(Entry *entry, gpointer data)
     if (!S_ISREG(node->attr.mode) || !whole.end || whole.end > LARGEST_NEIGHBOUR || node->base ||
         !attr_allows(&node->attr, R_OK) ||
         (node->content && !content_find_gap(node->content, whole, &gap)) ||
+        cache_has_shelved(guessing->fetcher->pull->cache, node) ||
+        (node->content && content_former_size(node->content)) ||
         is_coming(guessing->fetcher, node, 0, &end))
         return OUTWARD_GO_ON;
     if (whole.end > guessing->bytes_left)
@@ -157,11 +159,13 @@ static void on_downloaded(Download *download, gpointer data)
     pull_wake(fetcher->pull);
 }
 
-static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags)
+static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags, bool has_grown)
 {
     Download *download = download_new(fetcher->pull, file, range);
     if (!download)
         return -ESTALE;
+    if (has_grown)
+        download_confirm_former(download, file);
     bool is_small = range.start == 0 && file->attr.size <= FIRST_WINDOW;
     /* Over the stream, packing neighbours takes longer than a call, so they come with a second
      * miss. */
@@ -208,8 +212,13 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
     if (is_coming(fetcher, file, gap.start, &end) || count_awaited(fetcher) >= MOST_AWAITED ||
         fetcher->downloads->len >= MOST_DOWNLOADS)
         return MUST_WAIT;
+    /* A file that has grown needs only its end, if the sandbox still has what came before. */
+    guint64 former = file->names && !file->base ? content_former_size(file->content) : 0;
+    if (gap.start < former && former < file->attr.size)
+        return start(fetcher, file, (Range){former, MAX(former + window, wanted.end)},
+                     CALL_WAITED_ON, true);
     /* All of the read, since making room for one part could evict another. */
-    return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, CALL_WAITED_ON);
+    return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, CALL_WAITED_ON, false);
 }
 
 int fetch_rest(Fetcher *fetcher, Node *file)
@@ -233,7 +242,7 @@ void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
         offset =
             gap.start + window + (file->attr.size - gap.start < window * 5 / 4 ? window / 4 : 0);
         if (!is_coming(fetcher, file, gap.start, &offset) &&
-            start(fetcher, file, (Range){gap.start, offset}, CALL_BACKGROUND) != MUST_WAIT)
+            start(fetcher, file, (Range){gap.start, offset}, CALL_BACKGROUND, false) != MUST_WAIT)
             return;
     }
 }

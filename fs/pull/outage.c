@@ -55,6 +55,15 @@ void outage_note_timeout(Outage *outage)
         probe(outage);
 }
 
+void outage_keep_probing(Outage *outage)
+{
+    outage->began_at = outage->used_at = clock_now();
+    if (!outage->probing) {
+        outage->probing_since = outage->used_at;
+        probe(outage);
+    }
+}
+
 bool outage_ends_wait(Outage *outage, gint64 began_at, bool patient)
 {
     if (!is_on(outage))

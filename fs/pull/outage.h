@@ -11,5 +11,7 @@ Outage *outage_new(Pull *pull);
 
 /* A wait has timed out. */
 void outage_note_timeout(Outage *outage);
+/* The mount has done without a link that is down, and must still notice its return. */
+void outage_keep_probing(Outage *outage);
 /* Whether a wait that began at `began_at` should end now. A `patient` one gets time for one try. */
 bool outage_ends_wait(Outage *outage, gint64 began_at, bool patient);

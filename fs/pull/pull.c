@@ -8,7 +8,8 @@
 Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl)
 {
     Pull *pull = g_new(Pull, 1);
-    *pull = (Pull){.cache = cache, .carrier = carrier, .ttl = ttl};
+    *pull =
+        (Pull){.cache = cache, .carrier = carrier, .ttl = ttl, .differences = differences_new()};
     pull->failures = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     pull->locked = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     return pull;
@@ -18,7 +19,16 @@ void pull_free(Pull *pull)
 {
     g_hash_table_destroy(pull->locked);
     g_hash_table_destroy(pull->failures);
+    g_array_unref(pull->differences);
     g_free(pull);
+}
+
+void pull_announce(Pull *pull)
+{
+    differences_find_moves(pull->differences);
+    if (pull->announce && pull->differences->len)
+        pull->announce(pull->differences, pull->announce_data);
+    g_array_set_size(pull->differences, 0);
 }
 
 void pull_wake(Pull *pull)
@@ -50,6 +60,8 @@ int pull_link_errno(const GError *error)
 
 bool pull_may_have_raced(const Pull *pull, const Node *node, guint64 tick)
 {
+    if (pull->last_moved > tick)
+        return true;
     if (!node->base && node->settled <= tick && tree_path_is_settled(node, tick))
         return false;
     return pull->last_settled > tick || pull->batches;

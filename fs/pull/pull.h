@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "cache/tree/differences.h"
 #include "fs/carrier/carrier.h"
 
 #include <sys/statvfs.h>
@@ -17,6 +18,7 @@ typedef struct {
     gint64 ttl;
     guint64 valid_after;  /* only calls that began after this tick vouch for the cache */
     guint64 last_settled; /* the tick at which a batch last ended */
+    guint64 last_moved;   /* the tick at which a rename in the sandbox was last followed */
     guint batches;        /* under way */
     gint64 fetched_at;    /* when something that a caller waited for last arrived */
     struct statvfs space;
@@ -26,12 +28,18 @@ typedef struct {
     GHashTable *failures;
     void (*wake)(gpointer data);
     gpointer wake_data;
+    GArray *differences; /* of the reply that is being merged */
+    void (*announce)(GArray *differences, gpointer data);
+    gpointer announce_data;
 } Pull;
 
 Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl);
 void pull_free(Pull *pull);
 
 void pull_wake(Pull *pull);
+
+/* A reply has been merged: passes on its differences. */
+void pull_announce(Pull *pull);
 
 /* Gives those who wait on `node` a negative errno at the next wake. */
 void pull_fail(Pull *pull, const Node *node, int error);
@@ -40,8 +48,8 @@ int pull_failure(const Pull *pull, const Node *node);
 /* The negative errno for a link error, or zero if another try may work. */
 int pull_link_errno(const GError *error);
 
-/* Whether a change of ours may explain why a call that began at `tick` did not find `node` as it
- * should. If so, another try is due. */
+/* Whether a change of ours, or a rename, may explain why a call that began at `tick` did not find
+ * `node` as it should. If so, another try is due. */
 bool pull_may_have_raced(const Pull *pull, const Node *node, guint64 tick);
 
 /* The sandbox may have changed in any way, so all that is cached needs another look. */

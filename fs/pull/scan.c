@@ -4,6 +4,7 @@
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
 #include "fs/pull/locks.h"
+#include "fs/pull/moves.h"
 #include "fs/pull/records.h"
 #include "fs/pull/reuse.h"
 
@@ -26,7 +27,7 @@ typedef struct {
     guint64 id;
     char *path;
     Ask ask;
-    bool awaited, answered;
+    bool awaited, answered, left_off;
 } Asked;
 
 struct Scan {
@@ -91,6 +92,12 @@ bool scan_has(const Scan *scan, const Node *directory)
     return g_hash_table_contains(scan->by_id, &directory->id);
 }
 
+bool scan_had_room_for(const Scan *scan, const Node *directory)
+{
+    const Asked *asked = g_hash_table_lookup(scan->by_id, &directory->id);
+    return asked && !asked->left_off;
+}
+
 static Asked *add_asked(Scan *scan, const Node *directory, char *path, Ask ask)
 {
     Asked *asked = g_new(Asked, 1);
@@ -111,7 +118,9 @@ static bool ask_for(Scan *scan, Node *directory, Ask ask, bool awaited)
     scan->path_bytes += strlen(path) + 1;
     if (scan->path_bytes > MOST_PATH_BYTES)
         return false;
-    if (ask == ASK_CHANGES)
+    /* For one that is listed whole, this says which subdirectories may have been renamed. */
+    if (ask == ASK_CHANGES ||
+        (directory->directory->fresh.listed && directory->directory->fresh.since))
         scan->since = MIN(scan->since, directory->directory->fresh.since);
     add_asked(scan, directory, g_steal_pointer(&path), ask)->awaited = awaited;
     return true;
@@ -146,6 +155,7 @@ GStrv scan_arguments(const Scan *scan)
     g_ptr_array_set_free_func(open, g_free);
     for (guint i = 0; i < open->len; i++)
         g_ptr_array_add(words, g_strconcat("o", open->pdata[i], NULL));
+    moves_add_items(scan->pull->cache, words);
     for (guint i = 0; i < scan->asked->len; i++) {
         const Asked *asked = scan->asked->pdata[i];
         g_ptr_array_add(words, g_strdup_printf("%c%s", LETTERS[asked->ask], asked->path));
@@ -199,7 +209,7 @@ static void fail_asked(Scan *scan, Asked *asked, const Node *node, int error)
 typedef struct {
     Listing listing;
     const char *path; /* NULL between directories */
-    GArray *found, *differences;
+    GArray *found;
     guint64 cost; /* of them all, in the tree */
     bool senseless;
 } Block;
@@ -239,7 +249,7 @@ static void take_block(Scan *scan, Block *block, bool whole)
         return;
     const Attr *self = &block->listing.self;
     if (!attr_same_file(&node->attr, self) && node->attr.inode &&
-        !tree_path_is_settled(node, scan->merge_tick) &&
+        (!tree_path_is_settled(node, scan->merge_tick) || scan->pull->last_moved > scan->tick) &&
         pull_may_have_raced(scan->pull, node, scan->merge_tick))
         return;
 
@@ -253,7 +263,7 @@ static void take_block(Scan *scan, Block *block, bool whole)
     }
     asked->answered = true;
     if (error || !whole) {
-        merge_attributes(node, self, scan->merge_tick);
+        merge_attributes(cache->tree, node, self, scan->merge_tick, scan->pull->differences);
         if (error)
             fail_asked(scan, asked, node, error);
     } else {
@@ -261,7 +271,7 @@ static void take_block(Scan *scan, Block *block, bool whole)
             tree_mark_used(cache->tree, node, clock_now());
         block->listing.found = (const Found *)(gconstpointer)block->found->data;
         block->listing.count = block->found->len;
-        merge_listing(cache->tree, node, &block->listing, block->differences);
+        merge_listing(cache->tree, node, &block->listing, scan->pull->differences);
     }
     tree_release(cache->tree, node);
 }
@@ -322,6 +332,7 @@ static void take_clock(Scan *scan, const char *text, gint64 *clock)
     if (local > scan->began_at - LEAST_CLOCK_OFFSET && local < now + LEAST_CLOCK_OFFSET)
         return;
     *offset = ABS(*clock - now) < LEAST_CLOCK_OFFSET ? 0 : *clock - now;
+    tree_set_clock_offset(scan->pull->cache->tree, *offset);
 }
 
 /* The call had room for only so many directories. Silence on the others means nothing. */
@@ -330,8 +341,10 @@ static void take_count(Scan *scan, const char *text)
     guint64 count = 0;
     if (!record_number(&text, &count))
         return;
-    for (; count < scan->asked->len; count++)
-        ((Asked *)scan->asked->pdata[count])->answered = true;
+    for (; count < scan->asked->len; count++) {
+        Asked *asked = scan->asked->pdata[count];
+        asked->answered = asked->left_off = true;
+    }
 }
 
 /* An unanswered directory is gone or replaced, as the listings above it will show. */
@@ -386,13 +399,14 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         return;
     }
     reuse_take(scan->pull->cache, reply);
+    /* A batch that is under way has its stage there. */
+    if (scan->pull->batches)
+        tree_stir(scan->pull->cache->tree, tree_root(scan->pull->cache->tree), tick);
     g_autoptr(GPtrArray) awaited = hold_awaited(scan);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
-    g_autoptr(GArray) differences = differences_new();
-    Block block = {.listing = {.tick = tick, .now = time_of_look(scan)},
-                   .found = found,
-                   .differences = differences};
+    GPtrArray *moving = moves_begin(scan->pull, reply, tick);
+    Block block = {.listing = {.tick = tick, .now = time_of_look(scan)}, .found = found};
     bool ended[ASK_COUNT] = {false};
     Ask section = ASK_GUESS;
     const char *text = NULL;
@@ -422,10 +436,9 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         }
     }
     take_block(scan, &block, false);
+    moves_end(scan->pull, moving);
     take_silence(scan, ended);
-    differences_find_moves(differences);
-    if (differences->len)
-        g_debug("%u differences in the sandbox", differences->len);
+    pull_announce(scan->pull);
     for (guint i = 0; i < awaited->len; i++)
         tree_release(scan->pull->cache->tree, awaited->pdata[i]);
 }

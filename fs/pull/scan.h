@@ -19,6 +19,8 @@ bool scan_add(Scan *scan, Node *directory, bool awaited);
 bool scan_guess(Scan *scan, Node *directory);
 
 bool scan_has(const Scan *scan, const Node *directory);
+/* The same once the answer is taken, since the call may have left it off. */
+bool scan_had_room_for(const Scan *scan, const Node *directory);
 
 /* The arguments of `scan`, of which any number may be left off the end. */
 GStrv scan_arguments(const Scan *scan);

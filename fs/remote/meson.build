@@ -19,6 +19,7 @@ scripts = custom_target(
     'session.sh',
     'stage.sh',
     'versions.sh',
+    'watch.sh',
   ),
   output: 'scripts.c',
   command: [find_program('embed'), '@INPUT@'],

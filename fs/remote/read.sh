@@ -124,6 +124,13 @@ read_files() {
     print_births "$1"
 }
 
+# read_grown MD5 PATH OFFSET LENGTH BUDGET: also says whether the bytes before OFFSET have that MD5.
+read_grown() {
+    read_files "${@:2}"
+    [[ -e $source && $(print_range 0 "$3" | md5sum) == "$1 "* ]] && printf 'K\0'
+    return 0
+}
+
 # sum_start PATH LENGTH: prints the MD5 of the file's first bytes, or nothing.
 sum_start() {
     local said

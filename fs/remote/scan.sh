@@ -3,6 +3,8 @@
 
 # Deeper directories wait for a call of their own.
 guessed_levels=16
+# For finding where something has moved to.
+search_seconds=2
 
 # list ARRAY LIMIT TEST...: prints each directory and those of its entries that pass TEST. Ends with
 # E unless LIMIT cut it short, or with X if an error may have hidden an entry.
@@ -43,12 +45,42 @@ widen_guesses() {
     done
 }
 
+# find_moved "INODE PATH"...: of those that have left their paths, lists the directories that lead
+# to them, and adds both to $open. One whose name is taken is sought only beside it.
+find_moved() {
+    local item paths=("${@#* }") present tests=() near=() found=() ways=() path above=''
+    local -A is_listed=()
+    present=$(find_each paths -maxdepth 0 -printf ' %i ' 2>/dev/null)
+    for item; do
+        [[ $present == *" ${item%% *} "* ]] && continue
+        path=${item#* }
+        tests+=(-o -inum "${item%% *}")
+        [[ -e $path ]] && near+=("${path%/*}") || above=.
+    done
+    ((${#tests[@]})) || return 0
+    [[ $above ]] && near=(. -xdev) || near+=(-maxdepth 1)
+    mapfile -d '' -n "$#" found < <(timeout "$search_seconds" find "${near[@]}" \
+        \( "${tests[@]:1}" \) ! -path '*/.islofs-*' -print0 2>/dev/null 9>&-)
+    for path in "${found[@]}"; do
+        open+=("$path")
+        above=''
+        while [[ $path == */* ]]; do
+            above+=${above:+/}${path%%/*} path=${path#*/}
+            [[ ${is_listed[$above]} ]] || ways+=("$above")
+            is_listed[$above]=1
+        done
+    done
+    open+=("${ways[@]}")
+    printf 'G\0'
+    list ways "$limit"
+}
+
 # scan "SINCE LIMIT BUDGET" ITEM...
 # An item is a letter and a path. A directory is listed whole (w), or only for what changed after
 # SINCE (k). Guesses (g), and what lies below the whole ones, are listed up to BUDGET entries. Of an
-# open file (o) the birth is printed.
+# open file (o) the birth is printed. What is to be followed (f) has its inode before its path.
 scan() {
-    local since limit budget whole=() known=() open=() guessed=() changed path
+    local since limit budget whole=() known=() open=() guessed=() followed=() changed path
     path=${1#* } since=@${1%% *} limit=${path% *} budget=${1##* }
     for path in "${@:2}"; do
         case $path in
@@ -56,9 +88,10 @@ scan() {
         w*) whole+=("${path:1}") ;;
         g*) guessed+=("${path:1}") ;;
         o*) open+=("${path:1}") ;;
+        f*) followed+=("${path:1}") ;;
         esac
     done
-    printf 'A %d\0' $(($# - 1 - ${#open[@]}))
+    printf 'A %d\0' $(($# - 1 - ${#open[@]} - ${#followed[@]}))
     enter_root
     # The kernel's own stamp, taken before the first look: programs may see another clock.
     : >"$work/clock"
@@ -77,6 +110,12 @@ scan() {
         printf 'G\0'
         list guessed $((budget + ${#guessed[@]} + 1))
     fi
+    # After the listings, so that any rename which they show is found.
+    ((${#followed[@]})) && find_moved "${followed[@]}"
+    # A renamed directory is told by its birth from a new one that has reused an inode.
+    [[ $since == @0 || $since == @2147483647 ]] ||
+        find_each whole -mindepth 1 -maxdepth 1 -type d -newerct "$since" \
+            -exec stat --printf 'C %d %i %.9W\0' -- {} + 2>/dev/null
     ((${#open[@]} == 0)) || print_births "${open[@]}"
     return 0
 }

@@ -19,3 +19,4 @@ extern const char remote_serve[];
 extern const char remote_session[];
 extern const char remote_stage[];
 extern const char remote_versions[];
+extern const char remote_watch[];
