@@ -331,7 +331,7 @@ void tree_set_entry(Tree *tree, Entry *entry, Node *node)
         return;
     if (former) {
         Entry **link = &former->names;
-        while (*link != entry)
+        while (*link && *link != entry)
             link = &(*link)->next_name;
         *link = entry->next_name;
     }

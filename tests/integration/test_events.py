@@ -247,3 +247,12 @@ def test_a_link_in_a_moved_folder_is_judged_by_where_the_kernel_has_it(
         with fails_with(errno.EACCES):
             link.read_text()
     os.close(inside)
+
+
+def test_a_flood_of_changes_is_raised_whole(sandbox, mount, watch):
+    watcher = watch(mount, "inotifywait -qmr -e create,delete --format '%e %w%f' .")
+    sandbox.run("mkdir -p p/{1..20}/lib; touch p/{1..20}/lib/{1..100}")
+    eventually(lambda: len(set(watcher.lines())) == 2041, 60)
+    sandbox.run("rm -r p")
+    eventually(lambda: len(set(watcher.lines())) == 2 * 2041, 60)
+    assert os.listdir(mount.path) == []
