@@ -264,9 +264,8 @@ static void clean_up(Daemon *daemon)
     if (mount->pull) {
         mount->pull->wake = NULL;
         pusher_stop(mount->pusher);
-    }
-    if (mount->cache)
         cache_leave(mount->cache);
+    }
     /* All that is left is tidying the sandbox, which a signal may cut short. */
     if (daemon->cache_directory && !needs_work)
         disk_remove_tree(daemon->cache_directory);
