@@ -390,6 +390,13 @@ static GPtrArray *hold_awaited(const Scan *scan)
     return held;
 }
 
+/* A batch that is under way has its stage in the root. */
+static void allow_for_stage(const Pull *pull, guint64 tick)
+{
+    if (pull->batches)
+        tree_stir(pull->cache->tree, tree_root(pull->cache->tree), tick);
+}
+
 void scan_take(Scan *scan, GBytes *reply, guint64 tick)
 {
     scan->merge_tick = tick;
@@ -399,9 +406,7 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         return;
     }
     reuse_take(scan->pull->cache, reply);
-    /* A batch that is under way has its stage there. */
-    if (scan->pull->batches)
-        tree_stir(scan->pull->cache->tree, tree_root(scan->pull->cache->tree), tick);
+    allow_for_stage(scan->pull, tick);
     g_autoptr(GPtrArray) awaited = hold_awaited(scan);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
