@@ -59,7 +59,7 @@ def test_a_failing_link_shows_its_error_and_the_age_of_what_is_unsent(mounter, s
     text, status = report(mounter, mount.path, status=1)
     assert "the gateway is down" in status["link"]["last_error"]
     assert (status["unsent"]["changes"], status["unsent"]["bytes"]) == (1, 5000)
-    assert re.search(r"link +retrying\n +last error .*the gateway is down", text)
+    assert re.search(r"link +retrying\n(.*\n){2} +last error .*the gateway is down", text)
     assert re.search(r"unsent +1 change, 4.9.KiB, the oldest \d+ s old", text)
     sandbox.clear_faults()
     mount.sync()
@@ -174,7 +174,7 @@ def test_debug_logs_each_call_but_no_file_bytes_or_credentials(mounter, sandbox,
     mount.unmount()
     log = mount.log()
     assert sandbox.read("mine") == secret.encode()
-    timed = re.findall(r"^islofs: (?:ls|use|cp)\b.* in \d+ ms$", log, re.MULTILINE)
+    timed = re.findall(r"^islofs: cli .* in \d+ ms$", log, re.MULTILINE)
     assert len(timed) == len(sandbox.calls())
     # H4sI is how base64 of gzip begins, which is the form in which bytes travel.
     for text in (secret, base64.b64encode(secret[:15].encode()).decode(), "H4sI", "the-api-key"):
