@@ -16,7 +16,8 @@ static bool has_pinned_entries(const Node *directory)
 void fold_pass_on_staleness(const Change *dropped)
 {
     Base *overwritten = dropped->victim ? dropped->victim : dropped->subject;
-    overwritten->has_unseen_writes |= (dropped->flags & CHANGE_STALE) != 0;
+    if (overwritten && (dropped->flags & CHANGE_STALE))
+        overwritten->has_unseen_writes = true;
 }
 
 /* `newest` is the last change to the node that happened under the name `entry`. */

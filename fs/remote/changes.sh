@@ -87,13 +87,49 @@ append() {
     fail "${said%%$'\n'*}"
 }
 
+# Overwrites a file with its input, or exits with 75 if "INODE SIZE SECONDS " is not as expected.
+# With dd, the look would be a fork old.
+# shellcheck disable=SC2016 # This is perl.
+overwriter='($to, $expected) = @ARGV; defined sysread STDIN, $bytes, 1 << 20 or die "$!\n";
+sysopen F, $to, 2049 or $! == 2 and exit 75 or die "$!\n";
+@found = stat F; exit 75 if "@found[1, 7, 9] " ne $expected;
+truncate F, 0 or die "$!\n";
+while (length $bytes) {
+    substr $bytes, 0, syswrite(F, $bytes) || die("$!\n"), "";
+    length $bytes or defined sysread STDIN, $bytes, 1 << 20 or die "$!\n";
+}
+close F or die "$!\n"'
+
+overwrite_if_unchanged() {
+    unset "${!PERL@}"
+    local found=${seen[$path]#? }
+    perl -e "$overwriter" "$path" "${found%%.*} " <"$input"
+}
+
+# Whether $path holds just what a try that was killed has written.
+is_half_written() {
+    local ours
+    examine "$path"
+    [[ $resumed && ${started[$number]} ]] && ((found_size <= size)) &&
+        ours=$(sum_of "$input" count="$found_size") && [[ $(sum_of "$path") == "$ours" ]]
+}
+
+# A file that never rests is overwritten in the end, right after a copy.
 overwrite() {
-    if [[ -z ${started[$number]} ]]; then
+    local try
+    for try in 1 2 3; do
         # Our own chmod has moved the ctime.
-        [[ $lent ]] || look "$path"
-        make_way "$staged" cp || return
-        start_in_place 0
-    fi
+        [[ $lent && $try == 1 ]] || look "$path"
+        if ! { [[ ${seen[$path]} == f* ]] || fail_for_now 'the sandbox keeps changing it'; } ||
+            ! { is_half_written || make_way "$staged" cp; }; then
+            outcome=differed
+            return 1
+        fi
+        [[ ${started[$number]} ]] || start_in_place 0
+        { ((try < 3)) && hash perl 2>/dev/null; } || break
+        attempt overwrite_if_unchanged && return
+        (($? == 75)) || return
+    done
     attempt dd if="$input" of="$path" oflag=nonblock bs=1M status=none
 }
 
