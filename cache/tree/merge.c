@@ -36,18 +36,43 @@ bool merge_attributes(Tree *tree, Node *node, const Attr *attr, guint64 tick, GA
     return true;
 }
 
+static guint count_names(const Node *node)
+{
+    guint count = 0;
+    for (const Entry *entry = node->names; entry; entry = entry->next_name)
+        count += !entry->hidden;
+    return count;
+}
+
+/* A save goes to a node's first name, whichever name it was opened by. So a node follows a rename
+ * only if its old names go at once, with the whole listing of `relisted`. The kernel may remember
+ * them for longer, which is worth the risk only for a file that is open. */
+static bool may_follow_rename(const Node *node, const Node *relisted, guint64 tick)
+{
+    for (const Entry *entry = node->names; entry; entry = entry->next_name) {
+        if (entry->parent != relisted || entry->pins || entry->settled > tick)
+            return false;
+    }
+    return node->open || !node->lookups;
+}
+
 /* The node that another name already has for this file. Inode numbers are reused, so the size and
  * mtime must agree too. */
-static Node *find_twin(Tree *tree, const Attr *attr)
+static Node *find_twin(Tree *tree, const Attr *attr, const Node *relisted, guint64 tick)
 {
     Node *twin = tree_find_file(tree, attr);
     if (twin && twin->is_moving && !twin->names)
         return twin;
-    if (!twin || twin->unlinked || twin->directory)
+    if (!twin || twin->unlinked || twin->directory ||
+        !attr_same_writing(twin->base ? &twin->base->attr : &twin->attr, attr))
         return NULL;
+    guint names = count_names(twin);
+    /* Its changes were folded for the number of links that it had. */
     if (twin->base)
-        return attr->links > 1 && attr_same_writing(&twin->base->attr, attr) ? twin : NULL;
-    return attr_same_writing(&twin->attr, attr) ? twin : NULL;
+        return attr->links > 1 && names < twin->attr.links ? twin : NULL;
+    bool is_further_link = names && names < attr->links;
+    bool was_evicted = !names && time_equal(twin->attr.ctime, attr->ctime);
+    return is_further_link || was_evicted || may_follow_rename(twin, relisted, tick) ? twin : NULL;
 }
 
 static bool stays(const Node *node, const Found *found)
@@ -90,14 +115,15 @@ static bool drop_entry(Tree *tree, Entry *entry, guint64 tick, GArray *differenc
     return went;
 }
 
-static Merged merge_entry(Tree *tree, Node *directory, const Found *found, guint64 tick,
-                          GArray *differences)
+static Merged merge_entry(Tree *tree, Node *directory, const Found *found, bool is_whole_listing,
+                          guint64 tick, GArray *differences)
 {
+    const Node *relisted = is_whole_listing ? directory : NULL;
     Entry *entry = tree_entry(directory, found->name);
     if (entry && (entry->pins || entry->settled > tick))
         return NOT_MERGED;
     Node *node = entry ? entry->node : NULL;
-    Node *twin = find_twin(tree, &found->attr);
+    Node *twin = find_twin(tree, &found->attr, relisted, tick);
     /* A reply that says so cannot be true. */
     if (twin && twin->directory && !tree_is_attached(tree, directory))
         return NOT_MERGED;
@@ -107,7 +133,10 @@ static Merged merge_entry(Tree *tree, Node *directory, const Found *found, guint
         return NOT_MERGED;
 
     /* Dropping a subtree may have freed the twin. */
-    twin = twin ? find_twin(tree, &found->attr) : NULL;
+    twin = twin ? find_twin(tree, &found->attr, relisted, tick) : NULL;
+    /* This may be the new name of one of its links. */
+    if (twin && twin->attr.ctime.tv_sec && !time_equal(twin->attr.ctime, found->attr.ctime))
+        tree_distrust_names(twin);
     tree_learn_name(tree, directory, found->name,
                     twin ? twin : tree_add_node(tree, &found->attr, found->target));
     if (twin && twin->seen <= tick)
@@ -122,7 +151,8 @@ Node *merge_replacement(Tree *tree, Entry *entry, const Attr *attr, guint64 tick
     Node *directory = tree_hold(entry->parent);
     g_autofree char *name = g_strdup(entry->name);
     Node *node = NULL;
-    if (merge_entry(tree, directory, &(Found){name, "", *attr}, tick, differences) != NOT_MERGED) {
+    if (merge_entry(tree, directory, &(Found){name, "", *attr}, false, tick, differences) !=
+        NOT_MERGED) {
         entry = tree_entry(directory, name);
         entry->settled = tick;
         node = entry->node;
@@ -182,7 +212,8 @@ void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *
     gint64 since = listing->clock - OVERLAP_SECONDS;
     for (guint i = 0; i < listing->count; i++) {
         const Found *found = &listing->found[i];
-        Merged merged = merge_entry(tree, directory, found, listing->tick, differences);
+        Merged merged =
+            merge_entry(tree, directory, found, listing->complete, listing->tick, differences);
         exact &= merged != NOT_MERGED;
         /* One long write sets the ctime at its start, so a changing file is looked at again. */
         if (merged == MERGED_CHANGED)

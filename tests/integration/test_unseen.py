@@ -168,3 +168,26 @@ def test_a_file_that_a_rename_takes_along_at_the_last_moment_is_not_removed(sand
     mount.run("mv f f~; sync .; echo mine > f; rm f~")
     mount.sync()
     assert sandbox.read("f") == b"mine\n" and copies(sandbox) == {"f": b"theirs"}
+
+
+@pytest.mark.parametrize("theirs", ["printf ' theirs' >> f", "printf 'old theirs' > t; mv t f"])
+@pytest.mark.parametrize("is_killed", [False, True], ids=["racing", "killed"])
+def test_a_write_just_before_a_save_in_place_is_kept(sandbox, mounter, theirs, is_killed):
+    sandbox.run("printf old > f; ln f twin")
+    script = f"{theirs}; kill -KILL 0" if is_killed else theirs
+    hook = "\n".join(once(tool, "[[ $* == *'./f '* && $* != *if=./f* ]]", script, "before")
+                     for tool in ("perl", "dd"))
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    (mount.path / "f").write_text("mine")
+    mount.sync()
+    assert sandbox.read("f") == b"mine" and copies(sandbox) == {"f": b"old theirs"}
+
+
+def test_a_save_does_not_follow_a_file_that_the_sandbox_has_renamed(sandbox, mounter):
+    sandbox.run("printf old > f; printf older > backup")
+    mount = mounter(LONG_TTL)
+    sandbox.run("mv f backup")
+    assert read(mount.path / "backup") == "old"
+    (mount.path / "f").write_text("mine")
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"mine", "backup": b"old"}

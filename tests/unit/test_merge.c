@@ -94,6 +94,28 @@ static void test_a_replaced_file_is_another_node_and_a_renamed_one_is_not(Scene 
     g_assert_cmpuint(scene_node(scene, "c")->id, ==, renamed);
 }
 
+static void test_a_name_that_a_file_has_left_does_not_lead_to_its_new_one(Scene *scene)
+{
+    scene_list(scene, "d", "b");
+    g_assert_true(scene_node(scene, "d/b") != scene_node(scene, "b"));
+
+    Node *known_to_kernel = scene_node(scene, "a");
+    known_to_kernel->lookups++;
+    Found found = {"c", "", scene_attr("a")};
+    found.attr.ctime.tv_sec++;
+    merge_root(scene, listing_of(scene, &found, 1, true));
+    g_assert_true(scene_node(scene, "c") != known_to_kernel);
+}
+
+static void test_a_new_link_does_not_show_a_save_that_may_be_folded_away(Scene *scene)
+{
+    scene_save(scene, "a", "newer");
+    Found found = {"c", "", scene_attr("a")};
+    found.attr.links = 2;
+    merge_root(scene, listing_of(scene, &found, 1, true));
+    g_assert_true(scene_node(scene, "c") != scene_node(scene, "a"));
+}
+
 static void test_a_directory_that_changed_needs_a_whole_listing(Scene *scene)
 {
     const Freshness *root = &scene_node(scene, "")->directory->fresh;
@@ -150,6 +172,10 @@ int main(int argc, char **argv)
                    test_a_moved_ctime_drops_the_cached_bytes);
     scene_add_test("/merge/a-replaced-file-is-another-node-and-a-renamed-one-is-not",
                    test_a_replaced_file_is_another_node_and_a_renamed_one_is_not);
+    scene_add_test("/merge/a-name-that-a-file-has-left-does-not-lead-to-its-new-one",
+                   test_a_name_that_a_file_has_left_does_not_lead_to_its_new_one);
+    scene_add_test("/merge/a-new-link-does-not-show-a-save-that-may-be-folded-away",
+                   test_a_new_link_does_not_show_a_save_that_may_be_folded_away);
     scene_add_test("/merge/a-directory-that-changed-needs-a-whole-listing",
                    test_a_directory_that_changed_needs_a_whole_listing);
     scene_add_test("/merge/a-swapped-directory-keeps-its-node-but-is-listed-again",
