@@ -14,6 +14,8 @@ typedef struct {
     guint64 inode, size;
     struct timespec mtime;
     guint32 edits;
+    guint32 evictions; /* from its directory */
+    pid_t process;
 } Look;
 
 struct Shown {
@@ -47,10 +49,15 @@ static const Look *find_look(const Shown *shown, const Entry *entry)
     return look->at && look->key == key && g_get_monotonic_time() - look->at < MEMORY ? look : NULL;
 }
 
-static void store_look(Shown *shown, guint64 key, const Node *file)
+static void store_look(Shown *shown, const Node *parent, const char *name, const Node *file,
+                       pid_t process)
 {
+    guint64 key = key_of(parent, name);
     Look *look = &shown->looks[key % SLOTS];
-    *look = (Look){.key = key, .at = g_get_monotonic_time()};
+    *look = (Look){.key = key,
+                   .at = g_get_monotonic_time(),
+                   .evictions = parent->directory->evictions,
+                   .process = process};
     if (!file)
         return;
     look->node_id = file->id;
@@ -61,11 +68,15 @@ static void store_look(Shown *shown, guint64 key, const Node *file)
     look->edits = file->edits;
 }
 
-/* A file whose listing was evicted comes back as another node. */
-static bool is_same_version(const Look *look, const Node *file)
+/* A file comes back as another node when it is joined with its other links, or after an eviction.
+ * By then changes of ours may have altered it, so nothing can be told. */
+static bool is_same_version(const Look *look, const Entry *entry)
 {
+    const Node *file = entry->node;
     if (look->node_id == file->id)
         return look->edits == file->edits;
+    if (look->node_id && look->evictions != entry->parent->directory->evictions)
+        return true;
     return look->node_id && (!look->inode || look->inode == file->attr.inode) &&
            look->size == file->attr.size && time_equal(look->mtime, file->attr.mtime);
 }
@@ -73,25 +84,25 @@ static bool is_same_version(const Look *look, const Node *file)
 static bool is_behind(const Shown *shown, const Entry *entry)
 {
     const Look *look = S_ISREG(entry->node->attr.mode) ? find_look(shown, entry) : NULL;
-    return look && !is_same_version(look, entry->node);
+    return look && !is_same_version(look, entry);
 }
 
-void shown_note_lookup(Shown *shown, const Node *parent, const char *name)
+void shown_note_lookup(Shown *shown, const Node *parent, const char *name, pid_t process)
 {
     const Node *node = tree_child(parent, name);
     if (!node || !is_behind(shown, tree_entry(parent, name)))
-        store_look(shown, key_of(parent, name), node);
+        store_look(shown, parent, name, node, process);
 }
 
-void shown_note_missing(Shown *shown, const Node *parent, const char *name)
+void shown_note_missing(Shown *shown, const Entry *entry, pid_t process)
 {
-    store_look(shown, key_of(parent, name), NULL);
+    store_look(shown, entry->parent, entry->name, NULL, process);
 }
 
-void shown_note_file(Shown *shown, const Node *file)
+void shown_note_file(Shown *shown, const Node *file, pid_t process)
 {
     for (const Entry *entry = file->names; entry; entry = entry->next_name)
-        store_look(shown, key_of(entry->parent, entry->name), file);
+        store_look(shown, entry->parent, entry->name, file, process);
 }
 
 bool shown_is_behind(const Shown *shown, const Node *file)
@@ -108,6 +119,14 @@ void shown_forget(Shown *shown, const Entry *entry)
     const Look *look = find_look(shown, entry);
     if (look)
         shown->looks[look->key % SLOTS].at = 0;
+}
+
+void shown_forget_process(Shown *shown, pid_t process)
+{
+    for (Look *look = shown->looks; look < shown->looks + SLOTS; look++) {
+        if (look->process == process)
+            look->at = 0;
+    }
 }
 
 void shown_forget_all(Shown *shown)

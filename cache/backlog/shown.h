@@ -13,17 +13,20 @@ void shown_free(Shown *shown);
 
 /* The lookup of a name may be part of the call that destroys its file, so it does not count as
  * showing a newer version. */
-void shown_note_lookup(Shown *shown, const Node *parent, const char *name);
-void shown_note_missing(Shown *shown, const Node *parent, const char *name);
+void shown_note_lookup(Shown *shown, const Node *parent, const char *name, pid_t process);
+void shown_note_missing(Shown *shown, const Entry *entry, pid_t process);
 
 /* A program has asked for the file's attributes or bytes. */
-void shown_note_file(Shown *shown, const Node *file);
+void shown_note_file(Shown *shown, const Node *file, pid_t process);
 
 /* Whether the sandbox has changed or made `file` since one of its names was last shown. */
 bool shown_is_behind(const Shown *shown, const Node *file);
 
 /* Call when a change of ours has altered what `entry` names. */
 void shown_forget(Shown *shown, const Entry *entry);
+
+/* A process that takes a lock cannot rely on what it saw before, on a local disk either. */
+void shown_forget_process(Shown *shown, pid_t process);
 
 /* Call when the user has had the sandbox change files, and so expects them to be newer. */
 void shown_forget_all(Shown *shown);

@@ -535,6 +535,7 @@ static void evict_listing(Tree *tree, Node *parent)
             continue;
         /* With the entry goes the mark that kept older replies away from it. */
         freshness_evict(&parent->directory->fresh, entry->settled);
+        parent->directory->evictions++;
         if (node && node->names == entry && !entry->next_name)
             node->lookups = 0;
         remove_entry(tree, entry);

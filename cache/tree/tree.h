@@ -32,6 +32,7 @@ typedef struct {
     bool entered;         /* a process may have made it its working directory */
     gint64 appeared_at;   /* when a watcher was told of it, and may go on to watch inside */
     guint32 untold_moves; /* in the sandbox: the kernel may have it at any depth meanwhile */
+    guint32 evictions;    /* of its entries */
     guint32 subdirectories;
     guint32 renamings; /* counts the times that one of its names was given or taken */
     guint32 pins;      /* of its entries */

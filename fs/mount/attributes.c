@@ -16,7 +16,8 @@ static int handle_getattr(Request *request)
     if (!result)
         result = pointers_need(request);
     if (!result && request->flags)
-        shown_note_file(request->mount->cache->shown, request->node);
+        shown_note_file(request->mount->cache->shown, request->node,
+                        fuse_req_ctx(request->req)->pid);
     return result ? result : view_reply_attributes(request);
 }
 

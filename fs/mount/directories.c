@@ -95,7 +95,7 @@ static int handle_readdir(Request *request)
             break;
         used += needed;
         if (shown_is_behind(request->mount->cache->shown, node))
-            shown_note_file(request->mount->cache->shown, node);
+            shown_note_file(request->mount->cache->shown, node, fuse_req_ctx(request->req)->pid);
         node->lookups += request->flags && i >= 2;
     }
     fuse_reply_buf(request->req, buffer, used);

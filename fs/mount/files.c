@@ -59,7 +59,7 @@ static void add_handle(Request *request, Node *node)
     node->moved_unread &= !reads;
     Shown *shown = request->mount->cache->shown;
     if (reads && !(request->file.flags & O_TRUNC))
-        shown_note_file(shown, node);
+        shown_note_file(shown, node, handle->opener);
     handle->edits -= shown_is_behind(shown, node);
     if (handle->writes)
         node->open->writer = handle->opener;
@@ -133,7 +133,8 @@ static int check_open(Request *request)
     if (!request->is_last_try || node->base)
         return -ESTALE;
     if (node->names)
-        shown_note_missing(request->mount->cache->shown, node->names->parent, node->names->name);
+        shown_note_missing(request->mount->cache->shown, node->names,
+                           fuse_req_ctx(request->req)->pid);
     return result;
 }
 
@@ -238,6 +239,8 @@ static int handle_create(Request *request)
 
     bool is_lock = takes_lock(request);
     request->result->own_lock = is_lock;
+    if (is_lock)
+        shown_forget_process(request->mount->cache->shown, fuse_req_ctx(request->req)->pid);
     add_handle(request, request->result);
     request->on_failure = undo_create;
     request->must_confirm = is_lock;

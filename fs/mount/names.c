@@ -69,7 +69,8 @@ static int handle_lookup(Request *request)
     if (result)
         return result;
     retry_note_lookup(request->mount, fuse_req_ctx(request->req)->pid, request->node, entry);
-    shown_note_lookup(request->mount->cache->shown, request->node, request->name);
+    shown_note_lookup(request->mount->cache->shown, request->node, request->name,
+                      fuse_req_ctx(request->req)->pid);
     if (!entry)
         return -ENOENT;
     request->result = tree_hold(entry->node);

@@ -57,7 +57,7 @@ def read(path):
 
 
 def learn_by_the_way(sandbox, mount):
-    """Taking a lock has the mount look at everything again."""
+    """Another program's lock has the mount look at everything again."""
     sandbox.write("other", "")
     mount.run("set -C; > a.lock; rm a.lock")
     assert (mount.path / "other").exists()
@@ -94,7 +94,8 @@ def test_a_version_that_only_the_mount_has_seen_is_kept(sandbox, mounter, first,
     lambda mount: [os.close(os.open(mount.path / name, os.O_RDONLY)) for name in BLIND],
     lambda mount: os.listdir(mount.path),
     lambda mount: mount.exec("true"),
-], ids=["stat", "open", "list", "exec"])
+    lambda mount: (mount.path / "b.lock").touch(exist_ok=False),
+], ids=["stat", "open", "list", "exec", "lock"])
 def test_a_version_that_was_shown_or_asked_for_makes_no_copy(sandbox, mounter, show):
     mount = outdate(sandbox, mounter, *THEIRS["replace"])
     show(mount)
