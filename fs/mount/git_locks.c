@@ -137,7 +137,7 @@ static int compare_indexes(Mount *mount, Node *index, Node *other, bool *are_sam
     return result;
 }
 
-static int check_guard(Mount *mount, const Guard *guard)
+static int check_guard(Mount *mount, const Guard *guard, pid_t process)
 {
     Node *file = tree_child(guard->directory, guard->name);
     if (file == guard->file)
@@ -148,7 +148,7 @@ static int check_guard(Mount *mount, const Guard *guard)
                      ? compare_indexes(mount, file, guard->file, &are_same)
                      : 0;
     if (are_same)
-        shown_note_file(mount->cache->shown, file);
+        shown_note_file(mount->cache->shown, file, process);
     return result == MUST_WAIT ? result : are_same ? 0 : -EBUSY;
 }
 
@@ -160,7 +160,7 @@ static int check_guards(Mount *mount, const GitLock *lock)
         if (lock->state == LOCK_CHECKING)
             result = scanner_need_newer(mount->scanner, guard->directory, lock->taken_tick);
         if (!result)
-            result = check_guard(mount, guard);
+            result = check_guard(mount, guard, lock->owner);
     }
     return result;
 }
