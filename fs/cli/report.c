@@ -79,6 +79,9 @@ static void print_mount(const cJSON *status)
         printf("  last error  %s\n", text(link, "last_error"));
     if (member(status, "cache"))
         print_figures(status);
+    for (const cJSON *row = first(status, "commands"); row; row = row->next)
+        printf("  running     %s (pid %" G_GUINT64_FORMAT ", for %" G_GUINT64_FORMAT " s)\n",
+               text(row, "command"), number(row, "pid"), number(row, "seconds"));
     for (const cJSON *row = first(status, "held"); row; row = row->next)
         printf("  held        %s (%s): %s\n", text(row, "path"), text(row, "change"),
                text(row, "cause"));

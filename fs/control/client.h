@@ -9,9 +9,11 @@
  *   salvage     takes "directory"; answered with "files", the paths written there
  *   exec-begin  a sync, answered with "cli", "sandbox", "id" (may be absent), "fingerprint",
  *               "work", "root", "directory", "timeout" (seconds), "create", "inline", "verified",
- *               "only_stream", "via" (may be absent), "relays",
+ *               "only_stream", "via" (may be absent), "relays", "streams" (it is open),
+ *               "no_ssh" (why, if that will last),
  *               and "scan": the arguments of `scan` in scan.sh, to run after the command.
- *               It may name its "spool" in the work directory, which goes when the connection does.
+ *               It may name its "spool" in the work directory, which goes when the connection does,
+ *               and a "command" and "pid" for the status.
  *   exec-begin-now  the same without the sync
  *   relay       turns the connection into one of fs/carrier/relay.h
  *   unmounted   ends the daemon, unless its own namespace still has the mount

@@ -21,6 +21,11 @@
 /* Returns the answer, or NULL to be asked again. */
 typedef cJSON *(*Step)(Conversation *conversation);
 
+typedef struct {
+    char *command;
+    gint64 pid, since;
+} Running;
+
 struct Conversation {
     Mount *mount;
     Link *link;
@@ -30,6 +35,8 @@ struct Conversation {
     Scan *trailing; /* from exec-begin to exec-end */
     char *spool;
     guint64 tick;
+    GQueue *commands;
+    Running running; /* in `commands`, from exec-begin to exec-end */
     gint64 began_at, reported_at, outwait_until;
 };
 
@@ -72,7 +79,20 @@ static cJSON *answer_status(Conversation *conversation)
                  clock_now() - conversation->began_at < STATUS_PATIENCE &&
                  conflicts_need_listings(push_conflicts(mount->pusher), mount->scanner,
                                          conversation->tick) == MUST_WAIT;
-    return waits ? NULL : status_describe(mount, conversation->link);
+    if (waits)
+        return NULL;
+    cJSON *status = status_describe(mount, conversation->link);
+    cJSON *list = cJSON_AddArrayToObject(status, "commands");
+    for (const GList *item = conversation->commands->head; item; item = item->next) {
+        const Running *running = item->data;
+        gint64 seconds = (clock_now() - running->since) / SECOND;
+        cJSON *row = cJSON_CreateObject();
+        cJSON_AddItemToArray(list, row);
+        status_add_text(row, "command", running->command);
+        cJSON_AddNumberToObject(row, "pid", (double)running->pid);
+        cJSON_AddNumberToObject(row, "seconds", (double)seconds);
+    }
+    return status;
 }
 
 static cJSON *await_barrier(Conversation *conversation)
@@ -116,13 +136,35 @@ static void end_trailing(Conversation *conversation, GBytes *scan)
                          scanner_trailing_holds(scanner, trailing) ? scan : NULL);
 }
 
+static void end_running(Conversation *conversation)
+{
+    g_queue_remove(conversation->commands, &conversation->running);
+    g_clear_pointer(&conversation->running.command, g_free);
+}
+
+static void begin_running(Conversation *conversation)
+{
+    const char *pid = field(conversation, "pid");
+    end_running(conversation);
+    conversation->running = (Running){g_strdup(field(conversation, "command")),
+                                      pid ? g_ascii_strtoll(pid, NULL, 10) : 0, clock_now()};
+    g_queue_push_tail(conversation->commands, &conversation->running);
+}
+
+static void describe_stream(const Link *link, const char *obstacle, cJSON *answer)
+{
+    cJSON_AddBoolToObject(answer, "streams", !obstacle);
+    if (obstacle && g_str_equal(link_carrier_name(link), "cli") && !link_is_connecting(link))
+        cJSON_AddStringToObject(answer, "no_ssh", obstacle);
+}
+
 static cJSON *answer_exec_begin(Conversation *conversation)
 {
-
     const LinkConfig *config = link_config(conversation->link);
     const LinkIdentity *identity = link_identity(conversation->link);
 
     end_trailing(conversation, NULL);
+    begin_running(conversation);
     conversation->trailing = scanner_begin_trailing(conversation->mount->scanner);
     const char *spool = field(conversation, "spool");
     if (!conversation->spool && spool && g_regex_match_simple("^exec-[0-9a-f]{16}\\z", spool, 0, 0))
@@ -138,6 +180,8 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     cJSON_AddBoolToObject(answer, "inline", config->inline_bytes);
     cJSON_AddBoolToObject(answer, "only_stream", config->way == WAY_STREAM);
     cJSON_AddBoolToObject(answer, "relays", config->way != WAY_CLI);
+    describe_stream(conversation->link, carrier_health(conversation->mount->carrier).no_stream,
+                    answer);
     if (config->via)
         cJSON_AddStringToObject(answer, "via", config->via);
     if (identity->id)
@@ -168,6 +212,7 @@ static cJSON *begin_exec_end(Conversation *conversation)
     g_autoptr(GBytes) scan = decoded ? g_bytes_new_take(decoded, size) : NULL;
     end_trailing(conversation, scan);
     follower_catch_up(conversation->mount->follower);
+    end_running(conversation);
     shown_forget_all(conversation->mount->cache->shown);
     /* The command may have been the cure. */
     push_retry_held(conversation->mount->pusher);
@@ -295,9 +340,10 @@ bool conversation_is_waiting(const Conversation *conversation)
     return conversation->step != NULL;
 }
 
-Conversation *conversation_new(Mount *mount, Link *link)
+Conversation *conversation_new(Mount *mount, Link *link, GQueue *commands)
 {
     Conversation *conversation = g_new0(Conversation, 1);
+    conversation->commands = commands;
     conversation->mount = mount;
     conversation->link = link;
     return conversation;
@@ -306,6 +352,7 @@ Conversation *conversation_new(Mount *mount, Link *link)
 void conversation_free(Conversation *conversation)
 {
     end_trailing(conversation, NULL);
+    end_running(conversation);
     if (conversation->spool)
         link_discard(conversation->link, conversation->spool);
     g_free(conversation->spool);

@@ -8,7 +8,8 @@
 
 typedef struct Conversation Conversation;
 
-Conversation *conversation_new(Mount *mount, Link *link);
+/* `commands` begins empty. In it, the conversations of a mount list what islofs-exec is running. */
+Conversation *conversation_new(Mount *mount, Link *link, GQueue *commands);
 void conversation_free(Conversation *conversation);
 
 /* Takes over `request`, which may be NULL for one that was not JSON. */

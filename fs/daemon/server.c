@@ -24,6 +24,7 @@ struct Server {
     int folder;
     char *file;
     GList *peers;
+    GQueue commands;
 };
 
 typedef struct {
@@ -123,8 +124,9 @@ static gboolean on_connecting(int listener, GIOCondition condition, gpointer dat
         return G_SOURCE_CONTINUE;
     }
     Peer *peer = g_new(Peer, 1);
-    *peer = (Peer){server, fd, .in = g_string_new(NULL), .out = g_string_new(NULL),
-                   .conversation = conversation_new(server->mount, server->link)};
+    *peer =
+        (Peer){server, fd, .in = g_string_new(NULL), .out = g_string_new(NULL),
+               .conversation = conversation_new(server->mount, server->link, &server->commands)};
     peer->reading = g_unix_fd_add(fd, G_IO_IN | G_IO_HUP, on_readable, peer);
     server->peers = g_list_append(server->peers, peer);
     return G_SOURCE_CONTINUE;

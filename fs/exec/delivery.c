@@ -1,7 +1,6 @@
 #include "fs/exec/delivery.h"
 
 #include "fs/base/clock.h"
-#include "fs/exec/retry.h"
 #include "fs/exec/streams.h"
 
 #include <string.h>
@@ -9,32 +8,52 @@
 /* Between questions to a command that is not reading. */
 #define FIRST_PAUSE (50 * MILLISECOND)
 #define LONGEST_PAUSE (2 * SECOND)
+#define KEYS_AT_ONCE 6
+#define STUCK_TIME (3 * SECOND)
 
 struct Delivery {
-    Carrier *carrier;
-    const char *spool;
-    bool is_input;
-    DeliveryFailed failed;
-    gpointer data;
+    DeliveryRoute route;
+    bool is_input, is_typed;
     GCancellable *stop;
-    Payload *payload; /* the piece, until the sandbox has it */
-    guint64 piece;
-    bool is_last;
-    Retry retry;
-    gint64 pause;
-    guint timer;
+    GQueue pieces; /* those on their way */
+    guint64 count;
+    bool is_reading, has_ended;
 };
 
-static void ask(Delivery *delivery);
+typedef struct {
+    Delivery *delivery;
+    guint64 number;
+    Payload *payload; /* until the sandbox has it */
+    bool is_last;
+    Retry retry, damage;
+    gint64 began_at, pause;
+    guint timer;
+} Piece;
+
+static gboolean ask(gpointer data);
 static void on_read(GObject *source, GAsyncResult *result, gpointer data);
 
-static void note_failure(Delivery *delivery, const GError *error)
+static void piece_free(gpointer data)
 {
-    if (g_cancellable_is_cancelled(delivery->stop) ||
-        retry_allows(&delivery->retry, delivery->carrier, error))
-        return;
+    Piece *piece = data;
+    g_clear_pointer(&piece->payload, payload_free);
+    g_free(piece);
+}
+
+static void fail(Delivery *delivery, const GError *error)
+{
     delivery_stop(delivery);
-    delivery->failed(error, delivery->data);
+    delivery->route.failed(error, delivery->route.data);
+}
+
+static void read_more(Delivery *delivery)
+{
+    bool overlaps = delivery->is_typed && !carrier_health(delivery->route.carrier).no_stream;
+    if (delivery->is_reading || delivery->has_ended ||
+        delivery->pieces.length >= (overlaps ? KEYS_AT_ONCE : 1))
+        return;
+    delivery->is_reading = true;
+    streams_read(delivery->is_typed, delivery->stop, on_read, delivery);
 }
 
 static bool says(GBytes *reply, const char *word)
@@ -43,59 +62,74 @@ static bool says(GBytes *reply, const char *word)
     return g_bytes_equal(reply, wanted);
 }
 
-static gboolean on_pause_over(gpointer data)
+/* Without an `error`, the sandbox has answered that the piece is missing. */
+static void ask_again(Piece *piece, const GError *error)
 {
-    Delivery *delivery = data;
-    delivery->timer = 0;
-    ask(delivery);
-    return G_SOURCE_REMOVE;
+    Patience *patience = piece->delivery->route.patience;
+    if (error)
+        piece->damage.failures = 0;
+    if (error ? retry_allows(&piece->retry, patience, error)
+              : retry_allows_briefly(&piece->damage, patience)) {
+        piece->timer = clock_after(retry_pause(&piece->retry), ask, piece);
+        return;
+    }
+    g_autoptr(GError) damage =
+        g_error_new(LINK_ERROR, LINK_ERROR_FAILED,
+                    "an upload arrives damaged, or the sandbox has no space for it");
+    fail(piece->delivery, error ? error : damage);
 }
 
 static void on_answer(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
-    Delivery *delivery = data;
+    Piece *piece = data;
+    Delivery *delivery = piece->delivery;
     if (g_cancellable_is_cancelled(delivery->stop))
         return;
     if (error || says(reply, "missing")) {
-        g_autoptr(GError) damage =
-            g_error_new(LINK_ERROR, LINK_ERROR_FAILED,
-                        "an upload arrives damaged, or the sandbox has no space for it");
-        note_failure(delivery, error ? error : damage);
-        ask(delivery);
+        ask_again(piece, error);
         return;
     }
-    g_clear_pointer(&delivery->payload, payload_free);
-    delivery->retry = (Retry){0};
+    g_clear_pointer(&piece->payload, payload_free);
+    piece->retry.failures = 0;
     if (says(reply, "full")) {
-        delivery->pause = CLAMP(delivery->pause * 2, FIRST_PAUSE, LONGEST_PAUSE);
-        delivery->timer = clock_after(delivery->pause, on_pause_over, delivery);
-    } else if (says(reply, "taken") && !delivery->is_last) {
-        delivery->piece++;
-        streams_read(delivery->stop, on_read, delivery);
+        piece->pause = CLAMP(piece->pause * 2, FIRST_PAUSE, LONGEST_PAUSE);
+        piece->timer = clock_after(piece->pause, ask, piece);
+        return;
     }
+    delivery->has_ended |= !says(reply, "taken");
+    g_queue_remove(&delivery->pieces, piece);
+    piece_free(piece);
+    read_more(delivery);
 }
 
-static void ask(Delivery *delivery)
+static gboolean ask(gpointer data)
 {
-    if (g_cancellable_is_cancelled(delivery->stop))
-        return;
+    Piece *piece = data;
+    const Delivery *delivery = piece->delivery;
     g_autofree char *file = delivery->is_input
-                                ? g_strdup_printf("in.%" G_GUINT64_FORMAT, delivery->piece)
+                                ? g_strdup_printf("in.%" G_GUINT64_FORMAT, piece->number)
                                 : g_strdup("request");
     Call *call = call_new("exec_accept", CALL_PATIENT);
-    call_add_all(call, (const char *[]){delivery->spool, file, NULL});
-    call_add_number(call, delivery->piece);
-    call_add_number(call, delivery->is_last);
-    call->payload = delivery->payload;
-    retry_begin(&delivery->retry);
-    carrier_call(delivery->carrier, call, on_answer, delivery);
+    call_add_all(call, (const char *[]){delivery->route.spool, file, NULL});
+    call_add_number(call, piece->number);
+    call_add_number(call, piece->is_last);
+    call->payload = piece->payload;
+    piece->timer = 0;
+    retry_begin(&piece->retry);
+    retry_begin(&piece->damage);
+    carrier_call(delivery->route.carrier, call, on_answer, piece);
+    return G_SOURCE_REMOVE;
 }
 
-static void begin_piece(Delivery *delivery, GBytes *bytes)
+static void begin_piece(Delivery *delivery, GBytes *bytes, bool is_last)
 {
-    delivery->payload = payload_new(bytes, true);
-    delivery->pause = 0;
-    ask(delivery);
+    Piece *piece = g_new(Piece, 1);
+    *piece = (Piece){delivery, delivery->count++, payload_new(bytes, true), is_last,
+                     .began_at = clock_now()};
+    delivery->has_ended |= is_last;
+    g_queue_push_tail(&delivery->pieces, piece);
+    ask(piece);
+    read_more(delivery);
 }
 
 static void on_read(GObject *source, GAsyncResult *result, gpointer data)
@@ -106,52 +140,50 @@ static void on_read(GObject *source, GAsyncResult *result, gpointer data)
     if (g_error_matches(error, G_IO_ERROR, G_IO_ERROR_CANCELLED))
         return;
     Delivery *delivery = data;
-    delivery->is_last = is_last;
+    delivery->is_reading = false;
     if (bytes)
-        begin_piece(delivery, bytes);
+        begin_piece(delivery, bytes, is_last);
     else
-        note_failure(delivery, error);
+        fail(delivery, error);
 }
 
-static Delivery *delivery_new(Carrier *carrier, const char *spool, DeliveryFailed failed,
-                              gpointer data)
+static Delivery *delivery_new(const DeliveryRoute *route)
 {
-    Delivery *delivery = g_new(Delivery, 1);
-    *delivery = (Delivery){.carrier = carrier,
-                           .spool = spool,
-                           .failed = failed,
-                           .data = data,
-                           .stop = g_cancellable_new()};
+    return g_memdup2(&(Delivery){*route, .stop = g_cancellable_new()}, sizeof(Delivery));
+}
+
+Delivery *delivery_of_request(const DeliveryRoute *route, GBytes *request)
+{
+    Delivery *delivery = delivery_new(route);
+    begin_piece(delivery, request, true);
     return delivery;
 }
 
-Delivery *delivery_of_request(Carrier *carrier, const char *spool, GBytes *request,
-                              DeliveryFailed failed, gpointer data)
+Delivery *delivery_of_input(const DeliveryRoute *route, bool is_typed)
 {
-    Delivery *delivery = delivery_new(carrier, spool, failed, data);
-    delivery->is_last = true;
-    begin_piece(delivery, request);
-    return delivery;
-}
-
-Delivery *delivery_of_input(Carrier *carrier, const char *spool, DeliveryFailed failed,
-                            gpointer data)
-{
-    Delivery *delivery = delivery_new(carrier, spool, failed, data);
+    Delivery *delivery = delivery_new(route);
     delivery->is_input = true;
-    streams_read(delivery->stop, on_read, delivery);
+    delivery->is_typed = is_typed;
+    read_more(delivery);
     return delivery;
+}
+
+bool delivery_is_stuck(const Delivery *delivery)
+{
+    const Piece *oldest = delivery->pieces.head ? delivery->pieces.head->data : NULL;
+    return oldest && clock_now() - oldest->began_at > STUCK_TIME;
 }
 
 void delivery_stop(Delivery *delivery)
 {
     g_cancellable_cancel(delivery->stop);
-    g_clear_handle_id(&delivery->timer, g_source_remove);
+    for (GList *item = delivery->pieces.head; item; item = item->next)
+        g_clear_handle_id(&((Piece *)item->data)->timer, g_source_remove);
 }
 
 void delivery_free(Delivery *delivery)
 {
-    g_clear_pointer(&delivery->payload, payload_free);
+    g_queue_clear_full(&delivery->pieces, piece_free);
     g_object_unref(delivery->stop);
     g_free(delivery);
 }

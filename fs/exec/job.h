@@ -5,7 +5,11 @@
 #include "fs/exec/reply.h"
 #include "fs/exec/task.h"
 
+/* As timeout(1) and a shell report them. */
+#define STATUS_TIMED_OUT 124
+#define STATUS_SIGNALLED 128
+
 /* Returns the last reply, whose output is left for the caller to write, and closes the link.
- * On failure, `signal` is the signal that ended the wait, or 0. */
-Reply *job_run(Carrier *carrier, const MountInfo *mount, const Task *task, int *signal,
+ * On failure, `status` is the one to exit with, if a signal or the time limit ended the wait. */
+Reply *job_run(Carrier *carrier, const MountInfo *mount, const Task *task, int *status,
                GError **error);

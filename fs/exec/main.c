@@ -10,6 +10,8 @@
 #include "fs/exec/options.h"
 #include "fs/exec/path_map.h"
 #include "fs/exec/streams.h"
+#include "fs/exec/terminal.h"
+#include "fs/exec/withheld.h"
 
 #include <glib/gstdio.h>
 #include <poll.h>
@@ -17,13 +19,8 @@
 
 /* As env(1) and timeout(1) report a failure of their own. */
 #define OWN_FAILURE 125
-#define SIGNALLED 128
-
-static void complain(const GError *error)
-{
-    g_autofree char *line = text_printable(error->message);
-    fprintf(stderr, "islofs-exec: %s\n", line);
-}
+/* Of the command line, as `islofs --status` shows it. */
+#define SHOWN_CHARACTERS 200
 
 static char *text_in(const cJSON *answer, const char *name)
 {
@@ -66,14 +63,16 @@ static GStrv build_request(const ExecOptions *options, const PathMap *map, const
 {
     GPtrArray *words = g_ptr_array_new();
     g_ptr_array_add(words, path_map_directory(map, root, options->directory));
+    if (options->has_terminal && g_getenv("TERM"))
+        g_ptr_array_add(words, g_strconcat("TERM=", g_getenv("TERM"), NULL));
     for (guint i = 0; i < options->variables->len; i++)
         g_ptr_array_add(words, g_strdup(options->variables->pdata[i]));
     g_ptr_array_add(words, g_strdup("--"));
-    if (options->script) {
+    if (!*options->command) {
         g_ptr_array_add(words, g_strdup("/bin/bash"));
         g_ptr_array_add(words, g_strdup("-c"));
         g_ptr_array_add(words, g_strdup("--"));
-        g_ptr_array_add(words, g_strdup(options->script));
+        g_ptr_array_add(words, g_strdup(options->script ? options->script : "exec \"$SHELL\" -i"));
     }
     for (char **word = options->command; *word; word++)
         g_ptr_array_add(words, path_map_translate(map, root, *word));
@@ -91,13 +90,14 @@ static GStrv scan_arguments(const cJSON *begun)
 }
 
 static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, const cJSON *begun,
-                             const char *spool, int *signal, GError **error)
+                             const char *spool, bool merges_streams, int *status, GError **error)
 {
     g_autofree char *scratch = g_dir_make_tmp("islofs-exec-XXXXXX", error);
     if (!scratch)
         return NULL;
     g_auto(GStrv) request = build_request(options, map, text_in(begun, "root"));
     g_auto(GStrv) scan = scan_arguments(begun);
+    g_autofree char *size = options->has_terminal ? terminal_size() : NULL;
     Task task = {
         .sandbox = text_in(begun, "sandbox"),
         .spool = spool,
@@ -105,14 +105,16 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
         .scan = (const char *const *)scan,
         .time_limit = options->time_limit,
         .has_variables = options->variables->len > 0,
-        .has_input = !options->no_input && streams_have_input(),
-        .merges_streams = streams_are_merged(),
+        .terminal = size,
+        .has_input = size || (!options->no_input && streams_have_input()),
+        .merges_streams = merges_streams,
+        .expects_stream = flag_in(begun, "streams"),
     };
     g_autoptr(Link) link = join_sandbox(begun, scratch);
     g_autoptr(Relay) relay =
         flag_in(begun, "relays") ? borrow_stream(path_map_mount(map), link) : NULL;
     Reply *last = job_run(relay ? relay_carrier(relay) : link_carrier(link), path_map_mount(map),
-                          &task, signal, error);
+                          &task, status, error);
     g_rmdir(scratch);
     return last;
 }
@@ -126,6 +128,40 @@ static void refresh_mount(Client *client, GBytes *scan)
     cJSON_Delete(client_ask(client, "exec-end", encoded ? fields : NULL, NULL, NULL, NULL));
 }
 
+static char *describe_command(const ExecOptions *options)
+{
+    g_autofree char *words = g_strjoinv(" ", options->command);
+    g_autofree char *text = text_printable(options->script ? options->script
+                                           : *words        ? words
+                                                           : "(a shell)");
+    return g_utf8_substring(text, 0, MIN(g_utf8_strlen(text, -1), SHOWN_CHARACTERS));
+}
+
+static cJSON *begin(Client *client, const ExecOptions *options, const char *spool, GError **error)
+{
+    g_autofree char *command = describe_command(options);
+    g_autofree char *pid = g_strdup_printf("%d", getpid());
+    const char *fields[] = {"spool", spool, "command", command, "pid", pid, NULL};
+    cJSON *begun = client_ask(client, options->no_sync ? "exec-begin-now" : "exec-begin", fields,
+                              NULL, NULL, error);
+    if (!begun) {
+        bool is_held = (*error)->code == G_IO_ERROR_PENDING;
+        g_prefix_error(error, "the command was not run%s: ",
+                       is_held ? " (--no-sync runs it despite held changes)" : "");
+    }
+    return begun;
+}
+
+static void explain_local_path(const PathMap *map, const char *root, const char *script)
+{
+    const char *local = path_map_find_local(map, root, script);
+    g_autofree char *there = local ? path_map_translate(map, root, local) : NULL;
+    if (local)
+        terminal_say("the -c string holds %s, which is %s in the sandbox. Paths in it are not "
+                     "translated: use relative ones, or single quotes around $PWD",
+                     local, there);
+}
+
 /* Returns the exit status. */
 static int run(const ExecOptions *options, GError **error)
 {
@@ -136,26 +172,32 @@ static int run(const ExecOptions *options, GError **error)
     environment_avoid(path_map_mount(map)->point);
     g_autofree char *token = command_token();
     g_autofree char *spool = g_strconcat("exec-", token, NULL);
-    const char *fields[] = {"spool", spool, NULL};
-    g_autoptr(cJSON) begun = client_ask(client, options->no_sync ? "exec-begin-now" : "exec-begin",
-                                        fields, NULL, NULL, error);
-    if (!begun) {
-        bool is_held = (*error)->code == G_IO_ERROR_PENDING;
-        g_prefix_error(error, "the command was not run%s: ",
-                       is_held ? " (--no-sync runs it despite held changes)" : "");
+    g_autoptr(cJSON) begun = begin(client, options, spool, error);
+    if (!begun)
         return OWN_FAILURE;
-    }
     if (text_in(begun, "notice"))
         fprintf(stderr, "islofs-exec: %s\n", text_in(begun, "notice"));
+    if (options->has_terminal && text_in(begun, "no_ssh"))
+        terminal_say("without SSH, each key takes a call of the CLI: %s", text_in(begun, "no_ssh"));
 
-    int signal = 0;
-    g_autoptr(Reply) last = run_in_sandbox(options, map, begun, spool, &signal, error);
+    int status = OWN_FAILURE;
+    bool merges_streams = streams_are_merged();
+    Withheld withheld = {0};
+    g_autoptr(Reply) last =
+        withheld_begin(&withheld, path_map_mount(map), error)
+            ? run_in_sandbox(options, map, begun, spool, merges_streams, &status, error)
+            : NULL;
     /* Before the last write: that may wait on a reader for long, and the scan would grow stale. */
     refresh_mount(client, last ? last->scan : NULL);
-    if (signal)
-        return SIGNALLED + signal;
     ClosedStreams closed = 0;
-    return last && streams_write_now(last, &closed, error) ? last->status : OWN_FAILURE;
+    if (last && streams_write_now(last, &closed, error))
+        status = last->status;
+    terminal_restore();
+    if (!withheld_release(&withheld, *error ? NULL : error))
+        return OWN_FAILURE;
+    if (status && !*error && options->script)
+        explain_local_path(map, text_in(begun, "root"), options->script);
+    return status;
 }
 
 /* After a signal, a reader that has stalled must not keep us for the sake of a message. */
@@ -169,16 +211,16 @@ int main(int argc, char **argv)
     streams_reserve();
     signal(SIGPIPE, SIG_IGN);
     g_autoptr(GError) error = NULL;
-    g_autoptr(ExecOptions) options = exec_options_parse(argc, argv, &error);
+    g_autoptr(ExecOptions) options = exec_options_parse(argc, argv, terminal_is_ours(), &error);
     if (options && options->notice) {
         fputs(options->notice, stdout);
         return 0;
     }
     int status = options ? run(options, &error) : OWN_FAILURE;
     if (error && (status == OWN_FAILURE || stderr_has_room()))
-        complain(error);
+        terminal_say("%s", error->message);
     /* After Ctrl-C a shell goes on with its script, unless the signal has ended its child. */
-    if (status == SIGNALLED + SIGINT && tcgetpgrp(STDERR_FILENO) == getpgrp()) {
+    if (status == STATUS_SIGNALLED + SIGINT && tcgetpgrp(STDERR_FILENO) == getpgrp()) {
         signal(SIGINT, SIG_DFL);
         raise(SIGINT);
     }

@@ -4,10 +4,14 @@ exec_sources = files(
   'options.c',
   'path_map.c',
   'permit.c',
+  'poller.c',
   'reply.c',
+  'retry.c',
   'signals.c',
   'streams.c',
   'task.c',
+  'terminal.c',
+  'withheld.c',
 )
 exec_dependencies = [carrier, control]
 exec = declare_dependency(

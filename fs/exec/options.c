@@ -13,13 +13,15 @@ static const char HELP[] =
     "\n"
     "  islofs-exec [OPTION]... [--] COMMAND [ARG]...\n"
     "  islofs-exec [OPTION]... -c STRING\n"
+    "  islofs-exec [OPTION]...          (at a terminal: opens a shell)\n"
     "\n"
-    "  -m MOUNTPOINT     The mount to use from outside any mount (default: $ISLOFS_MOUNT,\n"
-    "                    or your only one)\n"
+    "  -m MOUNTPOINT     The mount to use (default: the one that holds the working directory,\n"
+    "                    else $ISLOFS_MOUNT, else your only one)\n"
     "  -C DIR            Run there, not in the directory that matches the working directory\n"
     "  -e NAME[=VALUE]   Set a variable; without VALUE, to its local value\n"
     "  -t SECONDS        End the command after this long\n"
-    "  -n                Give the command no input\n"
+    "  -n                Give the command no input, and no terminal\n"
+    "  -T                Give the command no terminal\n"
     "  -c STRING         Run STRING with bash\n"
     "  --no-sync         Run at once, also while changes are unsent or held\n"
     "  -h, --help        Show this\n"
@@ -27,7 +29,7 @@ static const char HELP[] =
     "\n"
     "The status is the command's own, 128+N after signal N, 124 after -t, 126 or 127 if the\n"
     "command cannot be run or found, and 125 if islofs-exec itself fails.\n"
-    "The command has no terminal: for one, run `islo use SANDBOX`.\n";
+    "The command gets a terminal when stdin and stdout are both terminals.\n";
 
 G_GNUC_PRINTF(2, 3) static bool refuse(GError **error, const char *format, ...)
 {
@@ -76,6 +78,10 @@ static bool take_option(ExecOptions *options, int letter, const char *word, GErr
         return true;
     case 'n':
         options->no_input = true;
+        options->has_terminal = false;
+        return true;
+    case 'T':
+        options->has_terminal = false;
         return true;
     case NO_SYNC:
         options->no_sync = true;
@@ -105,7 +111,7 @@ static bool parse(ExecOptions *options, int argc, char **argv, GError **error)
                                           {"no-sync", no_argument, NULL, NO_SYNC},
                                           {"version", no_argument, NULL, 'V'},
                                           {0}};
-    for (int letter; (letter = getopt_long(argc, argv, "+:m:C:e:t:nc:hV", WORDS, NULL)) != -1;) {
+    for (int letter; (letter = getopt_long(argc, argv, "+:m:C:e:t:nTc:hV", WORDS, NULL)) != -1;) {
         if (!take_option(options, letter, argv[optind - 1], error))
             return false;
     }
@@ -114,12 +120,14 @@ static bool parse(ExecOptions *options, int argc, char **argv, GError **error)
         return true;
     if (options->script && *options->command)
         return refuse(error, "give -c STRING or a command, not both");
-    return options->script || *options->command || refuse(error, "no command is given");
+    return options->script || *options->command || options->has_terminal ||
+           refuse(error, "no command is given, and a shell needs a terminal");
 }
 
-ExecOptions *exec_options_parse(int argc, char **argv, GError **error)
+ExecOptions *exec_options_parse(int argc, char **argv, bool is_at_terminal, GError **error)
 {
     g_autoptr(ExecOptions) options = g_new0(ExecOptions, 1);
+    options->has_terminal = is_at_terminal;
     options->variables = g_ptr_array_new_with_free_func(g_free);
     return parse(options, argc, argv, error) ? g_steal_pointer(&options) : NULL;
 }

@@ -1,7 +1,5 @@
 #include "fs/exec/path_map.h"
 
-#include "fs/base/text.h"
-
 #include <gio/gio.h>
 #include <stdbool.h>
 #include <string.h>
@@ -91,14 +89,11 @@ PathMap *path_map_find(const char *named, GError **error)
     g_autoptr(PathMap) map = g_new0(PathMap, 1);
     map->mounts = mounts_list();
     g_autofree char *here = working_directory();
-    map->mount = here ? mounts_holding(map->mounts, here) : NULL;
-    if (map->mount) {
-        map->below = g_strdup(mounts_path_below(here, map->mount->point));
+    const MountInfo *around = here ? mounts_holding(map->mounts, here) : NULL;
+    if (around && (!named || find_named(map->mounts, named, NULL) == around)) {
+        map->mount = around;
+        map->below = g_strdup(mounts_path_below(here, around->point));
         find_alias(map);
-        if (named && find_named(map->mounts, named, NULL) != map->mount) {
-            g_autofree char *shown = text_printable(map->mount->point);
-            g_printerr("islofs-exec: ignoring -m, since the working directory is in %s\n", shown);
-        }
         return g_steal_pointer(&map);
     }
     const char *setting = g_getenv("ISLOFS_MOUNT");
@@ -143,6 +138,17 @@ char *path_map_translate(const PathMap *map, const char *root, const char *argum
         return g_strdup(argument);
     g_autofree char *option = g_strndup(argument, (gsize)(path - argument));
     return g_strconcat(option, root_before(root, below), below, NULL);
+}
+
+const char *path_map_find_local(const PathMap *map, const char *root, const char *text)
+{
+    const char *spellings[] = {map->mount->point, map->alias};
+    for (gsize i = 0; i < G_N_ELEMENTS(spellings) && spellings[i]; i++) {
+        g_autofree char *there = path_map_translate(map, root, spellings[i]);
+        if (strstr(text, spellings[i]) && !g_str_equal(there, spellings[i]))
+            return spellings[i];
+    }
+    return NULL;
 }
 
 char *path_map_directory(const PathMap *map, const char *root, const char *wanted)

@@ -15,5 +15,8 @@ const MountInfo *path_map_mount(const PathMap *map);
 /* `argument`, with the mount point replaced by `root` if it is a path there, or --NAME=PATH. */
 char *path_map_translate(const PathMap *map, const char *root, const char *argument);
 
+/* The spelling of the mount point that `text` holds, if that is not its path in the sandbox too. */
+const char *path_map_find_local(const PathMap *map, const char *root, const char *text);
+
 /* Where the command runs in the sandbox. `wanted` is the value of -C, or NULL. */
 char *path_map_directory(const PathMap *map, const char *root, const char *wanted);

@@ -1,6 +1,7 @@
 #include "fs/exec/signals.h"
 
 #include "fs/base/clock.h"
+#include "fs/exec/terminal.h"
 
 #include <glib-unix.h>
 
@@ -18,7 +19,8 @@ typedef struct {
 } Catcher;
 
 typedef struct {
-    int number, stream;
+    int number;
+    char detail[sizeof "65535x65535"]; /* as exec_signal in exec.sh takes it */
 } Notice;
 
 struct Signals {
@@ -28,7 +30,7 @@ struct Signals {
     gpointer data;
     Catcher catchers[G_N_ELEMENTS(CAUGHT)];
     GArray *notices;
-    guint delivered, timer, closed_streams;
+    guint delivered, timer, closed_streams, size_watch;
     int last;
     gint64 last_at;
     bool sending, stopped;
@@ -54,16 +56,18 @@ static void send_next(Signals *signals)
     const Notice *notice = &g_array_index(signals->notices, Notice, signals->delivered);
     Call *call = call_new("exec_signal", CALL_WAITED_ON);
     call_add(call, signals->spool);
-    call_add_number(call, signals->delivered);
+    /* The sandbox takes them in the order of their names. */
+    g_ptr_array_add(call->arguments, g_strdup_printf("%09u", signals->delivered));
     call_add_number(call, notice->number);
-    call_add_number(call, notice->stream);
+    call_add(call, notice->detail);
     signals->sending = true;
     carrier_call(signals->carrier, call, on_sent, signals);
 }
 
-static void enqueue(Signals *signals, int number, int stream)
+static void enqueue(Signals *signals, int number, const char *detail)
 {
-    Notice notice = {number, stream};
+    Notice notice = {number};
+    g_strlcpy(notice.detail, detail, sizeof notice.detail);
     g_array_append_val(signals->notices, notice);
     send_next(signals);
 }
@@ -98,7 +102,7 @@ static gboolean on_signal(gpointer data)
         signals->timer =
             clock_after(MIN(signals->carrier->timeout, LONGEST_PATIENCE), on_overdue, signals);
     }
-    enqueue(signals, catcher->number, 0);
+    enqueue(signals, catcher->number, "0");
     return G_SOURCE_CONTINUE;
 }
 
@@ -122,17 +126,39 @@ Signals *signals_new(Carrier *carrier, const char *spool, SignalsOverdue overdue
     return signals;
 }
 
+static gboolean on_resized(gpointer data)
+{
+    Signals *signals = data;
+    g_autofree char *size = terminal_size();
+    /* Dragging a corner gives many sizes, and only the last matters. */
+    guint count = signals->notices->len;
+    if (count > signals->delivered + 1 &&
+        g_array_index(signals->notices, Notice, count - 1).number == SIGWINCH)
+        g_array_set_size(signals->notices, count - 1);
+    enqueue(signals, SIGWINCH, size);
+    return G_SOURCE_CONTINUE;
+}
+
+void signals_follow_size(Signals *signals, const char *size)
+{
+    signals->size_watch = g_unix_signal_add(SIGWINCH, on_resized, signals);
+    g_autofree char *now = terminal_size();
+    if (!g_str_equal(now, size))
+        on_resized(signals);
+}
+
 void signals_close_stream(Signals *signals, int stream)
 {
     if (signals->closed_streams & (1U << stream))
         return;
     signals->closed_streams |= 1U << stream;
-    enqueue(signals, SIGPIPE, stream);
+    enqueue(signals, SIGPIPE, stream == STDOUT_FILENO ? "1" : "2");
 }
 
 void signals_stop(Signals *signals)
 {
     signals->stopped = true;
+    g_clear_handle_id(&signals->size_watch, g_source_remove);
     g_clear_handle_id(&signals->timer, g_source_remove);
     for (gsize i = 0; i < G_N_ELEMENTS(CAUGHT); i++)
         g_clear_handle_id(&signals->catchers[i].source, g_source_remove);

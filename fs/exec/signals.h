@@ -11,6 +11,9 @@ typedef void (*SignalsOverdue)(int number, bool delivered, gpointer data);
 /* Catches INT, TERM and HUP. */
 Signals *signals_new(Carrier *carrier, const char *spool, SignalsOverdue overdue, gpointer data);
 
+/* Also passes on changes of the terminal's size, which the command starts with as `size`. */
+void signals_follow_size(Signals *signals, const char *size);
+
 /* Sends SIGPIPE and closes `stream`, 1 or 2, unless that has been done. */
 void signals_close_stream(Signals *signals, int stream);
 

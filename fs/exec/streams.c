@@ -75,11 +75,28 @@ static void read_piece(GTask *task, gpointer source, gpointer data, GCancellable
                           (GDestroyNotify)g_bytes_unref);
 }
 
-void streams_read(GCancellable *cancellable, GAsyncReadyCallback done, gpointer data)
+/* Keys that are typed after the command's end are left for the shell. */
+static void read_keys(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
+{
+    char keys[PIPE_BUF];
+    ssize_t got = 0;
+    do {
+        await_events(STDIN_FILENO, POLLIN, -1);
+        if (g_task_return_error_if_cancelled(task))
+            return;
+        got = read(STDIN_FILENO, keys, sizeof keys);
+    } while (got < 0 && (errno == EINTR || errno == EAGAIN));
+    /* A terminal that was hung up gives EIO. */
+    *(bool *)data = got <= 0;
+    g_task_return_pointer(task, g_bytes_new(keys, (gsize)MAX(got, 0)),
+                          (GDestroyNotify)g_bytes_unref);
+}
+
+void streams_read(bool is_typed, GCancellable *cancellable, GAsyncReadyCallback done, gpointer data)
 {
     g_autoptr(GTask) task = g_task_new(NULL, cancellable, done, data);
     g_task_set_task_data(task, g_new0(bool, 1), g_free);
-    g_task_run_in_thread(task, read_piece);
+    g_task_run_in_thread(task, is_typed ? read_keys : read_piece);
 }
 
 GBytes *streams_read_finish(GAsyncResult *result, bool *is_last, GError **error)

@@ -17,8 +17,9 @@ bool streams_have_input(void);
 /* Whether stdout and stderr lead to one place, where their order matters. */
 bool streams_are_merged(void);
 
-/* Reads what stdin has to give, once it has something. */
-void streams_read(GCancellable *cancellable, GAsyncReadyCallback done, gpointer data);
+/* Reads what stdin has to give, once it has something. What `is_typed` waits for no more. */
+void streams_read(bool is_typed, GCancellable *cancellable, GAsyncReadyCallback done,
+                  gpointer data);
 GBytes *streams_read_finish(GAsyncResult *result, bool *is_last, GError **error);
 
 /* Which of stdout and stderr have lost their reader: bit 1 and bit 2. */

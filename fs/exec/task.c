@@ -6,8 +6,6 @@
 
 /* Quoting makes at most four bytes of one, and that still fits beside the scripts. */
 #define MOST_CARRIED_BYTES (6 << 10)
-/* A lost reply is asked for again for up to two timeouts; the spool outlasts that well. */
-#define LINGER_TIMEOUTS 4
 #define SUPERVISOR_SETTINGS 4
 
 GBytes *task_request_upload(const Task *task)
@@ -20,13 +18,15 @@ GBytes *task_request_upload(const Task *task)
     return task->has_variables || is_long ? g_steal_pointer(&request) : NULL;
 }
 
-static void add_start(Call *call, const Task *task, bool carries_request, gint64 timeout)
+static void add_start(Call *call, const Task *task)
 {
+    g_autoptr(GBytes) upload = task_request_upload(task);
+    bool carries_request = !upload;
     char limit[G_ASCII_DTOSTR_BUF_SIZE];
     guint words = carries_request ? g_strv_length((char **)task->request) : 0;
     call_add_number(call, SUPERVISOR_SETTINGS + words);
     call_add(call, g_ascii_dtostr(limit, sizeof limit, task->time_limit));
-    call_add_number(call, LINGER_TIMEOUTS * timeout / SECOND + 1);
+    call_add(call, task->terminal ? task->terminal : "0");
     call_add_number(call, task->has_input);
     call_add(call, task->merges_streams ? "1" : "2");
     if (carries_request)
@@ -39,17 +39,19 @@ static void add_poll(Call *call, const Task *task, const Poll *poll)
     call_add_number(call, poll->chunk);
     call_add_number(call, poll->offset);
     call_add_number(call, poll->most);
-    call_add_number(call, poll->wait / (10 * MILLISECOND));
+    call_add_number(call, poll->wait / MILLISECOND);
+    call_add_number(call, poll->gather / MILLISECOND);
+    call_add_number(call, poll->needed);
     /* Any poll may be the last, so each brings the scan. Without it the mount refreshes by itself.
      */
     call_add_optional(call, task->scan);
     call->most_back = poll->most;
 }
 
-Call *task_start_call(const Task *task, const Poll *poll, bool carries_request, gint64 timeout)
+Call *task_start_call(const Task *task, const Poll *poll)
 {
     Call *call = call_new("exec_start", CALL_PATIENT);
-    add_start(call, task, carries_request, timeout);
+    add_start(call, task);
     add_poll(call, task, poll);
     return call;
 }

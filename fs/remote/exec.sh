@@ -18,7 +18,7 @@ report_cut_off() {
 enter_spool() {
     local said
     spool=$work/$1 claim=$work/ran/$1
-    if [[ ! -e $claim ]]; then
+    if [[ ! -e $claim ]] && ! mkdir -p -- "$spool" "$work/ran" 2>/dev/null; then
         said=$(mkdir -p -- "$spool" "$work/ran" 2>&1) ||
             refuse "cannot write in $work in the sandbox: ${said##*: }"
     fi
@@ -26,48 +26,131 @@ enter_spool() {
     exec 8<> <(:)
 }
 
-# answer_poll ID CHUNK OFFSET MOST WAIT [SCAN_ARGUMENT...]
-# Prints at most MOST bytes of CHUNK, or sends them as the payload. WAIT is in hundredths of a second.
-# Asking for a chunk acknowledges those before it. fs/exec/reply.h describes the reply.
-answer_poll() {
-    local chunk=$2 offset=$3 most=$4 wait=$5 waited=0 out err step size
-    shift 5
-    true >"$chunk.wanted"
-    until read -r out err step 2>/dev/null <"$chunk.sealed"; do
-        if ((waited >= wait)); then
-            step=idle
-            true >asked
-            if [[ ! -e $claim ]]; then
-                step=early
-            elif [[ ! -e alive ]] || flock -n alive true; then
-                [[ -s $chunk.sealed ]] || report_cut_off
-            fi
-            echo "$step 0 0 -"
-            return
-        fi
-        if ((waited < 100)); then
-            nap 0.01
-            waited=$((waited + 1))
-        else
-            nap 0.05
-            waited=$((waited + 5))
-        fi
+# Output grows in the files out.STREAM.SEGMENT, and polls cut it into chunks. CHUNK.cut has a line
+# "STEP SEGMENT SEGMENT FROM FROM SIZE SIZE", for stdout and stderr. If a repeated poll adds a second
+# line, the first counts.
+
+# release CHUNK: removes what only the chunks before it need.
+release() {
+    local file last spent=()
+    read -ra last 2>/dev/null <"$(($1 - 1)).cut" || return 0
+    for file in *.cut *.wanted; do
+        ((${file%.*} < $1 - 1)) && spent+=("$file")
     done
+    for file in out.*; do
+        ((${file##*.} < last[${file:4:1}])) && spent+=("$file")
+    done
+    ((${#spent[@]} == 0)) || rm -f -- "${spent[@]}"
+}
+
+# Whether there may be more than at the last look. A write in the same tick of the clock counts.
+has_news() {
+    local stream file
+    for stream in 1 2; do
+        file=out.$stream.${segment[stream]}
+        [[ -s $file && ! $chunk.wanted -nt $file ]] && return
+        [[ -e out.$stream.$((segment[stream] + 1)) ]] && return
+    done
+    [[ -s ended ]]
+}
+
+# Finds how much each stream has in its segment, and whether another segment follows.
+look() {
+    local stream file size follows
+    true >"$chunk.wanted"
+    read -r status 2>/dev/null <ended || status=''
+    more=0
+    for stream in 1 2; do
+        while file=out.$stream.${segment[stream]} size=0 follows=0; do
+            [[ -e out.$stream.$((segment[stream] + 1)) ]] && follows=1
+            [[ ! -s $file ]] || size=$(stat -c %s "$file") || exit "$broken"
+            ((follows && size <= from[stream])) || break
+            ((segment[stream]++, from[stream] = 0))
+        done
+        ((held[stream] = size > from[stream] ? size - from[stream] : 0, more |= follows))
+    done
+}
+
+make_cut() {
+    local step=whole out=${held[1]} err=${held[2]}
+    [[ $status ]] && ((!more && out + err <= longest_inline && out + err <= most)) && step=$status
+    ((out + err > most && err > most / 2)) && err=$((out < most / 2 ? most - out : most / 2))
+    ((out + err > most)) && out=$((most - err))
+    echo "$step ${segment[*]} ${from[*]} $out $err" >>"$chunk.cut" || report_cut_off
+}
+
+# Leaves the chunk's line in $cut, or fails if there is none in time. Times are in milliseconds, and
+# count naps.
+await_cut() {
+    local last=(whole 0 0 0 0 0 0) segment=() from held status more=0 waited=0 age=0 tick=10
+    until read -ra cut 2>/dev/null <"$chunk.cut"; do
+        if ((${#segment[@]})); then
+            has_news && look
+        elif ((chunk == 0)) || read -ra last 2>/dev/null <"$((chunk - 1)).cut"; then
+            if [[ ${last[0]} != whole ]]; then
+                echo over >>"$chunk.cut"
+                return 1
+            fi
+            segment=([1]=${last[1]} [2]=${last[2]})
+            from=([1]=$((last[3] + last[5])) [2]=$((last[4] + last[6])))
+            ((gather)) || tick=3
+            look
+        fi
+        if [[ $status ]] || ((held[1] + held[2] && (more || age >= gather || waited >= wait))); then
+            make_cut
+            continue
+        fi
+        ((waited < wait)) && [[ -e $chunk.wanted ]] || return
+        nap "0.0$((tick / 10))$((tick % 10))"
+        ((waited += tick, age += held[1] + held[2] ? tick : 0))
+    done
+    [[ ${cut[0]} != over ]]
+}
+
+report_quiet() {
+    if [[ ! -e $claim ]]; then
+        echo 'early 0 0 -'
+        return
+    fi
+    if [[ ! -e alive ]] || flock -n alive true; then
+        [[ -s ended ]] || report_cut_off
+    fi
+    echo 'idle 0 0 -'
+}
+
+# print_cut OUT ERR: so many bytes of each stream, from $offset in the chunk.
+print_cut() {
+    local skipped=$((offset > cut[5] ? offset - cut[5] : 0))
+    (($1 == 0)) || print_part "${spool##*/}/out.1.${cut[1]}" $((cut[3] + offset)) "$1" || return
+    (($2 == 0)) || print_part "${spool##*/}/out.2.${cut[2]}" $((cut[4] + skipped)) "$2"
+}
+
+# answer_poll ID CHUNK OFFSET MOST WAIT GATHER NEEDED [SCAN_ARGUMENT...]
+# Prints at most MOST bytes of CHUNK, or sends them as the payload. Output waits for GATHER, in case
+# the command ends. The chunks before NEEDED have arrived. fs/exec/reply.h describes the reply.
+answer_poll() {
+    local chunk=$2 offset=$3 most=$4 wait=$5 gather=$6 cut out step size
+    release "$7"
+    shift 7
+    { true >asked && true >"$chunk.wanted"; } || report_cut_off
+    if ! await_cut; then
+        report_quiet
+        return
+    fi
+    step=${cut[0]} size=$((cut[5] + cut[6] - offset))
     [[ $step == problem ]] && refuse "$(<problem)"
 
-    size=$((out + err - offset))
     ((size <= most)) || size=$most step=part
-    out=$((out < offset ? 0 : out - offset < size ? out - offset : size))
+    out=$((cut[5] < offset ? 0 : cut[5] - offset < size ? cut[5] - offset : size))
     if ((size > longest_inline)); then
-        print_part "${spool##*/}/$chunk.1" "$offset" "$size" >"$outbox" ||
+        print_cut "$out" $((size - out)) >"$outbox" ||
             refuse "cannot store the command's output in $work: No space left on device"
         echo "$step $out $((size - out)) +"
         return
     fi
     echo "$step $out $((size - out)) -"
-    ((size == 0)) || print_part "${spool##*/}/$chunk.1" "$offset" "$size" || return
+    print_cut "$out" $((size - out)) || return
     [[ $step == [0-9]* ]] || return 0
-    true >told
     if (($#)) && (scan "$@" 9>/dev/null); then printf Y; else printf N; fi
 }
 
@@ -76,8 +159,8 @@ exec_poll() {
     answer_poll "$@"
 }
 
-# exec_signal ID NUMBER SIGNAL STREAM: NUMBER tells a repeated call from a second signal.
-# STREAM, unless it is 0, has lost its reader.
+# exec_signal ID NUMBER SIGNAL DETAIL: NUMBER tells a repeated call from a second signal. DETAIL is
+# the stream that has lost its reader, the terminal's new size as ROWSxCOLUMNS, or 0.
 exec_signal() {
     enter_spool "$1"
     true >"signal.$2.$3.$4"
@@ -99,6 +182,7 @@ exec_accept() {
             printf missing
             return
         fi
+        [[ -p bell ]] && echo 1<>bell
     fi
     for ((waited = 0; waited < 25; waited++)); do
         [[ -e deaf ]] && printf closed && return

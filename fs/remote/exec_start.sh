@@ -1,26 +1,42 @@
 # shellcheck shell=bash disable=SC2154 # call.sh and exec.sh set the context.
 # Starts the supervisor: a detached shell that runs the user's command once and spools its output.
 
-# The command waits while this much of its output has not been asked for.
-chunk_bytes=$((7 << 20))
-# The times below are in hundredths of a second, and count naps, so a pause of the sandbox is free.
-# Output waits this long for the command's end, so that a short command needs one call.
-gather_time=30
-# A command that nobody has asked about for a day is hung up on.
-abandon_time=8640000
+# The command waits while a stream has this many segments that have not been fetched.
+segment_bytes=$((7 << 20))
+most_segments=3
+# A command that nobody has asked about for a day is hung up on. These are seconds of naps, so a
+# pause of the sandbox is free.
+abandon_time=86400
 # Seconds from TERM or HUP to KILL.
 kill_grace=2
 
-# become SPOOL ERROR_STREAM: runs in the login shell after its profile, with stdin on descriptor 73.
-# The request is DIRECTORY NAME=VALUE... -- COMMAND..., and is emptied since values may be secret.
-become() {
+# take_terminal SPOOL ERROR_STREAM SIZE: runs under script(1), as the leader of its session.
+take_terminal() {
     local islofs_words
+    mapfile -d '' islofs_words <"$1/command"
+    SHELL=${islofs_words[0]}
+    stty echo iutf8 rows "${3%x*}" cols "${3#*x}"
+    echo "$$ $(tty)" >|"$1/terminal"
+    (($2 == 1)) || exec 2>|"$1/pipe.2"
+    exec -- "${islofs_words[@]:1}"
+}
+
+# become SPOOL ERROR_STREAM TERMINAL_SCRIPT: runs in the login shell after its profile, with stdin
+# on descriptor 73. The request is DIRECTORY NAME=VALUE... -- COMMAND..., and is emptied since values
+# may be secret.
+become() {
+    local islofs_words islofs_spool=$1 islofs_terminal=$3 islofs_script
     set +eu
     mapfile -d '' islofs_words <"$1/request"
     true >|"$1/request"
     if ! builtin cd -- "${islofs_words[0]}"; then
         islofs_words[1]=$(LC_ALL=C builtin cd -- "${islofs_words[0]}" 2>&1 || exit)
         echo "cannot enter ${islofs_words[0]} in the sandbox: ${islofs_words[1]##*: }" >"$1/problem"
+        exit
+    fi
+    if [[ $islofs_terminal ]] && ! islofs_script=$(builtin type -P script); then
+        echo 'a terminal needs script(1) in the sandbox: install bsdutils or util-linux there,' \
+            'or pass -T' >"$1/problem"
         exit
     fi
     exec <&73 73<&- >|"$1/pipe.1" 2>|"$1/pipe.$2"
@@ -30,199 +46,214 @@ become() {
         shift
     done
     if [[ $2 != */* ]] && ! builtin type -P -- "$2" >/dev/null; then
-        echo "islofs-exec: $2: command not found; for shell syntax, use -c" >&2
+        echo "islofs-exec: $2: command not found; for shell syntax, use -c${islofs_terminal:+$'\r'}" >&2
         exit 127
     fi
-    exec "$@"
+    [[ $islofs_terminal ]] || exec "$@"
+    printf '%s\0' "$SHELL" "${@:2}" >|"$islofs_spool/command"
+    SHELL=$BASH exec "$islofs_script" -qefc "$islofs_terminal" /dev/null
 }
 
-# Copies the pieces of stdin to the command. Only the last piece may end its input.
+# Prints the pieces of stdin. Only the last piece may end the command's input.
 feed() {
     local piece=0
+    exec 3<>bell 7>&-
     while kill -0 $$; do
+        while read -rt 0 -u 3; do read -ru 3; done
         if [[ ! -e in.$piece ]]; then
-            nap 0.02
+            read -rt 1 -u 3
             continue
         fi
         cat "in.$piece" || break
         [[ -e in.$piece.last ]] && break
-        echo $((piece + 1)) >fed
+        echo $((piece + 1)) 1<>fed
         rm -f "in.$((piece++))"
-    done >pipe.0
+    done
     true >deaf
 }
 
+# pump STREAM: moves its pipe into segments. dd writes what each read brings at once, and ends after
+# so many reads, so a trickle costs few forks and a flood stays bounded. reader.STREAM has the pid of
+# the dd that may hold bytes, or 0.
+pump() {
+    local segment=0 size=0
+    exec <>"pipe.$1" 7>&-
+    while :; do
+        while [[ -e out.$1.$((segment - most_segments)) ]]; do nap 0.01; done
+        (
+            printf '%10d\n' "$BASHPID" 1<>"reader.$1" &&
+                exec dd if="pipe.$1" of="out.$1.$segment" oflag=append conv=notrunc bs=65536 \
+                    count=$(((segment_bytes - size) >> 16))
+        ) || break
+        printf '%10d\n' 0 1<>"reader.$1"
+        size=$(stat -c %s "out.$1.$segment") || break
+        ((segment_bytes - size < 1 << 20)) && ((segment++, size = 0))
+    done
+    rm -f alive
+}
+
+# settle STREAM: returns once all that the command wrote is in a segment. Something that it left
+# running may keep the pipe open, so no end of file tells. Either the pipe is empty and then dd is
+# asleep, or a dd that began after the command's end has ended.
+settle() {
+    local is_empty reader state seen='' readers=0 naps=0
+    while [[ -e alive ]] && ((naps++ < abandon_time * 200)); do
+        is_empty=1 reader=0 state=''
+        read -rt 0 -u $((4 + $1)) && is_empty=0
+        read -r reader <"reader.$1"
+        ((reader)) && read -r _ _ state _ <"/proc/$reader/stat"
+        ((is_empty)) && [[ $state == S || $reader -eq 0 ]] && return
+        ((reader && reader != seen)) && seen=$reader && ((++readers > 2)) && return
+        nap 0.005
+    done
+    return 1
+}
+
+# Under a terminal the command has a session of its own.
+signal_group() {
+    [[ $leader ]] || read -r leader _ <terminal
+    kill -"$1" -- "-${leader:-$pid}" && kill -CONT -- "-${leader:-$pid}"
+}
+
 end_group() {
-    kill -"$1" -- "-$pid" && kill -CONT -- "-$pid" && sleep "$kill_grace" && kill -KILL -- "-$pid"
+    signal_group "$1" && sleep "$kill_grace" && signal_group KILL
+}
+
+pass_signals() {
+    local file signal detail device
+    for file in signal.*; do
+        [[ ${passed[$file]} ]] && continue
+        IFS=. read -r _ _ signal detail <<<"$file"
+        if [[ $detail == *x* ]]; then
+            read -r _ device <terminal || continue
+            stty -F "$device" rows "${detail%x*}" cols "${detail#*x}"
+        else
+            # For a command that ignores SIGPIPE, and waits for a write to fail.
+            ((detail)) && true >"closed.$detail" && kill -- "-${pumps[detail]}"
+            signal_group "$signal"
+        fi
+        passed[$file]=1
+    done
+}
+
+end_helpers() {
+    local helper
+    [[ $timer && ! -e expired ]] && kill -- "-$timer"
+    [[ $feeder ]] && kill "$feeder"
+    for helper in 1 2; do
+        [[ ${pumps[helper]} && ! -e closed.$helper ]] && kill -- "-${pumps[helper]}"
+    done
+}
+
+# Runs beside the command, and hangs up on it once nobody wants it.
+watch() {
+    local -A passed
+    local naps=0 unasked=0
+    exec 7>&-
+    while [[ -e alive ]] && kill -0 $$ && ((unasked < abandon_time)); do
+        [[ ! $leader && -s terminal ]] && read -r leader _ <terminal
+        pass_signals
+        nap 0.05
+        ((++naps % 1200)) || { rm asked && unasked=0; } || ((unasked += 60))
+    done
+    rm -f alive
+    end_group HUP
+    kill -0 $$ || end_helpers
 }
 
 # Job control gives each a process group of its own, and leaves INT and QUIT as they were.
 launch() {
-    set -m
+    local stream inner=''
+    [[ $terminal == 0 ]] ||
+        inner="$(declare -f take_terminal); take_terminal ${spool@Q} $error_stream $terminal"
     exec 73</dev/null
     if ((has_input)); then
-        feed 5>&- 6>&- 7>&- &
+        exec 73< <(feed)
         feeder=$!
-        # Opening /dev/stdin would block on a named pipe whose writer has ended.
-        exec 73< <(exec cat pipe.0 5>&- 6>&- 7>&-)
-        relay=$!
     fi
+    set -m
     (
         if [[ $outer_lc_all ]]; then LC_ALL=$outer_lc_all; else unset LC_ALL; fi
         cd -- "$root" || cd /
-        exec bash -lc "$(declare -f become); become ${spool@Q} $error_stream" islofs-exec
-    ) 5>&- 6>&- 7>&- 8>&- &
+        exec bash -lc "$(declare -f become); become ${spool@Q} $error_stream ${inner@Q}" islofs-exec
+    ) 7>&- 8>&- &
     pid=$!
     exec 73<&-
+    for ((stream = 1; stream <= error_stream; stream++)); do
+        pump "$stream" &
+        pumps[stream]=$!
+    done
     if [[ $limit != 0 ]]; then
-        { sleep "$limit" && true >expired && end_group TERM; } 5>&- 6>&- 7>&- &
+        { sleep "$limit" && true >expired && end_group TERM; } 7>&- &
         timer=$!
     fi
+    watch &
+    watcher=$!
     set +m
 }
 
-pass_signals() {
-    local file signal stream
+# Sets $signal to one that has come, other than for a new size.
+is_signalled() {
+    local file
     for file in signal.*; do
-        [[ ${passed[$file]} ]] && continue
-        passed[$file]=1
-        IFS=. read -r _ _ signal stream <<<"$file"
-        # For a command that ignores SIGPIPE, and waits for a write to fail.
-        ((stream == 1)) && exec 5>&-
-        ((stream == 2)) && exec 6>&-
-        if [[ $status ]]; then
-            continue
-        elif [[ $pid ]]; then
-            signalled=1
-            kill -"$signal" -- "-$pid" && kill -CONT -- "-$pid"
-        else
-            status=$((128 + signal))
-        fi
+        [[ $file == *x* ]] || { IFS=. read -r _ _ signal _ <<<"$file" && return; }
     done
+    return 1
 }
 
-# drain STREAM: moves what is in its pipe to the open chunk. One read takes all that a pipe holds,
-# so a drain after the command's end misses nothing, whoever else keeps the pipe open.
-drain() {
-    local line size=
-    read -rt 0 -u $((4 + $1)) || return 0
-    dd if="pipe.$1" iflag=nonblock bs=1M count=16 >>"$chunk.$1" 2>said
-    while read -r line; do
-        [[ $line == *'error writing'* ]] && hang_up
-        [[ $line == *' copied'* ]] && size=${line%% *}
-    done <said
-    [[ $size ]] || hang_up
-    sizes[$1]=$((sizes[$1] + size)) moved=$((moved + size))
-}
-
-# seal STEP: closes the chunk, as one file of stdout and then stderr.
-seal() {
-    if ((sizes[2])); then
-        cat "$chunk.2" >>"$chunk.1" || hang_up
-        rm "$chunk.2"
+# Sets $status, or fails if nobody wants it.
+run_command() {
+    local signal stream naps=0
+    until is_signalled || [[ -e request ]]; do
+        [[ -e alive ]] && ((naps++ < abandon_time * 100)) || return
+        nap 0.01
+    done
+    if [[ $signal ]]; then
+        status=$((128 + signal))
+        return
     fi
-    echo "${sizes[1]} ${sizes[2]} $1" >"$chunk.sealed" || hang_up
-    chunk=$((chunk + 1)) sizes=(0 0 0) age=0 wanted=0 unasked=0
-}
-
-end_helpers() {
-    [[ $timer && ! -e expired ]] && kill -- "-$timer"
-    [[ $feeder ]] && kill -- "-$feeder" "$relay"
-    timer='' feeder=''
-}
-
-hang_up() {
-    [[ $pid && ! $status ]] && end_group HUP
-    end_helpers
-    rm -rf -- "$spool"*
-    exit
-}
-
-reap() {
+    launch
     wait "$pid"
     status=$?
-    drain 1
-    drain 2
+    [[ -e alive ]] || return
+    kill -- "-$watcher"
     if [[ -e expired ]]; then
         status=124
-    elif [[ -s request ]] && ((!signalled)); then
+    elif [[ -s request ]] && ! is_signalled; then
         echo "the sandbox's login shell ended before the command ran; check its profile" >problem
     fi
     [[ -e problem ]] && status=problem
-    end_helpers
-}
-
-# Returns when the last chunk is sealed.
-spool_output() {
-    local quiet=0 held tick
-    while [[ -e alive ]] && ((unasked < abandon_time)); do
-        pass_signals
-        [[ ! $pid && ! $status && -e request ]] && launch
-        moved=0
-        if [[ $pid && ! $status ]]; then
-            # A command that has become another user takes no signal.
-            if ! kill -0 "$pid" && [[ ! -e /proc/$pid ]]; then
-                reap
-            elif ((sizes[1] + sizes[2] < chunk_bytes)); then
-                drain 1
-                drain 2
-            fi
-        fi
-        if ((!wanted)) && [[ -e $chunk.wanted ]]; then
-            wanted=1 quiet=0
-            ((chunk)) && rm -f -- "$((chunk - 1))".*
-        fi
-        held=$((sizes[1] + sizes[2]))
-        if ((wanted)) && [[ $status ]] && ((held <= longest_inline)); then
-            seal "$status"
-            return
-        elif ((wanted && held)) && [[ $status || $age -ge $gather_time || $held -ge $chunk_bytes ]]; then
-            seal whole
-        fi
-        # A pipe that was half full has a writer that is about to wait.
-        ((moved >= 32768)) && continue
-        quiet=$((moved ? 0 : quiet + 1))
-        tick=$((quiet < 100 ? 1 : 5))
-        nap "0.0$tick"
-        ((held)) && age=$((age + tick))
-        [[ -e asked ]] && unasked=0 && rm asked
-        unasked=$((unasked + tick))
-    done
-    hang_up
-}
-
-# The last reply may be lost, so the spool stays until islofs-exec must have given up asking.
-linger() {
-    local left=$((abandon_time / 100))
-    while [[ -e alive ]] && ((left-- > 0)); do
-        [[ -e told ]] && rm told && left=$1
-        nap 1
+    exec 5<>pipe.1 6<>pipe.2
+    for stream in "${!pumps[@]}"; do
+        [[ -e closed.$stream ]] || settle "$stream" || return
     done
 }
 
-# supervise LIMIT LINGER HAS_INPUT ERROR_STREAM [REQUEST_WORD...]
+# supervise LIMIT TERMINAL HAS_INPUT ERROR_STREAM [REQUEST_WORD...]
+# The spool outlives it, since the last reply may be lost, and be asked for again much later.
 supervise() {
-    local -A passed
-    local limit=$1 has_input=$3 error_stream=$4 pid='' feeder='' relay='' timer='' status=''
-    local chunk=0 sizes=(0 0 0) age=0 wanted=0 unasked=0 moved=0 signalled=0
+    local limit=$1 terminal=$2 has_input=$3 error_stream=$4
+    local pid='' leader='' feeder='' timer='' watcher='' pumps=() status=''
     shopt -s nullglob
-    exec 7>>alive 8<> <(:)
+    exec 7>>alive
     flock -w 5 7 || exit
     # The claim outlives the spool, so that a start that comes late does nothing.
     set -C
     true >"$claim" || exit
     set +C
-    mkfifo pipe.0 pipe.1 pipe.2 && exec 5<>pipe.1 6<>pipe.2 || exit
+    mkfifo bell pipe.1 pipe.2 || exit
     (($# == 4)) || printf '%s\0' "${@:5}" >request || exit
-    spool_output
+    run_command || status=''
+    end_helpers
+    if [[ ! $status ]] || ! echo "$status" >ended; then
+        rm -rf -- "$spool"*
+        exit
+    fi
     # Whatever the command left running may go on writing.
-    exec 5<>pipe.1 6<>pipe.2
-    exec 3<pipe.1 4<pipe.2 5>&- 6>&-
-    cat <&3 4<&- 7>&- &
-    cat <&4 3<&- 7>&- &
-    exec 3<&- 4<&-
-    linger "$2"
-    rm -rf -- "$spool"*
+    [[ $pid ]] || exit
+    exec 3<pipe.1 4<pipe.2 5>&- 6>&- 7>&-
+    cat <&3 4<&- &
+    exec cat <&4 3<&-
 }
 
 # exec_start COUNT SUPERVISE_ARGUMENT... POLL_ARGUMENT...
@@ -232,11 +263,11 @@ exec_start() {
         # These were the sandbox's own until call.sh took them out.
         export TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
         exec setsid -f bash -c "$(
-            declare -p spool claim root outer_lc_all longest_inline chunk_bytes gather_time \
-                abandon_time kill_grace
-            declare -f nap become feed end_group launch pass_signals drain seal end_helpers \
-                hang_up reap spool_output linger supervise
-        )"$'\nsupervise "$@"' islofs-supervisor "${@:2:$1}" </dev/null &>/dev/null 8>&- 9>&-
+            declare -p spool claim root outer_lc_all segment_bytes most_segments abandon_time \
+                kill_grace
+            declare -f nap take_terminal become feed pump settle signal_group end_group \
+                pass_signals end_helpers watch launch is_signalled run_command supervise
+        )"$'\nsupervise "$@"' islofs-supervisor "${@:2:$1}" </dev/null &>/dev/null 9>&-
     ) || refuse "cannot start a process in the sandbox"
     answer_poll "${@:$1+2}"
 }

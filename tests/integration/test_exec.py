@@ -44,7 +44,7 @@ def test_runs_in_the_matching_directory_or_the_one_named(mounter, sandbox):
     assert not (sandbox.path / "ran").exists()
 
 
-def test_finds_the_mount_by_directory_then_option_then_variable_then_alone(mounter, sandbox):
+def test_finds_the_mount_by_option_then_directory_then_variable_then_alone(mounter, sandbox):
     sandbox.mkdir("one")
     sandbox.mkdir("two")
 
@@ -61,7 +61,10 @@ def test_finds_the_mount_by_directory_then_option_then_variable_then_alone(mount
     assert output_of(pwd("-m", one.path, ISLOFS_MOUNT=str(two.path))) == b"/workspace/one\n"
     assert_own_failure(pwd("-m", sandbox.local), str(sandbox.local), "not in an islofs mount")
     inside = two.run(f"{mounter.program('islofs-exec')} -m {one.path} pwd")
-    assert inside.stdout == "/workspace/two\n" and "ignoring -m" in inside.stderr
+    assert (inside.stdout, inside.stderr) == ("/workspace/one\n", "")
+    run = f"{mounter.program('islofs-exec')} pwd"
+    inside = two.run(f"ISLOFS_MOUNT={one.path} {run}; {run.replace(' ', ' -m . ')}")
+    assert inside.stdout == "/workspace/two\n" * 2
 
 
 def test_paths_under_the_mount_point_are_translated_and_output_is_not(mount, sandbox):
@@ -74,6 +77,38 @@ def test_paths_under_the_mount_point_are_translated_and_output_is_not(mount, san
     alias.symlink_to(point)
     result = mount.exec("cat", alias / "note", env={**sandbox.env, "PWD": str(alias)})
     assert output_of(result).decode() == point
+
+
+def test_a_failing_string_that_holds_the_mount_point_is_explained(mount):
+    result = mount.exec("-c", f"ls {mount.path}")
+    assert result.returncode == 2
+    assert f"holds {mount.path}, which is /workspace in the sandbox" in result.stderr.decode()
+    assert output_of(mount.exec("-c", f"echo {mount.path}")).decode() == f"{mount.path}\n"
+
+
+def test_mounted_at_workspace_every_path_is_the_same_on_both_sides(mounter, sandbox):
+    sandbox.write("app/main.py", "raise SystemExit\n")
+    # A root of its own, since this machine's is not to get a /workspace.
+    root = [word for top in os.scandir("/") if top.name != "workspace" and os.path.exists(top)
+            for word in ("--dev-bind", top.path, top.path)]
+    script = """set -e
+        islofs box /workspace; trap 'cd /; islofs --unmount /workspace' EXIT
+        cd /workspace/app
+        cat "$(islofs-exec realpath main.py)"
+        islofs-exec -c "ls $PWD; exit 3" || echo $?"""
+    env = {**mounter.env, "PATH": f"{mounter.build}:{mounter.env['PATH']}"}
+    result = processes.run(["bwrap", *root, "--dir", "/workspace", "--cap-add", "ALL",
+                            "bash", "-c", script], env=env, text=True)
+    assert (result.stdout, result.stderr) == ("raise SystemExit\nmain.py\n3\n", "")
+
+
+def test_the_status_lists_running_commands(mount, sandbox):
+    job = mount.spawn_exec("sh", "-c", "until [ -e go ]; do sleep 0.1; done", "\033")
+    [row] = eventually(lambda: mount.status()["commands"])
+    assert (row["pid"], row["command"][-10:]) == (job.pid, " done \\x1b")
+    assert "running     sh -c until" in mount.islofs("--status").stdout
+    sandbox.write("go")
+    assert job.wait() == 0 and mount.status()["commands"] == []
 
 
 def test_command_sees_earlier_writes_and_the_mount_shows_its_work_at_once(mounter, sandbox):
@@ -160,7 +195,7 @@ def test_bad_command_lines_are_refused_in_one_line(mounter, sandbox):
         (["-c", "true", "true"], "not both"),
     ]:
         assert_own_failure(mounter.run("islofs-exec", *argv), cause)
-    assert b"islo use" in output_of(mounter.run("islofs-exec", "--help"))
+    assert b"-T" in output_of(mounter.run("islofs-exec", "--help"))
     assert output_of(mounter.run("islofs-exec", "--version")).startswith(b"islofs-exec ")
     assert not sandbox.calls()
 

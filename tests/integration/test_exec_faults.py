@@ -99,10 +99,37 @@ def test_output_made_while_the_link_is_cut_arrives_when_it_returns(mount, sandbo
     assert (job.stdout.read(), job.wait()) == (b"during\n", 0)
 
 
-def test_spool_goes_unasked_and_a_start_that_comes_later_does_nothing(mounter, sandbox):
+def test_a_job_outlives_an_outage_and_says_once_that_it_waits(carrier, mounter, sandbox):
     mount = mounter("timeout=4")
+    script = "echo before; until [ -e go ]; do sleep 0.05; done; seq 30000; exit 3"
+    job = mount.spawn_exec("-c", script, stdout=PIPE, stderr=PIPE, bufsize=0)
+    assert job.stdout.readline() == b"before\n"
+    sandbox.configure(logged_out=True)
+    sandbox.fault("cut", verb="ssh")
+    assert b"waiting for sandbox box" in job.stderr.readline()
+    sandbox.write("go")
+    # As when the laptop sleeps.
+    job.send_signal(signal.SIGSTOP)
+    outwait(5)
+    job.send_signal(signal.SIGCONT)
+    sandbox.reset_switches()
+    out, err = job.communicate()
+    assert (job.returncode, err) == (3, b"")
+    assert out.split() == [b"%d" % number for number in range(1, 30001)]
+
+
+def test_the_time_limit_ends_the_wait_in_an_outage(mount, sandbox):
+    job = mount.spawn_exec("-t", "6", "-c", "echo up; sleep 600", stdout=PIPE, stderr=PIPE)
+    sandbox.fault("fail", match=" exec_poll exec-")
+    assert job.wait() == 124 and b"does not answer" in job.stderr.read()
+
+
+def test_spool_goes_with_the_next_call_and_a_start_that_comes_later_does_nothing(mount, sandbox):
     assert mount.exec("-c", "echo ran >> count", cwd="/").returncode == 0
-    eventually(lambda: not spools(sandbox) and not sandbox.processes(), 60)
+    eventually(lambda: not sandbox.processes())
+    (mount.path / "anything").touch()
+    mount.sync()
+    assert not spools(sandbox)
     replay(sandbox, "exec_start")
     assert sandbox.read("count") == b"ran\n" and not spools(sandbox)
 

@@ -117,6 +117,24 @@ def test_stdin_and_stdout_may_be_files_on_the_mount(mounter, sandbox):
         assert archive.extractfile("src/data").read() == data
 
 
+def test_a_command_does_not_see_its_output_grow_in_the_mount(mounter, sandbox):
+    # Longer than a file that stays open keeps its writes to itself.
+    inner = "echo out; echo err >&2; sleep 4.5; cat out err | wc -c"
+    script = f"""{{ echo a; "$X" -c '{inner}'; echo z; }} > out 2> err"""
+    mount = mounter()
+    mount.run(script, env={**sandbox.env, "X": str(mounter.program("islofs-exec"))})
+    mount.sync()
+    assert (sandbox.read("out"), sandbox.read("err")) == (b"a\nout\n2\nz\n", b"err\n")
+
+
+def test_both_streams_are_whole_beside_a_background_flood(carrier, mount, sandbox):
+    data = random_bytes(9 * MIB)
+    sandbox.write("data", data)
+    result = mount.exec("-c", "cat data & cat data >&2; wait; timeout 20 yes &")
+    assert result.returncode == 0 and result.stderr == data
+    assert result.stdout[:len(data)] == data and not result.stdout[len(data):].strip(b"y\n")
+
+
 def test_failed_write_is_reported_and_ends_the_command(mount, sandbox):
     with open("/dev/full", "wb") as full:
         result = mount.exec("-c", "echo $$ | tee pid; exec sleep 600", stdout=full)

@@ -1,0 +1,17 @@
+/* Keeps output that is redirected into the mount out of it until the command has ended. Otherwise
+ * `tar c . > x.tar` would archive its own output. */
+#pragma once
+
+#include "fs/control/mounts.h"
+
+#include <stdbool.h>
+
+typedef struct {
+    int files[3]; /* what stdout and stderr were, or 0 for one that is left alone */
+} Withheld;
+
+/* Puts a temporary file in the place of stdout and of stderr, if they are files in `mount`. */
+bool withheld_begin(Withheld *withheld, const MountInfo *mount, GError **error);
+
+/* Puts them back, and writes to them what has gathered. */
+bool withheld_release(Withheld *withheld, GError **error);
