@@ -82,8 +82,7 @@ pump() {
         while [[ -e out.$1.$((segment - most_segments)) ]]; do nap 0.01; done
         (
             printf '%10d\n' "$BASHPID" 1<>"reader.$1" &&
-                exec dd if="pipe.$1" of="out.$1.$segment" oflag=append conv=notrunc bs=65536 \
-                    count=$(((segment_bytes - size) >> 16))
+                exec dd bs=65536 count=$(((segment_bytes - size) >> 16)) >>"out.$1.$segment"
         ) || break
         printf '%10d\n' 0 1<>"reader.$1"
         size=$(stat -c %s "out.$1.$segment") || break
