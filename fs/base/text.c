@@ -36,6 +36,14 @@ char *text_summary(const char *output, gsize length)
 
 int text_errno(const char *message)
 {
+    /* Tools written in Rust give the number, or have words of their own. */
+    const char *numbered = g_strrstr(message, " (os error ");
+    char *end = NULL;
+    gint64 given = numbered ? g_ascii_strtoll(numbered + strlen(" (os error "), &end, 10) : 0;
+    if (given > 0 && given <= EHWPOISON && g_str_equal(end, ")"))
+        return (int)given;
+    if (g_str_has_suffix(message, ": Already exists"))
+        return EEXIST;
     /* A message may quote a file's name, so only its end is sure to be the tool's own words. */
     const char *ending = strrchr(message, ':');
     ending = ending && ending[1] == ' ' ? ending + 2 : message;

@@ -114,6 +114,23 @@ bool record_attr(const Records *records, const char **text, Attr *attr)
     return true;
 }
 
+/* As in "2026-01-31 23:59:59.123456789 +0100". GLib would round the fraction. */
+static bool read_date(const char *text, struct timespec *time)
+{
+    const char *point = strchr(text, '.');
+    const char *zone = point ? strchr(point, ' ') : NULL;
+    if (!zone || zone - point != sizeof "123456789")
+        return false;
+    g_autofree char *whole = g_strdup_printf("%.*s%s", (int)(point - text), text, zone + 1);
+    g_autoptr(GDateTime) date = g_date_time_new_from_iso8601(whole, NULL);
+    const char *digits = point + 1;
+    guint64 nanoseconds = 0;
+    if (!date || !read_digits(&digits, 10, &nanoseconds) || digits != zone)
+        return false;
+    *time = (struct timespec){g_date_time_to_unix(date), (long)nanoseconds};
+    return true;
+}
+
 bool record_birth(const Records *records, const char *text, Attr *file, struct timespec *birth)
 {
     *file = (Attr){.mode = S_IFREG};
@@ -121,7 +138,7 @@ bool record_birth(const Records *records, const char *text, Attr *file, struct t
     if (!record_number(&text, &device) || !record_number(&text, &file->inode))
         return false;
     file->device = short_device(records, device);
-    return record_time(&text, birth);
+    return read_date(text, birth);
 }
 
 bool record_space(const char *text, struct statvfs *space)

@@ -61,29 +61,45 @@ start_in_place() {
 
 # Only the owner may set a time, and a write by anyone else is none the worse for it.
 stamp_written() {
-    [[ $outcome == differed ]] || touch -c -m -d "@$mtime" -- "$path" 2>/dev/null
+    [[ $outcome == differed ]] || set_mtime -c -m -- "$path"
+    said=
     [[ -z $sets_mode ]] || attempt chmod "$mode" -- "$path"
+}
+
+# Sets $count to how many more of our bytes the file has, from where this change began.
+count_appended() {
+    local start=${started[$number]} ours
+    count=0
+    examine "$path"
+    [[ $start ]] && ((found_size > start)) || return 0
+    count=$((found_size - start < bytes - arrived ? found_size - start : bytes - arrived))
+    ours=$(sum_of "$input" skip="$arrived" count="$count") || exit "$broken"
+    [[ $(sum_of "$path" skip="$start" count="$count") == "$ours" ]] || count=0
 }
 
 # Bytes that have arrived stay, also after a failure, since others may have appended behind them.
 # After a kill, the ledger says where they began.
 append() {
-    local start=${started[$number]} count=0 ours
+    local count before
     : "${arrived:=0}"
-    examine "$path"
-    if [[ $start ]] && ((found_size > start)); then
-        count=$((found_size - start < bytes - arrived ? found_size - start : bytes - arrived))
-        ours=$(sum_of "$input" skip="$arrived" count="$count") || exit "$broken"
-        [[ $(sum_of "$path" skip="$start" count="$count") == "$ours" ]] || count=0
-    fi
+    count_appended
     ((count)) || start_in_place "$found_size"
-    arrived=$((arrived + count))
+    before=$arrived arrived=$((arrived + count))
     if attempt dd if="$input" of="$path" iflag=skip_bytes skip="$arrived" oflag=append,nonblock \
-        conv=notrunc,nocreat bs=32M; then
+        conv=notrunc,nocreat bs=$((bytes < 32 << 20 ? bytes + 1 : 32 << 20)); then
         arrived=$bytes said=
         return
     fi
-    [[ ${said##*$'\n'} =~ ^([0-9]+)\ byte ]] && arrived=$((arrived + BASH_REMATCH[1]))
+    if [[ ${said##*$'\n'} =~ ^([0-9]+)\ byte ]]; then
+        arrived=$((arrived + BASH_REMATCH[1]))
+    else
+        # Not every dd says how far it got.
+        look "$path"
+        local least=$arrived
+        arrived=$before
+        count_appended
+        arrived=$((before + count > least ? before + count : least))
+    fi
     fail "${said%%$'\n'*}"
 }
 
@@ -246,7 +262,7 @@ change_attr() {
     if [[ $sets_mtime ]]; then
         # Of another's file, the mount allows only a touch to the present.
         if [[ -O $path || -L $path || $EUID == 0 ]]; then
-            attempt touch -c -h -d "@$mtime" -- "$path"
+            set_mtime -c -h -- "$path"
         else
             attempt touch -c -- "$path"
         fi || return

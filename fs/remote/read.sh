@@ -58,7 +58,7 @@ read_range() {
         # A write in the clock tick of the last one would leave the version as it is.
         ((${fields[7]%.*} + 1 < ${now%.*})) || sleep 0.005
         if ! said=$(print_range "$offset" "$count" of="$blob" 2>&1); then
-            [[ $said == *'No space left on device' && ${fields[5]} -le $largest_in_place ]] || return
+            [[ $said == *'No space left on device'* && ${fields[5]} -le $largest_in_place ]] || return
             ln -sf -- "$PWD/$path" "$blob" || return
             offset=0 count=${fields[5]} neighbours=()
         fi

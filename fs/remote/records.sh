@@ -27,9 +27,10 @@ find_each() {
     return 0
 }
 
-# find cannot tell a file from a new one that has taken over its inode number.
+# find cannot tell a file from a new one that has taken over its inode number. Not every stat
+# prints a fraction for %W.
 print_births() {
-    stat --printf 'C %d %i %.9W\0' -- "$@" 2>/dev/null
+    stat --printf 'C %d %i %w\0' -- "$@" 2>/dev/null
     return 0
 }
 

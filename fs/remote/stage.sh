@@ -72,10 +72,10 @@ remove_spent_nests() {
 # A stage in the root must not show in the root's mtime.
 unnoticed() {
     local mtime='' status
-    [[ $stage == ./* ]] && mtime=$(stat -c %.9Y .)
+    [[ $stage == ./* ]] && mtime=$(stat -c %y .)
     "$@"
     status=$?
-    [[ $mtime ]] && touch -m -d "@$mtime" . 2>/dev/null
+    [[ $mtime ]] && touch -m -d "$mtime" . 2>/dev/null
     return "$status"
 }
 
@@ -105,7 +105,7 @@ write_ranges() {
 build_sparse_file() {
     attempt mkdir -p -- "${staged%/*}" && attempt touch -- "$staged" &&
         write_ranges "$data" "$staged" && attempt chmod "$mode" -- "$staged" &&
-        attempt touch -c -d "@$mtime" -- "$staged"
+        set_mtime -c -- "$staged"
 }
 
 check_staged() {

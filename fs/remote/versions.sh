@@ -6,9 +6,22 @@
 longest_stem=220
 largest_digested=$((64 << 20))
 
-# A redirection on the command itself would cost bash a second fork.
+# A redirection on the command itself would cost bash a second fork. uutils adds the errno.
 attempt() {
-    said=$(exec 2>&1; "$@")
+    said=$(exec 2>&1; "$@") && return
+    said=${said% (os error *)}
+    return 1
+}
+
+# set_mtime TOUCH_ARGUMENT...: to $mtime. Some versions of touch take a fraction only in a date.
+set_mtime() {
+    local seconds=${mtime%.*} nanoseconds=$((10#${mtime#*.})) date
+    attempt touch -d "@$mtime" "$@" && return
+    [[ $mtime == -* ]] && ((nanoseconds)) && ((seconds--, nanoseconds = 1000000000 - nanoseconds))
+    # printf takes -1 and -2 for the present, so earlier times go by another zone.
+    TZ=UTC0 printf -v date '%(%F %T)T.%09d -0%d00' $((seconds < 0 ? seconds - 3600 : seconds)) \
+        "$nanoseconds" $((seconds < 0))
+    attempt touch -d "$date" "$@"
 }
 
 fail() {

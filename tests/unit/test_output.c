@@ -100,6 +100,9 @@ static void test_only_the_end_of_a_message_gives_its_errno(void)
     g_assert_cmpint(text_errno("rm: cannot remove 'a: Is a directory': Permission denied"), ==,
                     EACCES);
     g_assert_cmpint(text_errno("rm: 'a: Permission denied' is odd"), ==, EIO);
+    g_assert_cmpint(text_errno("stat: 'a': No such file or directory (os error 2)"), ==, ENOENT);
+    g_assert_cmpint(text_errno("rm: 'a (os error 2)': Permission denied"), ==, EACCES);
+    g_assert_cmpint(text_errno("ln: 'a' => 'b': Already exists"), ==, EEXIST);
     g_assert_cmpint(text_errno("No space left on device"), ==, ENOSPC);
 }
 
