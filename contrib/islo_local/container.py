@@ -38,16 +38,17 @@ def create(path: str) -> None:
         file.write(f"root:x:0:\nislo:x:{gid}:\n")
 
 
-def _bubblewrap(path: str) -> list[str]:
+def _bubblewrap(path: str, root: str = "") -> list[str]:
     found = [d for d in HOST_PATH.split(":") if os.access(f"{d}/bwrap", os.X_OK)]
     if not found:
         raise CliError("bwrap is missing: install the package bubblewrap")
-    argv = [f"{found[0]}/bwrap", "--ro-bind", "/usr", "/usr", "--ro-bind", "/etc", "/etc"]
+    argv = [f"{found[0]}/bwrap", "--ro-bind", f"{root}/usr", "/usr"]
+    argv += ["--ro-bind", f"{root}/etc", "/etc"]
     for top in ("/bin", "/sbin", "/lib", "/lib64"):
-        if os.path.islink(top):
-            argv += ["--symlink", os.readlink(top), top]
+        if os.path.islink(root + top):
+            argv += ["--symlink", os.readlink(root + top), top]
         else:
-            argv += ["--ro-bind-try", top, top]
+            argv += ["--ro-bind-try", root + top, top]
     # bubblewrap would make these parents private to root.
     argv += ["--dev", "/dev", "--dir", "/var", "--dir", "/home", "--dir", "/run"]
     for name, place in _BINDS.items():
@@ -55,13 +56,13 @@ def _bubblewrap(path: str) -> list[str]:
     return argv + ["--chdir", "/workspace", "--clearenv", "--setenv", "PATH", HOST_PATH]
 
 
-def _bin_without(path: str, hidden: list[str]) -> str:
+def _bin_without(path: str, root: str, hidden: list[str]) -> str:
     """A directory of links to all of /usr/bin but the hidden tools, made once for each set."""
     links = f"{path}/bin-without-{'-'.join(sorted(hidden))}"
     if not os.path.isdir(links):
         draft = f"{links}.{os.getpid()}"
         os.mkdir(draft)
-        for tool in set(os.listdir("/usr/bin")) - set(hidden):
+        for tool in set(os.listdir(f"{root}/usr/bin")) - set(hidden):
             os.symlink(f"{_WHOLE_USR}/bin/{tool}", f"{draft}/{tool}")
         try:
             os.rename(draft, links)
@@ -70,26 +71,27 @@ def _bin_without(path: str, hidden: list[str]) -> str:
     return links
 
 
-def _faketime_library() -> str:
+def _faketime_library(root: str) -> str:
     import glob
 
-    found = glob.glob("/usr/lib/*/faketime/libfaketime.so.1")
+    found = glob.glob(f"{glob.escape(root)}/usr/lib/*/faketime/libfaketime.so.1")
     if not found:
         raise CliError("clock_skew needs libfaketime: install the package libfaketime")
-    return found[0]
+    return found[0].removeprefix(root)
 
 
 def _as_user(path: str, switches: Switches, mounts: list[str]) -> list[str]:
-    argv = _bubblewrap(path) + ["--proc", "/proc", "--perms", "1777", "--tmpfs", "/dev/shm"]
-    argv += mounts
+    argv = _bubblewrap(path, switches.root)
+    argv += ["--proc", "/proc", "--perms", "1777", "--tmpfs", "/dev/shm", *mounts]
     argv += ["--ro-bind", f"{path}/passwd", "/etc/passwd"]
     argv += ["--ro-bind", f"{path}/group", "/etc/group"]
     env = {"HOME": "/home/islo", "USER": "islo", "LOGNAME": "islo", "SHELL": "/bin/bash"}
     env["LANG"] = switches.locale or "C.UTF-8"
     setpriv = "/usr/bin/setpriv"
     if switches.hidden_tools:
-        argv += ["--dir", os.path.dirname(_WHOLE_USR), "--ro-bind", "/usr", _WHOLE_USR]
-        argv += ["--ro-bind", _bin_without(path, switches.hidden_tools), "/usr/bin"]
+        argv += ["--dir", os.path.dirname(_WHOLE_USR), "--ro-bind", f"{switches.root}/usr"]
+        argv += [_WHOLE_USR, "--ro-bind", _bin_without(path, switches.root, switches.hidden_tools)]
+        argv += ["/usr/bin"]
         setpriv = f"{_WHOLE_USR}/bin/setpriv"
     if switches.locale:
         # Messages are chosen by the locale's name, so C.UTF-8 under that name will do, and the
@@ -109,7 +111,8 @@ def _skewed_clock(switches: Switches) -> list[str]:
     """Set after the change of user: the library makes shared memory that later programs open."""
     if not switches.clock_skew:
         return []
-    return [f"LD_PRELOAD={_faketime_library()}", f"FAKETIME={switches.clock_skew:+f}",
+    library = _faketime_library(switches.root)
+    return [f"LD_PRELOAD={library}", f"FAKETIME={switches.clock_skew:+f}",
             "NO_FAKE_STAT=1", "FAKE_UTIME=0", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
 
 

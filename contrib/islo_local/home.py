@@ -26,9 +26,11 @@ class Switches:
     cp_limit: int | None = None
     concurrency_limit: int | None = None
     list_lag: float = 0.0
+    list_page: int | None = None
     error_status: int = 1
     logged_out: bool = False
     no_credit: bool = False
+    root: str = ""
     hidden_tools: list[str] = []
     locale: str | None = None
     clock_skew: float = 0.0
@@ -41,6 +43,7 @@ class Switches:
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.latency = float(os.environ.get("ISLO_LOCAL_LATENCY") or 0)
+        self.root = os.environ.get("ISLO_LOCAL_ROOT", "")
         for name, value in values.items():
             if name not in Switches.__annotations__:
                 raise CliError(f"switches.json: unknown switch '{name}'")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from . import mount_table, processes
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 ORDINARY_USER = 65534
+_ROOT = os.environ.get("ISLO_LOCAL_ROOT", "")
 _INHERITED = ("TERM", "TZ", "ASAN_SYMBOLIZER_PATH")
 
 
@@ -65,7 +67,8 @@ class Sandbox:
         self.create()
 
     def _wrap(self, program):
-        self.cli.write_text(f"#!/bin/sh\nISLO_LOCAL_HOME='{self.state}' exec '{program}' \"$@\"\n")
+        settings = f"ISLO_LOCAL_HOME='{self.state}' ISLO_LOCAL_ROOT={shlex.quote(_ROOT)}"
+        self.cli.write_text(f"#!/bin/sh\n{settings} exec '{program}' \"$@\"\n")
         self.cli.chmod(0o755)
 
     def _wrap_ssh(self):
