@@ -15,6 +15,7 @@ islo-local, a local stand-in for the islo CLI
 
 usage: islo-local [--output json] use NAME [--no-config] -- COMMAND [ARG]...
        islo-local [--output json] ls [--all]
+       islo-local status NAME [--output json]
        islo-local cp LOCAL NAME:PATH | NAME:PATH LOCAL
        islo-local pause | resume | stop | rm NAME
        islo-local ssh --setup | --proxy NAME.islo
@@ -25,6 +26,7 @@ _STATUS_AFTER = {"pause": "paused", "resume": "running", "stop": "stopped", "rm"
 _SYNTAX: dict[str, tuple[int, tuple[str, ...]]] = {
     "use": (1, ("--no-config",)),
     "ls": (0, ("--all",)),
+    "status": (1, ()),
     "cp": (2, ()),
     "pause": (1, ()),
     "resume": (1, ()),
@@ -40,6 +42,8 @@ class Request:
     def __init__(self, argv: list[str]) -> None:
         end = argv.index("--") if "--" in argv else len(argv)
         words, self.command = argv[:end], argv[end + 1:]
+        if words[:1] == ["status"] and words[-2:] == ["--output", "json"]:
+            words = words[-2:] + words[:-2]
         self.json = words[:2] == ["--output", "json"]
         self.verb, *rest = words[2 if self.json else 0:] or [""]
         self.flags = [word for word in rest if word.startswith("-")]
@@ -68,6 +72,7 @@ class Request:
 
 def _list(call: Call, with_deleted: bool) -> None:
     rows = sandboxes.listing(call.home, call.switches.list_lag, with_deleted)
+    rows = rows[:call.switches.list_page]
     if not rows and call.switches.empty_ls_silent:
         return
     if call.json:
@@ -75,6 +80,13 @@ def _list(call: Call, with_deleted: bool) -> None:
     else:
         table = [("NAME", "STATUS")] + [(row["name"], row["status"]) for row in rows]
         call.say("".join(f"{name:<24} {status}\n" for name, status in table))
+
+
+def _describe(call: Call, name: str) -> None:
+    rows = [row for row in sandboxes.listing(call.home, 0, False) if row["name"] == name]
+    if not rows:
+        raise CliError(f"sandbox '{name}' not found")
+    call.say((fastjson.dumps(rows[0]) if call.json else f"{name}: {rows[0]['status']}") + "\n")
 
 
 def _set_up_ssh(call: Call) -> None:
@@ -95,6 +107,8 @@ def _perform(call: Call, request: Request) -> int:
         cp(call, *request.operands)
     elif request.verb == "ls":
         _list(call, "--all" in request.flags)
+    elif request.verb == "status":
+        _describe(call, request.operands[0])
     elif request.verb == "ssh-setup":
         _set_up_ssh(call)
     else:

@@ -103,6 +103,10 @@ Process *cli_start(const LinkConfig *config, const Errand *errand, TripDone done
 {
     Run *run = g_new(Run, 1);
     *run = (Run){config, errand, .done = done, .data = data};
+    if (errand->kind == ERRAND_LIST && g_str_equal(errand->name, config->sandbox))
+        return process_start(
+            (const char *[]){config->cli, "status", config->sandbox, "--output", "json", NULL},
+            errand->time_limit, on_ended, run);
     if (errand->kind == ERRAND_LIST)
         return process_start((const char *[]){config->cli, "--output", "json", "ls", "--all", NULL},
                              errand->time_limit, on_ended, run);

@@ -5,9 +5,9 @@
 
 typedef enum {
     ERRAND_RUN,
-    ERRAND_PUT, /* a file into the work directory */
-    ERRAND_GET, /* one out of it */
-    ERRAND_LIST,
+    ERRAND_PUT,  /* a file into the work directory */
+    ERRAND_GET,  /* one out of it */
+    ERRAND_LIST, /* its name is "--all", or the one sandbox to ask about */
 } ErrandKind;
 
 typedef struct {

@@ -18,7 +18,8 @@
 typedef struct {
     Errand errand;
     Queue *queue;
-    guint swept; /* what litter_list gave, when this one took the litter along */
+    guint swept;       /* what litter_list gave, when this one took the litter along */
+    GPtrArray *listed; /* a list that lacks the sandbox, while that is asked about by name */
     Process *process;
     bool by_stream;
     GCancellable *cancellable;
@@ -45,6 +46,7 @@ struct Queue {
 };
 
 static void pump(Queue *queue);
+static void start(Item *item, const char *work);
 
 static void finish(Item *item, const Result *result, const GError *error)
 {
@@ -58,6 +60,7 @@ static void finish(Item *item, const Result *result, const GError *error)
     item->done(result, error, item->data);
     g_clear_pointer(&item->errand.command, command_free);
     g_clear_pointer(&item->errand.bytes, g_bytes_unref);
+    g_clear_pointer(&item->listed, g_ptr_array_unref);
     g_clear_error(&item->error);
     g_free(item->errand.name);
     g_free(item->errand.work);
@@ -159,6 +162,35 @@ static void take_output(Item *item, const Trip *trip)
         fail(item, LINK_ERROR_REFUSED, text);
 }
 
+static void take_sandboxes(Item *item, const GPtrArray *sandboxes)
+{
+    Standing *standing = item->queue->standing;
+    standing_take_list(standing, sandboxes);
+    if (standing->state == LINK_GONE)
+        fail(item, LINK_ERROR_GONE, standing->gone_because);
+    else
+        finish(item, &(Result){0}, NULL);
+}
+
+/* How the CLI says that a sandbox is missing is unknown, so a failure confirms the list, unless
+ * that is known to leave this sandbox out. */
+static void take_status(Item *item, const Trip *trip)
+{
+    Standing *standing = item->queue->standing;
+    g_autoptr(GPtrArray) shown = trip->end == TRIP_ARRIVED
+                                     ? sandboxes_parse_status(g_bytes_get_data(trip->output, NULL),
+                                                              g_bytes_get_size(trip->output))
+                                     : NULL;
+    bool is_missing = g_regex_match_simple("not.found|no such sandbox|does not exist|\\b404\\b",
+                                           trip->cause, G_REGEX_CASELESS, 0);
+    if (!shown && (trip->end == TRIP_TIMED_OUT || (standing->is_unlisted && !is_missing))) {
+        take_failure(item, trip);
+        return;
+    }
+    standing->is_unlisted = shown && sandboxes_find(shown, standing->config.sandbox, NULL);
+    take_sandboxes(item, standing->is_unlisted ? shown : item->listed);
+}
+
 static void take_list(Item *item, const Trip *trip)
 {
     Standing *standing = item->queue->standing;
@@ -169,11 +201,16 @@ static void take_list(Item *item, const Trip *trip)
         return;
     }
     item->queue->list_time = trip->elapsed;
-    standing_take_list(standing, sandboxes);
-    if (standing->state == LINK_GONE)
-        fail(item, LINK_ERROR_GONE, standing->gone_because);
-    else
-        finish(item, &(Result){0}, NULL);
+    if (sandboxes_find(sandboxes, standing->config.sandbox, NULL)) {
+        standing->is_unlisted = false;
+        take_sandboxes(item, sandboxes);
+        return;
+    }
+    /* The list may be only its first page. */
+    item->listed = g_steal_pointer(&sandboxes);
+    g_free(item->errand.name);
+    item->errand.name = g_strdup(standing->config.sandbox);
+    start(item, NULL);
 }
 
 static void on_returned(const Trip *trip, gpointer data)
@@ -194,6 +231,8 @@ static void on_returned(const Trip *trip, gpointer data)
         fail(item, LINK_ERROR_REFUSED, trip->cause);
     } else if (errand->kind == ERRAND_RUN) {
         take_output(item, trip);
+    } else if (item->listed) {
+        take_status(item, trip);
     } else if (trip->end != TRIP_ARRIVED) {
         take_failure(item, trip);
     } else if (errand->kind == ERRAND_LIST) {

@@ -70,6 +70,22 @@ GPtrArray *sandboxes_parse(const char *output, gsize length)
     return began_like_list || memchr(output, '{', length) ? NULL : g_ptr_array_new();
 }
 
+GPtrArray *sandboxes_parse_status(const char *output, gsize length)
+{
+    const char *end = output + length;
+    const char *at = output;
+    GPtrArray *sandboxes = NULL;
+    for (int tries = 0;
+         !sandboxes && tries < MOST_BRACKETS && (at = memchr(at, '{', (gsize)(end - at)));
+         tries++, at++) {
+        cJSON *rows = cJSON_CreateArray();
+        if (cJSON_AddItemToArray(rows, cJSON_ParseWithLength(at, (gsize)(end - at))))
+            sandboxes = read_rows(rows);
+        cJSON_Delete(rows);
+    }
+    return sandboxes;
+}
+
 const Sandbox *sandboxes_find(const GPtrArray *sandboxes, const char *name,
                               const char *preferred_id)
 {

@@ -15,6 +15,9 @@ bool sandbox_name_is_valid(const char *name);
  * NULL if the output holds no list. */
 GPtrArray *sandboxes_parse(const char *output, gsize length);
 
+/* The same from the output of `status`, which shows one. NULL if the output holds none. */
+GPtrArray *sandboxes_parse_status(const char *output, gsize length);
+
 /* The sandbox called `name`; of several, the one with `preferred_id`. NULL if there is none. */
 const Sandbox *sandboxes_find(const GPtrArray *sandboxes, const char *name,
                               const char *preferred_id);

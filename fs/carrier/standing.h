@@ -37,6 +37,7 @@ typedef struct {
     LinkState state;
     bool is_replaced; /* gone for good, unlike a name that is missing from the list */
     bool is_adopted;  /* another process made the work directory */
+    bool is_unlisted; /* it was last found by its name, beyond the end of the list */
     bool needs_list, needs_wake;
     char *gone_because, *last_error;
     guint failures;

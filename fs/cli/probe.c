@@ -80,6 +80,14 @@ Attempt *probe_download(Probe *probe, const char *remote, const char *local, gui
     return attempt;
 }
 
+/* The list may be only its first page. */
+static GPtrArray *ask_by_name(Probe *probe)
+{
+    g_autoptr(Attempt) status = probe_cli(
+        probe, (const char *[]){"status", probe->config->sandbox, "--output", "json", NULL});
+    return status->failure ? NULL : sandboxes_parse_status(status->out->str, status->out->len);
+}
+
 char *probe_find(Probe *probe, GError **error)
 {
     const char *name = probe->config->sandbox;
@@ -88,6 +96,9 @@ char *probe_find(Probe *probe, GError **error)
     g_autoptr(GPtrArray) sandboxes =
         list->failure ? NULL : sandboxes_parse(list->out->str, list->out->len);
     const Sandbox *sandbox = sandboxes ? sandboxes_find(sandboxes, name, probe->id) : NULL;
+    g_autoptr(GPtrArray) shown = sandboxes && !sandbox ? ask_by_name(probe) : NULL;
+    if (shown)
+        sandbox = sandboxes_find(shown, name, NULL);
     probe->in_doubt = !sandbox || (probe->id && !g_str_equal(sandbox->id, probe->id));
     if (!probe->in_doubt) {
         if (!probe->id)
