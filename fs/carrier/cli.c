@@ -1,5 +1,7 @@
 #include "fs/carrier/cli.h"
 
+#include "fs/remote/scripts.h"
+
 #include <errno.h>
 #include <glib/gstdio.h>
 
@@ -113,8 +115,13 @@ Process *cli_start(const LinkConfig *config, const Errand *errand, TripDone done
     if (errand->kind != ERRAND_RUN)
         return start_copy(run);
     g_autofree char *text = g_strconcat(errand->prelude, errand->line, NULL);
-    const char *argv[] = {config->cli,   "--output", "json", "use", config->sandbox,
-                          "--no-config", "--",       "bash", "-c",  text,
-                          NULL};
-    return process_start(argv, errand->time_limit, on_ended, run);
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+    g_strv_builder_add_many(words, config->cli, "--output", "json", "use", config->sandbox,
+                            "--no-config", "--", NULL);
+    if (g_str_equal(command_operation(errand->command), "hello"))
+        g_strv_builder_add_many(words, "sh", "-c", remote_find_bash, errand->name, text, NULL);
+    else
+        g_strv_builder_add_many(words, "bash", "-c", text, NULL);
+    g_auto(GStrv) argv = g_strv_builder_end(words);
+    return process_start((const char *const *)argv, errand->time_limit, on_ended, run);
 }

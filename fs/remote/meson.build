@@ -8,6 +8,7 @@ scripts = custom_target(
     'delta.sh',
     'exec.sh',
     'exec_start.sh',
+    'find_bash.sh',
     'flush.sh',
     'mounts.sh',
     'moves.sh',

@@ -8,6 +8,7 @@ extern const char remote_changes[];
 extern const char remote_delta[];
 extern const char remote_exec[];
 extern const char remote_exec_start[];
+extern const char remote_find_bash[];
 extern const char remote_flush[];
 extern const char remote_mounts[];
 extern const char remote_moves[];

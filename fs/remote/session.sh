@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154 # call.sh sets the context.
 # Makes, finds and removes our private work directory.
 
-tools=(cat chmod cp dd find flock head ln md5sum mkdir mkfifo mv rm rmdir setsid sleep stat sync tar
-    timeout touch truncate)
+# Each package, and the tools that it must bring.
+packages=('coreutils cat chmod cp dd head ln md5sum mkdir mkfifo mv rm rmdir sleep stat sync timeout touch truncate'
+    'findutils find' 'tar tar' 'util-linux flock setsid')
 
 # Compressed. As base64 it still fits in a frame.
 largest_first_reply=650000
@@ -12,15 +13,30 @@ make_work() {
     : >"$1/clock"
 }
 
+# BusyBox has most of them by name, without the options that we need. Its flock and setsid will do.
+check_tools() {
+    local package tool lacking='' wanted='' busybox=''
+    hash busybox 2>/dev/null
+    for package in "${packages[@]}"; do
+        for tool in ${package#* }; do
+            if hash "$tool" 2>/dev/null; then
+                [[ $package != util-linux* && ${BASH_CMDS[$tool]} -ef ${BASH_CMDS[busybox]} ]] || continue
+                busybox=", or has only BusyBox's"
+            fi
+            lacking+=" $tool"
+            [[ $wanted == *" ${package%% *}" ]] || wanted+=" ${package%% *}"
+        done
+    done
+    [[ -z $lacking ]] || refuse "the sandbox lacks$lacking$busybox; install$wanted there"
+}
+
 # hello TOKEN [SCAN_ARGUMENT...]
 hello() {
-    local token=$1 tool parent
+    local token=$1 parent
     shift
     ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) ||
         refuse "the sandbox needs bash 4.4 or later; install it there"
-    for tool in "${tools[@]}"; do
-        hash "$tool" 2>/dev/null || refuse "the sandbox lacks $tool; install it there"
-    done
+    check_tools
     find / -maxdepth 0 -printf '' 2>/dev/null ||
         refuse "the sandbox lacks GNU find; install findutils there"
     enter_root
