@@ -28,8 +28,12 @@ char *text_summary(const char *output, gsize length)
     g_auto(GStrv) lines = g_strsplit_set(tail, "\r\n", -1);
     g_autoptr(GString) joined = g_string_new(NULL);
     for (char **line = lines; *line; line++) {
-        if (*g_strstrip(*line) && !g_str_has_prefix(*line, "Exit code: "))
-            g_string_append_printf(joined, "%s%s", joined->len ? "; " : "", *line);
+        const char *words = g_strstrip(*line);
+        /* Whoever shows it says that it is an error. */
+        while (g_str_has_prefix(words, "Error: "))
+            words += strlen("Error: ");
+        if (*words && !g_str_has_prefix(words, "Exit code: "))
+            g_string_append_printf(joined, "%s%s", joined->len ? "; " : "", words);
     }
     return text_printable(joined->str);
 }

@@ -266,6 +266,24 @@ static bool find_cli(Options *options, GError **error)
            refuse(error, "the islo CLI is not on PATH; install it, or pass -o cli=PATH");
 }
 
+/* As in `islofs unmount DIR`. A sandbox may have such a name, so it is no mistake where a mount of
+ * that sandbox could follow. */
+static bool is_flag_without_dashes(char **operands, guint count)
+{
+    static const char *const FLAGS[] = {"check",   "help",   "salvage", "status", "sync",
+                                        "unmount", "umount", "version", NULL};
+    if (!count || !g_strv_contains(FLAGS, operands[0]))
+        return false;
+    if (count != 2)
+        return true;
+    g_autofree char *path = mounts_resolve(operands[1]);
+    g_autofree char *source = g_strconcat(operands[0], ":", NULL);
+    g_autoptr(GPtrArray) mounts = mounts_list();
+    const MountInfo *mount = mounts_holding(mounts, path);
+    return mount ? !g_str_has_prefix(mount->source, source)
+                 : !g_file_test(path, G_FILE_TEST_IS_DIR);
+}
+
 static bool take_operands(Options *options, char **operands, GError **error)
 {
     guint count = operands ? g_strv_length(operands) : 0;
@@ -273,6 +291,9 @@ static bool take_operands(Options *options, char **operands, GError **error)
     guint wanted = options->action == ACTION_MOUNT ? 2 : options->action == ACTION_VERSION ? 0 : 1;
     if (options->action == ACTION_STATUS && !count)
         return true;
+    if (options->action == ACTION_MOUNT && is_flag_without_dashes(operands, count))
+        return refuse(error, "did you mean `islofs --%s`? Actions are flags; see islofs --help",
+                      g_str_equal(operands[0], "umount") ? "unmount" : operands[0]);
     if (count != wanted)
         return refuse(error, "expected %s; see islofs --help",
                       wanted == 2     ? "SANDBOX and MOUNTPOINT"

@@ -75,7 +75,10 @@ static void print_mount(const cJSON *status)
         printf("  carrier     %s\n", text(status, "carrier"));
     if (*text(status, "carrier_note"))
         printf("  stream      %s\n", text(status, "carrier_note"));
-    if (*text(link, "last_error"))
+    if (member(link, "last_error_seconds"))
+        printf("  last error  %" G_GUINT64_FORMAT " s ago: %s\n",
+               number(link, "last_error_seconds"), text(link, "last_error"));
+    else if (*text(link, "last_error"))
         printf("  last error  %s\n", text(link, "last_error"));
     if (member(status, "cache"))
         print_figures(status);

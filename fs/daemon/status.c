@@ -89,6 +89,9 @@ cJSON *status_describe(Mount *mount, const Link *link)
     cJSON *way = cJSON_AddObjectToObject(status, "link");
     status_add_text(way, "state", STATES[health.state]);
     status_add_text(way, "last_error", health.last_error);
+    gint64 error_age = (clock_now() - health.failed_at) / SECOND;
+    if (health.last_error && (health.state == LINK_UP || health.state == LINK_RETRYING))
+        cJSON_AddNumberToObject(way, "last_error_seconds", (double)error_age);
     gint64 latency_ms = health.round_trip / MILLISECOND;
     cJSON_AddNumberToObject(way, "latency_ms", (double)latency_ms);
     cJSON_AddNumberToObject(way, "calls", (double)health.calls);

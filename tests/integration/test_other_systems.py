@@ -50,3 +50,8 @@ def test_busybox_is_refused_at_once_with_the_packages_to_install(sandbox, mounte
     assert result.returncode and "BusyBox" in result.stderr
     assert "install coreutils tar there" in result.stderr
     assert len(sandbox.calls("use")) == 1
+
+
+def test_an_action_without_its_dashes_suggests_the_flag(mount):
+    result = mount.islofs("unmount")
+    assert result.returncode == 2 and "`islofs --unmount`" in result.stderr

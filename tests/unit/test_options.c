@@ -54,6 +54,8 @@ static void test_a_refusal_names_what_is_wrong(void)
 {
     const char *const cases[][2] = {
         {"box", "MOUNTPOINT"},
+        {"status", "islofs --status"},
+        {"check no-such-folder", "islofs --check"},
         {"a_b /", "a_b"},
         {"box / -o ttl=-1", "ttl=-1"},
         {"box / -o timeout=0", "timeout=0"},
