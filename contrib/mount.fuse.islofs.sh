@@ -40,9 +40,12 @@ else
     # Root's variables would point at root's login and journals.
     become=(setpriv --reuid "$uid" --regid "$gid" --init-groups --reset-env)
     PATH=$system_path
+    unset DBUS_SESSION_BUS_ADDRESS
 fi
+# The CLI may keep its login in the user's keyring, which is on this bus.
+bus=${DBUS_SESSION_BUS_ADDRESS:-unix:path=/run/user/$uid/bus}
 
 $fake && exit 0
 # The CLI is often installed for one user only.
-exec "${become[@]}" env HOME="$home" PATH="$PATH:$home/.local/bin:$home/bin" \
+exec "${become[@]}" env HOME="$home" PATH="$PATH:$home/.local/bin:$home/bin" DBUS_SESSION_BUS_ADDRESS="$bus" \
     '@bindir@/islofs' -o "$options" -- "$source" "$mountpoint"

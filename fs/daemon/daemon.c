@@ -239,8 +239,10 @@ static bool serve(Daemon *daemon, GError **error)
     Mount *mount = &daemon->mount;
     for (gsize i = 0; i < G_N_ELEMENTS(SIGNALS); i++)
         daemon->signal_watches[i] = g_unix_signal_add(SIGNALS[i], on_signal, daemon);
-    if (!kernel_mount(mount, error))
+    if (!kernel_mount(mount, error)) {
+        mountpoint_explain_refusal(*error, MOUNTPOINT_APPARMOR_PROFILE);
         return false;
+    }
     bool listens = listen_for_control(daemon, error);
     if (listens) {
         if (daemon->ready >= 0)

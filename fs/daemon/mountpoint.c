@@ -29,6 +29,18 @@ bool mountpoint_unmount(const char *path, bool lazily, GError **error)
     return status == 0;
 }
 
+void mountpoint_explain_refusal(GError *error, const char *profile)
+{
+    if (!strstr(error->message, "fusermount3: ") || text_errno(error->message) != EACCES ||
+        !g_file_test(profile, G_FILE_TEST_EXISTS))
+        return;
+    g_autofree char *said = error->message;
+    error->message =
+        g_strdup_printf("%s. AppArmor lets fusermount3 mount only in places such as your "
+                        "home directory, /mnt and /tmp; choose one, or see %s",
+                        said, profile);
+}
+
 void mountpoint_set_not_mounted(const char *path, GError **error)
 {
     g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,

@@ -113,6 +113,9 @@ def test_an_fstab_line_mounts_with_a_users_own_login(installed, mounter, sandbox
     [row] = [row for row in mount_table.rows() if row.path == str(point)]
     assert {f"user_id={ORDINARY_USER}", "nosuid", "nodev"} <= set(row.options)
     assert "noexec" not in row.options
+    [daemon] = processes.started_with("DBUS_SESSION_BUS_ADDRESS",
+                                      f"unix:path=/run/user/{ORDINARY_USER}/bus")[:1]
+    assert os.stat(f"/proc/{daemon}").st_uid == ORDINARY_USER
     assert Path(sandbox.env["HOME"], ".local/state/islofs").stat().st_uid == ORDINARY_USER
     assert_usable(sandbox, point, env={"PATH": sandbox.env["PATH"]}, **AS_USER)
 

@@ -60,6 +60,19 @@ def test_named_sandbox_gets_a_shell_in_a_terminal_and_is_left_unchanged(mounter,
     assert snapshot(sandbox.path) == before
 
 
+def test_where_bubblewrap_is_denied_the_tour_goes_by_sudo(mounter, sandbox):
+    sandbox.hand_to_ordinary_user()
+    for name, script in {
+        "bwrap": '[ "$BY_SUDO" ] || { echo "setting up uid map: Permission denied" >&2; exit 1; }',
+        "sudo": 'BY_SUDO=1 exec "$@"',
+    }.items():
+        (sandbox.cli.parent / name).write_text(f"#!/bin/sh\n{script}\n")
+        (sandbox.cli.parent / name).chmod(0o755)
+    result = run_try(mounter)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("by sudo") == result.stdout.count("PIPED THROUGH THE SANDBOX") == 1
+
+
 def test_missing_sandbox_is_refused_and_not_created(mounter, sandbox):
     result = run_try(mounter, "absent")
     assert result.returncode != 0 and "absent" in result.stderr

@@ -1,6 +1,7 @@
 /* The command line of islofs. */
 #include "fs/base/clock.h"
 #include "fs/cli/options.h"
+#include "fs/daemon/mountpoint.h"
 
 #include <string.h>
 
@@ -73,6 +74,21 @@ static void test_a_refusal_names_what_is_wrong(void)
     }
 }
 
+static bool blames_apparmor(const char *message, const char *profile)
+{
+    g_autoptr(GError) error = g_error_new_literal(G_FILE_ERROR, G_FILE_ERROR_FAILED, message);
+    mountpoint_explain_refusal(error, profile);
+    return strstr(error->message, "AppArmor") != NULL;
+}
+
+static void test_a_refused_mount_point_names_apparmor(void)
+{
+    const char *denied = "cannot mount at /srv/a: fusermount3: mount failed: Permission denied";
+    g_assert_true(blames_apparmor(denied, "/"));
+    g_assert_false(blames_apparmor(denied, "/dev/null/profile"));
+    g_assert_false(blames_apparmor("fuse: failed to open /dev/fuse: Permission denied", "/"));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -82,5 +98,7 @@ int main(int argc, char **argv)
     g_test_add_func("/options/only-safe-options-reach-libfuse",
                     test_only_safe_options_reach_libfuse);
     g_test_add_func("/options/a-refusal-names-what-is-wrong", test_a_refusal_names_what_is_wrong);
+    g_test_add_func("/options/a-refused-mount-point-names-apparmor",
+                    test_a_refused_mount_point_names_apparmor);
     return g_test_run();
 }
