@@ -32,7 +32,7 @@ static void print_heading(const LinkConfig *config)
 }
 
 /* NULL if the trial is to run. */
-static const char *reason_to_skip(const Trial *trial, Link *link, bool stopped)
+static const char *reason_to_skip(const Trial *trial, Link *link, bool stopped, guint failures)
 {
     if (trial->flags & TRIAL_CLEANS_UP)
         return link_identity(link)->work ? NULL : "nothing was made";
@@ -44,6 +44,8 @@ static const char *reason_to_skip(const Trial *trial, Link *link, bool stopped)
         return "not used with -o create";
     if ((trial->flags & TRIAL_USES_CP) && link_config(link)->inline_bytes)
         return "not used with -o inline";
+    if ((trial->flags & TRIAL_NEEDS_THE_REST) && failures)
+        return "an earlier row failed";
     return stopped ? "the check stopped early" : NULL;
 }
 
@@ -53,7 +55,7 @@ static guint run_trials(Bench *bench, bool *stopped)
     static const char *const RESULTS[] = {"ok", "note", "FAILED", "skipped"};
     guint failures = 0;
     for (const Trial *trial = TRIALS; trial->name; trial++) {
-        const char *skipped = reason_to_skip(trial, bench->link, *stopped);
+        const char *skipped = reason_to_skip(trial, bench->link, *stopped, failures);
         Finding finding = skipped ? FINDING_SKIPPED : trial->run(bench);
         print_row(trial->name, RESULTS[finding], skipped ? skipped : bench->detail->str);
         if (finding == FINDING_NOTE || finding == FINDING_FAILED)

@@ -10,6 +10,7 @@ cli_sources = files(
   'commands.c',
   'options.c',
   'probe.c',
+  'rehearsal.c',
   'report.c',
   'trials.c',
 )

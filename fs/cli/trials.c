@@ -3,6 +3,7 @@
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
 #include "fs/carrier/session.h"
+#include "fs/cli/rehearsal.h"
 
 #include <glib/gstdio.h>
 #include <string.h>
@@ -299,13 +300,17 @@ static Finding clean_up(Bench *bench)
 {
     g_autofree char *work = g_strdup(link_identity(bench->link)->work);
     g_autoptr(GError) error = NULL;
-    if (!link_config(bench->link)->create && !link_config(bench->link)->via)
+    if (rehearsal_end(bench, &error) && !link_config(bench->link)->create &&
+        !link_config(bench->link)->via)
         g_free(probe_find(bench->probe, &error));
     if (error)
         return found(bench, FINDING_FAILED, "cannot remove %s: %s", work, error->message);
     return session_end(bench->link) ? found(bench, FINDING_OK, "the folder is removed")
                                     : found(bench, FINDING_FAILED, "cannot remove %s", work);
 }
+
+#define REHEARSAL (TRIAL_NEEDS_THE_REST | TRIAL_TAKES_ANY_CARRIER)
+#define OTHER_TOOLS "no option; try an image with GNU coreutils"
 
 const Trial TRIALS[] = {
     {"version", try_version, 0, "none needed"},
@@ -324,6 +329,11 @@ const Trial TRIALS[] = {
     {"concurrency", try_concurrency, 0, "-o timeout=120, which leaves time for retries"},
     {"ssh", try_stream, TRIAL_USES_STREAM | TRIAL_TAKES_ANY_CARRIER,
      "none needed; without it, each step takes a call of the CLI"},
+    {"mount", rehearse_mount, REHEARSAL,
+     "check that FUSE works here, and that TMPDIR allows a mount"},
+    {"save", rehearse_save, REHEARSAL, OTHER_TOOLS},
+    {"exec", rehearse_exec, REHEARSAL, OTHER_TOOLS},
+    {"read", rehearse_read, REHEARSAL, OTHER_TOOLS},
     {"cleanup", clean_up, TRIAL_CLEANS_UP, "remove the folder yourself, if the sandbox exists"},
     {NULL},
 };

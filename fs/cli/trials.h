@@ -1,21 +1,7 @@
 /* The assumptions that --check tries, in the order in which they build on each other. */
 #pragma once
 
-#include "fs/cli/probe.h"
-
-typedef enum {
-    FINDING_OK,
-    FINDING_NOTE, /* not as assumed, but islofs copes */
-    FINDING_FAILED,
-    FINDING_SKIPPED,
-} Finding;
-
-typedef struct {
-    Probe *probe;
-    Link *link;         /* makes and removes our folder in the sandbox, as for a mount */
-    const char *folder; /* a private local directory, which each trial leaves empty */
-    GString *detail;    /* what the running trial saw */
-} Bench;
+#include "fs/cli/bench.h"
 
 typedef enum {
     TRIAL_IS_VITAL = 1 << 0, /* if it fails, the later ones cannot run */
@@ -24,6 +10,7 @@ typedef enum {
     TRIAL_CLEANS_UP = 1 << 3, /* runs whenever there is a folder in the sandbox */
     TRIAL_USES_STREAM = 1 << 4,
     TRIAL_TAKES_ANY_CARRIER = 1 << 5,
+    TRIAL_NEEDS_THE_REST = 1 << 6, /* it is skipped after any failure */
 } TrialFlags;
 
 typedef struct {

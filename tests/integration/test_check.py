@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from harness import REPOSITORY, eventually, snapshot
+from hooks import hooked
 
 ROW = re.compile(r"^(\S.{12}) (ok|note|FAILED|skipped) +(.*(?:\n +workaround: .*)?)", re.MULTILINE)
 
@@ -20,7 +21,8 @@ def not_ok(table):
     assert "cleanup" in table
     # SSH is not set up here. test_stream.py tries that row.
     assert table["ssh"][0] in ("note", "skipped")
-    return {name: result for name, (result, _) in table.items() if result != "ok" and name != "ssh"}
+    return {name: result for name, (result, detail) in table.items()
+            if result != "ok" and name != "ssh" and detail != "an earlier row failed"}
 
 
 @pytest.fixture
@@ -88,6 +90,17 @@ def test_a_process_that_dies_with_its_call_is_found_out(mounter, sandbox, check)
     cli.chmod(0o755)
     table = check(f"cli={cli}", "inline", "timeout=10", status=1)
     assert not_ok(table) == {"detached": "FAILED", "cp up": "skipped", "cp down": "skipped"}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("row, broken", [
+    ("save", 'tar() { echo "tar: Operation not permitted" >&2; return 1; }'),
+    ("exec", 'dd() { [[ $1 != */out.1.* ]] && command dd "$@"; }'),
+    ("read", 'dd() { [[ $1 != if=/proc/self/fd/3 ]] && command dd "$@"; }'),
+], ids=["save", "exec", "read"])
+def test_a_tool_that_breaks_real_work_fails_the_check(check, mounter, sandbox, row, broken):
+    assert not_ok(check(hooked(sandbox, broken), "timeout=10", status=1)) == {row: "FAILED"}
+    assert mounter.islofs("--status").returncode == 0 and not mounter.daemons()
 
 
 @pytest.mark.parametrize("switches, row, word", [
