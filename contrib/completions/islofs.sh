@@ -69,7 +69,7 @@ _islofs_exec() {
     -C/*) _filedir -d ;;
     -e/*) _islofs_offer < <(compgen -e) ;;
     -[tc]/*) ;;
-    "$prev"/-*) _islofs_offer < <(printf '%s\n' -m -C -e -t -n -c --no-sync --help --version) ;;
+    "$prev"/-*) _islofs_offer < <(printf '%s\n' -m -C -e -t -n -T -c --no-sync --help --version) ;;
     *) _islofs_offer < <(compgen -c -- "$cur") ;;
     esac
 }

@@ -41,6 +41,7 @@ if [[ $service == islofs-exec ]]; then
         '*-e[pass a variable]:variable:_parameters -g "*export*"' \
         '-t[time limit]:seconds' \
         '-n[pass no stdin]' \
+        '-T[give the command no terminal]' \
         '--no-sync[run despite unsent or held changes]' \
         '(*)-c[run a shell command]:command' \
         '(- *)--help' '(- *)--version' \

@@ -54,6 +54,11 @@ become() {
     SHELL=$BASH exec "$islofs_script" -qefc "$islofs_terminal" /dev/null
 }
 
+# overwrite_number FILE NUMBER: a reader never finds it empty. declare -f would turn 1<> into 0<>.
+overwrite_number() {
+    printf '%10d\n' "$2" 4<>"$1" >&4
+}
+
 # Prints the pieces of stdin. Only the last piece may end the command's input.
 feed() {
     local piece=0
@@ -66,7 +71,7 @@ feed() {
         fi
         cat "in.$piece" || break
         [[ -e in.$piece.last ]] && break
-        echo $((piece + 1)) 1<>fed
+        overwrite_number fed $((piece + 1))
         rm -f "in.$((piece++))"
     done
     true >deaf
@@ -81,10 +86,10 @@ pump() {
     while :; do
         while [[ -e out.$1.$((segment - most_segments)) ]]; do nap 0.01; done
         (
-            printf '%10d\n' "$BASHPID" 1<>"reader.$1" &&
+            overwrite_number "reader.$1" "$BASHPID" &&
                 exec dd bs=65536 count=$(((segment_bytes - size) >> 16)) >>"out.$1.$segment"
         ) || break
-        printf '%10d\n' 0 1<>"reader.$1"
+        overwrite_number "reader.$1" 0
         size=$(stat -c %s "out.$1.$segment") || break
         ((segment_bytes - size < 1 << 20)) && ((segment++, size = 0))
     done
@@ -264,8 +269,8 @@ exec_start() {
         exec setsid -f bash -c "$(
             declare -p spool claim root outer_lc_all segment_bytes most_segments abandon_time \
                 kill_grace
-            declare -f nap take_terminal become feed pump settle signal_group end_group \
-                pass_signals end_helpers watch launch is_signalled run_command supervise
+            declare -f nap take_terminal become overwrite_number feed pump settle signal_group \
+                end_group pass_signals end_helpers watch launch is_signalled run_command supervise
         )"$'\nsupervise "$@"' islofs-supervisor "${@:2:$1}" </dev/null &>/dev/null 9>&-
     ) || refuse "cannot start a process in the sandbox"
     answer_poll "${@:$1+2}"

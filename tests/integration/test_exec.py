@@ -159,7 +159,7 @@ def test_variables_and_input_reach_the_command_but_no_command_line(mount, sandbo
     said = str([call["argv"] for call in sandbox.calls()])
     assert "exec_start" in said and "store_part exec-" not in said
     assert not [word for word in ("given-secret", "local-secret", "piped-x") if word in said]
-    assert sandbox.run("grep -rlD skip -e -secret /var/tmp | grep -v '/0.1$'", False).stdout == ""
+    assert sandbox.run("grep -rlD skip -e -secret /var/tmp | grep -v out.1.0$", False).stdout == ""
 
 
 def test_status_is_the_commands_own_and_as_in_a_shell(mount, sandbox):
