@@ -30,8 +30,8 @@ enter_spool() {
 # "STEP SEGMENT SEGMENT FROM FROM SIZE SIZE", for stdout and stderr. If a repeated poll adds a second
 # line, the first counts.
 
-# release CHUNK: removes what only the chunks before it need.
-release() {
+# release_chunks CHUNK: removes what only the chunks before it need.
+release_chunks() {
     local file last spent=()
     read -ra last 2>/dev/null <"$(($1 - 1)).cut" || return 0
     for file in *.cut *.wanted; do
@@ -44,7 +44,7 @@ release() {
 }
 
 # Whether there may be more than at the last look. A write in the same tick of the clock counts.
-has_news() {
+has_new_output() {
     local stream file
     for stream in 1 2; do
         file=out.$stream.${segment[stream]}
@@ -55,7 +55,7 @@ has_news() {
 }
 
 # Finds how much each stream has in its segment, and whether another segment follows.
-look() {
+measure_output() {
     local stream file size follows
     true >"$chunk.wanted"
     read -r status 2>/dev/null <ended || status=''
@@ -85,7 +85,7 @@ await_cut() {
     local last=(whole 0 0 0 0 0 0) segment=() from held status more=0 waited=0 age=0 tick=10
     until read -ra cut 2>/dev/null <"$chunk.cut"; do
         if ((${#segment[@]})); then
-            has_news && look
+            has_new_output && measure_output
         elif ((chunk == 0)) || read -ra last 2>/dev/null <"$((chunk - 1)).cut"; then
             if [[ ${last[0]} != whole ]]; then
                 echo over >>"$chunk.cut"
@@ -94,7 +94,7 @@ await_cut() {
             segment=([1]=${last[1]} [2]=${last[2]})
             from=([1]=$((last[3] + last[5])) [2]=$((last[4] + last[6])))
             ((gather)) || tick=3
-            look
+            measure_output
         fi
         if [[ $status ]] || ((held[1] + held[2] && (more || age >= gather || waited >= wait))); then
             make_cut
@@ -130,7 +130,7 @@ print_cut() {
 # the command ends. The chunks before NEEDED have arrived. fs/exec/reply.h describes the reply.
 answer_poll() {
     local chunk=$2 offset=$3 most=$4 wait=$5 gather=$6 cut out step size
-    release "$7"
+    release_chunks "$7"
     shift 7
     { true >asked && true >"$chunk.wanted"; } || report_cut_off
     if ! await_cut; then

@@ -150,7 +150,7 @@ end_helpers() {
 }
 
 # Runs beside the command, and hangs up on it once nobody wants it.
-watch() {
+attend() {
     local -A passed
     local naps=0 unasked=0
     exec 7>&-
@@ -191,7 +191,7 @@ launch() {
         { sleep "$limit" && true >expired && end_group TERM; } 7>&- &
         timer=$!
     fi
-    watch &
+    attend &
     watcher=$!
     set +m
 }
@@ -270,7 +270,7 @@ exec_start() {
             declare -p spool claim root outer_lc_all segment_bytes most_segments abandon_time \
                 kill_grace
             declare -f nap take_terminal become overwrite_number feed pump settle signal_group \
-                end_group pass_signals end_helpers watch launch is_signalled run_command supervise
+                end_group pass_signals end_helpers attend launch is_signalled run_command supervise
         )"$'\nsupervise "$@"' islofs-supervisor "${@:2:$1}" </dev/null &>/dev/null 9>&-
     ) || refuse "cannot start a process in the sandbox"
     answer_poll "${@:$1+2}"

@@ -135,6 +135,22 @@ static void test_the_longest_command_that_fits_is_under_the_cap(void)
     assert_command_returns(longest, expected, true);
 }
 
+/* A lane loads them all into one shell. */
+static void test_no_two_scripts_define_the_same_function(void)
+{
+    g_autofree char *scripts = command_all_scripts();
+    g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GRegex) definition = g_regex_new("^\\w+(?=\\(\\) )", G_REGEX_MULTILINE, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    for (g_regex_match(definition, scripts, 0, &match); g_match_info_matches(match);
+         g_match_info_next(match, NULL)) {
+        char *name = g_match_info_fetch(match, 0);
+        g_assert_cmpstr(g_hash_table_lookup(names, name), ==, NULL);
+        g_hash_table_add(names, name);
+    }
+    g_assert_true(g_hash_table_contains(names, "exec_start"));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -147,5 +163,7 @@ int main(int argc, char **argv)
                     test_random_bytes_return_from_a_packed_command);
     g_test_add_func("/command/the-longest-command-that-fits-is-under-the-cap",
                     test_the_longest_command_that_fits_is_under_the_cap);
+    g_test_add_func("/command/no-two-scripts-define-the-same-function",
+                    test_no_two_scripts_define_the_same_function);
     return g_test_run();
 }
