@@ -178,8 +178,9 @@ launch() {
     set -m
     (
         if [[ $outer_lc_all ]]; then LC_ALL=$outer_lc_all; else unset LC_ALL; fi
+        declare -f become >become || exit
         cd -- "$root" || cd /
-        exec bash -lc "$(declare -f become); become ${spool@Q} $error_stream ${inner@Q}" islofs-exec
+        exec bash -lc ". ${spool@Q}/become; become ${spool@Q} $error_stream ${inner@Q}" islofs-exec
     ) 7>&- 8>&- &
     pid=$!
     exec 73<&-
@@ -256,6 +257,8 @@ supervise() {
     # Whatever the command left running may go on writing.
     [[ $pid ]] || exit
     exec 3<pipe.1 4<pipe.2 5>&- 6>&- 7>&-
+    # The last poll needs the processors first.
+    nap 0.1
     cat <&3 4<&- &
     exec cat <&4 3<&-
 }
@@ -266,12 +269,14 @@ exec_start() {
     [[ -e $claim ]] || (
         # These were the sandbox's own until call.sh took them out.
         export TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
-        exec setsid -f bash -c "$(
+        {
             declare -p spool claim root outer_lc_all segment_bytes most_segments abandon_time \
                 kill_grace
             declare -f nap take_terminal become overwrite_number feed pump settle signal_group \
                 end_group pass_signals end_helpers attend launch is_signalled run_command supervise
-        )"$'\nsupervise "$@"' islofs-supervisor "${@:2:$1}" </dev/null &>/dev/null 9>&-
-    ) || refuse "cannot start a process in the sandbox"
+            echo 'supervise "$@"'
+        } 2>/dev/null >"supervisor.$nonce" || exit
+        exec setsid -f bash "supervisor.$nonce" "${@:2:$1}" </dev/null &>/dev/null 9>&-
+    ) || refuse "cannot start a process in the sandbox, or write in $work there"
     answer_poll "${@:$1+2}"
 }
