@@ -9,8 +9,9 @@
 
 #include <glib-unix.h>
 
-/* Past the time limit, how many seconds of silence end the wait. A quiet poll takes less. */
-#define SILENT_SECONDS 12
+/* Past the time limit, an outage is waited out this long: enough for a network to return after a
+ * suspend, with the status of a command that ended in time. */
+#define GRACE_SECONDS 10
 
 typedef struct {
     Carrier *carrier;
@@ -23,7 +24,7 @@ typedef struct {
     guint ticker, reader_watch;
 
     gint64 began_at, writing_since;
-    guint silent_seconds; /* counted, since time asleep must not be */
+    guint overdue_seconds; /* counted, since time asleep must not be */
     bool forgetting, wrote_stdout;
 
     Reply *last;
@@ -114,7 +115,7 @@ static void on_written(GObject *source, GAsyncResult *result, gpointer data)
 static void on_replied(Reply *reply, gpointer data)
 {
     Job *job = data;
-    job->silent_seconds = 0;
+    job->overdue_seconds = 0;
     if (reply->step == REPLY_EXIT) {
         job->last = reply;
         finish(job);
@@ -141,11 +142,13 @@ static void give_up(Job *job, int status)
 static gboolean on_second(gpointer data)
 {
     Job *job = data;
+    bool is_cut_off =
+        poller_is_failing(job->poller) || (job->request && delivery_is_stuck(job->request));
     if (job->task->terminal)
-        terminal_allow_interrupt(poller_is_failing(job->poller) || delivery_is_stuck(job->input));
+        terminal_allow_interrupt(is_cut_off || delivery_is_stuck(job->input));
     double limit = job->task->time_limit;
-    if (limit > 0 && (double)(clock_now() - job->began_at) > limit * SECOND &&
-        !job->writing_since && ++job->silent_seconds > SILENT_SECONDS)
+    if (is_cut_off && limit > 0 && (double)(clock_now() - job->began_at) > limit * SECOND &&
+        ++job->overdue_seconds > GRACE_SECONDS)
         give_up(job, STATUS_TIMED_OUT);
     return G_SOURCE_CONTINUE;
 }

@@ -178,9 +178,9 @@ launch() {
     set -m
     (
         if [[ $outer_lc_all ]]; then LC_ALL=$outer_lc_all; else unset LC_ALL; fi
-        declare -f become >become || exit
+        declare -f become >login || exit
         cd -- "$root" || cd /
-        exec bash -lc ". ${spool@Q}/become; become ${spool@Q} $error_stream ${inner@Q}" islofs-exec
+        exec bash -lc ". ${spool@Q}/login; become ${spool@Q} $error_stream ${inner@Q}" islofs-exec
     ) 7>&- 8>&- &
     pid=$!
     exec 73<&-
