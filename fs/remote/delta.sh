@@ -2,7 +2,7 @@
 # Rebuilds a payload from a delta against $original. fs/push/delta.h has the format.
 
 print_part_of() {
-    dd if="$1" iflag=skip_bytes,count_bytes,nonblock skip="$2" count="$3" bs=1M status=none
+    dd if="$1" iflag=fullblock,skip_bytes,count_bytes,nonblock skip="$2" count="$3" bs=1M status=none
 }
 
 # rebuild DELTA RESULT: fails unless the result is right.

@@ -43,7 +43,7 @@ is_steady() {
 }
 
 print_range() {
-    dd if="$source" iflag=skip_bytes,count_bytes skip="$1" count="$2" bs=1M status=none "${@:3}"
+    dd if="$source" iflag=fullblock,skip_bytes,count_bytes skip="$1" count="$2" bs=1M status=none "${@:3}"
 }
 
 # read_range PATH OFFSET LENGTH: prints the file's record and the range, or leaves why not in $said.

@@ -75,7 +75,7 @@ is_seen_or_missing() {
 # sum_of FILE [DD_OPERAND...]: prints an MD5, or fails. A FIFO in its place does not block it.
 sum_of() (
     set -o pipefail
-    dd if="$1" iflag=nonblock,skip_bytes,count_bytes bs=1M status=none "${@:2}" | md5sum
+    dd if="$1" iflag=fullblock,nonblock,skip_bytes,count_bytes bs=1M status=none "${@:2}" | md5sum
 ) 2>/dev/null
 
 # is_version PATH KEY PATTERN DIGEST. A ctime that moved may hide a write, whatever else moved it,

@@ -55,3 +55,13 @@ def test_busybox_is_refused_at_once_with_the_packages_to_install(sandbox, mounte
 def test_an_action_without_its_dashes_suggests_the_flag(mount):
     result = mount.islofs("unmount")
     assert result.returncode == 2 and "`islofs --unmount`" in result.stderr
+
+
+def test_a_long_last_line_survives_the_tools(carrier, sandbox, mounter):
+    """The stdout of Rust's tools is buffered by lines."""
+    data = b"first\n" + bytes(60_000)
+    sandbox.write("small", data)
+    sandbox.write("large", data * 20)
+    mount = mounter()
+    assert mount.exec("cat", "small").stdout == data
+    assert (mount.path / "large").read_bytes() == data * 20
