@@ -115,7 +115,7 @@ scan() {
     # A renamed directory is told by its birth from a new one that has reused an inode.
     [[ $since == @0 || $since == @2147483647 ]] ||
         find_each whole -mindepth 1 -maxdepth 1 -type d -newerct "$since" \
-            -exec stat --printf 'C %d %i %.9W\0' -- {} + 2>/dev/null
+            -exec stat --printf 'C %d %i %w\0' -- {} + 2>/dev/null
     ((${#open[@]} == 0)) || print_births "${open[@]}"
     return 0
 }

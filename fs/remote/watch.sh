@@ -53,8 +53,9 @@ watch_folders() {
     trap '[[ $listener ]] && kill "$listener" 2>/dev/null' EXIT
     while :; do
         # The kernel's own stamp. What changes in its clock tick must count as later.
-        : >"$work/clock" && stamp=$(stat -c %.9Z -- "$work/clock") || exit "$broken"
-        stamp=$((${stamp/./} - 1)) began=${EPOCHREALTIME:-0}
+        : >"$work/clock" && stamp=$(find "$work/clock" -printf %C@) || exit "$broken"
+        # find prints ten digits of the fraction.
+        stamp=${stamp%?} stamp=$((${stamp/./} - 1)) began=${EPOCHREALTIME:-0}
         changed=$(print_changed "$since" $((${stamp:0:-9} + 2)))
         [[ $changed || $SECONDS -ge $end || $(<"$turn") != "$nonce" ]] && break
         if [[ $listener ]]; then
