@@ -448,6 +448,7 @@ static void keep_piece(Backlog *backlog, Change *piece, GPtrArray *to_store)
     piece->flags &= ~CHANGE_DOUBTFUL;
     change_set_state(piece, CHANGE_DELIVERED);
     piece->batch = 0;
+    piece->asked_again = false;
     g_clear_pointer(&piece->work, g_free);
     set_held(backlog, piece, 0, NULL);
     backlog_recount(backlog, piece);
