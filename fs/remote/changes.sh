@@ -313,9 +313,12 @@ change_link() {
         copy_or_link "$path"
         return
     fi
-    choose_nest && rm -f -- "$nest/$number" && copy_or_link "$nest/$number" || return
-    look "$nest/$number"
-    make_way "$source" ln && move_in "$nest/$number" staged
+    choose_nest || return
+    # A bare number may be the name of a slot.
+    local link=$nest/$number.link
+    attempt rm -f -- "$link" && copy_or_link "$link" || return
+    look "$link"
+    make_way "$source" ln && move_in "$link" staged
 }
 
 copy_or_link() {

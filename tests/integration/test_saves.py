@@ -166,3 +166,16 @@ def test_a_file_renamed_aside_stays_while_its_editor_waits_for_the_mount(sandbox
     assert editor.wait(30) == barrier.wait(30) == 0
     mount.sync()
     assert (sandbox.read("f"), sandbox.read("f~")) == (b"unread\n", b"old\n")
+
+
+def test_a_first_save_with_a_backup_arrives_among_files_in_many_folders(sandbox, mounter):
+    sandbox.run("printf old > f; printf older > f~; mkdir d{0..19}")
+    mount = mounter(LONG_TTL)
+    os.rename(mount.path / "f", mount.path / "f~")
+    names = ["f", *(f"d{number}/f" for number in range(20))]
+    # Open files wait for the barrier, so that all leave in one batch.
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            stack.enter_context(open(mount.path / name, "wb", buffering=0)).write(b"new")
+        mount.sync()
+    assert files(sandbox.path) == {**dict.fromkeys(names, b"new"), "f~": b"old"}
