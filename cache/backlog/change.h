@@ -56,9 +56,9 @@ typedef struct {
     ChangeKind kind;
     ChangeState state;
     ChangeFlags flags;
+    guint32 mode;
     char *path;
     char *source; /* the old path of a link or rename, or a symlink's target */
-    guint32 mode;
     struct timespec mtime;
     Layer *layer;
     Base *subject;  /* the file that it makes, alters or moves */
@@ -75,15 +75,15 @@ typedef struct {
     Node *node;
     Entry *at, *from; /* the entries of `path` and `source`, pinned */
     GList queued;
-    guint64 bytes;     /* as counted among the unsent */
-    gint64 not_before; /* it waits until then for a change that makes it whole */
-    bool stored;
-    Urgency urgency;
-    bool durable;       /* an fsync waits for it, so the sandbox flushes it to its disk */
-    bool asked_again;   /* after the try that is under way began */
-    guint misses;       /* tries in a row that the sandbox has spoilt by removing our files */
+    guint64 bytes;      /* as counted among the unsent */
+    gint64 not_before;  /* it waits until then for a change that makes it whole */
     guint64 refused_in; /* the batch of its last refusal */
-    int stuck;          /* the errno of this held change, or of one that it depends on */
+    Urgency urgency;
+    bool stored;
+    bool durable;     /* an fsync waits for it, so the sandbox flushes it to its disk */
+    bool asked_again; /* after the try that is under way began */
+    guint misses;     /* tries in a row that the sandbox has spoilt by removing our files */
+    int stuck;        /* the errno of this held change, or of one that it depends on */
 } Change;
 
 /* Whether the sandbox cannot have seen it, so that it may still be altered or dropped. */

@@ -100,7 +100,7 @@ static void restore_change(Cache *cache, Change *change)
         return;
     Node *replaced =
         change->victim && change->victim != change->subject ? change->victim->node : NULL;
-    if (replaced && replaced->attr.links > 1 && change->at->node == replaced)
+    if (replaced && replaced->attr.links > 1 && change->at && change->at->node == replaced)
         replaced->attr.links--;
     if (!change->subject) {
         tree_set_entry(tree, change->at, NULL);

@@ -284,7 +284,7 @@ static void add_content_fields(GString *fields, const Task *task)
     }
     if (task->slot)
         quote_assign_number(fields, "slot", task->slot);
-    if (change->kind == CHANGE_PATCH)
+    if (layer && change->kind == CHANGE_PATCH)
         quote_assign_number(fields, "keep", layer->keep);
     if (change->arrived)
         quote_assign_number(fields, "arrived", change->arrived);
@@ -292,7 +292,7 @@ static void add_content_fields(GString *fields, const Task *task)
         quote_assign_number(fields, "successor", task->successor->number);
 
     g_autoptr(GString) ranges = g_string_new(NULL);
-    bool has_ranges = change->kind == CHANGE_PATCH || task->sparse;
+    bool has_ranges = layer && (change->kind == CHANGE_PATCH || task->sparse);
     for (guint i = 0; has_ranges && i < layer->written.count; i++) {
         const Range *range = &layer->written.items[i];
         g_string_append_printf(ranges, "%" G_GUINT64_FORMAT "+%" G_GUINT64_FORMAT " ", range->start,

@@ -29,7 +29,9 @@ void original_note_open(Original *original, Cache *cache, const Node *file)
 
 void original_copy(Original *original, const Cache *cache, Original *copy)
 {
-    const Node *file = original->path ? tree_find(cache->tree, original->node) : NULL;
+    if (!original->path)
+        return;
+    const Node *file = tree_find(cache->tree, original->node);
     if (!original->source.size && file && file->content && file->settled < original->tick)
         original->source.fd = content_open_cached(file->content, &original->source.size);
     /* Its path must fit in what a call has to spare. */

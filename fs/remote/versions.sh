@@ -9,8 +9,9 @@ largest_digested=$((64 << 20))
 # A redirection on the command itself would cost bash a second fork. uutils adds the errno.
 attempt() {
     said=$(exec 2>&1; "$@") && return
+    local status=$?
     said=${said% (os error *)}
-    return 1
+    return "$status"
 }
 
 # set_mtime TOUCH_ARGUMENT...: to $mtime. Some versions of touch take a fraction only in a date.

@@ -173,7 +173,9 @@ def test_a_large_file_moves_once_each_way_in_large_parts(sandbox, mounter):
     assert len(traffic.names) <= 16
     assert traffic.up < BIG_BYTES + MB
 
-    traffic = run(mount.remount(), "read-big")[1]
+    mount.unmount()
+    subprocess.run(["rm", "-r", f"{sandbox.env['XDG_CACHE_HOME']}/islofs"], check=True)
+    traffic = run(mounter(*PATIENT), "read-big")[1]
     assert len(traffic.names) <= 20
     assert BIG_BYTES <= traffic.down < BIG_BYTES + MB
 

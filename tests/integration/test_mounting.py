@@ -111,7 +111,7 @@ def test_a_deleted_sandbox_is_not_brought_back(refused, sandbox, point, silent):
 
 def test_a_list_that_prints_nothing_means_no_sandbox(refused, sandbox, point):
     sandbox.configure(empty_ls_silent=True, list_lag=3600)
-    assert "create" in refused("box", point)
+    assert "create" in refused("absent", point)
 
 
 @pytest.mark.parametrize("name", ["", "a b", "a/b", "a_b", "$(id)", "é", "a\nb", ":/workspace"])

@@ -115,7 +115,7 @@ def test_suggested_commands_run_as_printed(sandbox, mounter, refused):
         env = {**mounter.env, "PATH": f"{mounter.build}:{mounter.env['PATH']}"}
         return subprocess.run(["sh", "-c", command], env=env, capture_output=True, timeout=60)
 
-    sync, salvage = refused.islofs("--status").stdout.split("`")[1::2]
+    sync, salvage = refused.islofs("--status").stdout.split("`")[1::2][-2:]
     assert salvage in refused.sync(check=False).stderr
     assert b"d/f is held" in run(sync).stderr
     assert run(salvage).returncode == 0 and run(sync).returncode == 0

@@ -113,7 +113,7 @@ def test_a_sandbox_deleted_while_the_mount_is_idle_is_not_created_again(sandbox,
         os.listdir(used.path)
     used.unmount()
     ended.unmount()
-    assert {call["verb"] for call in sandbox.calls()[calls:]} == {"ls"}
+    assert {call["verb"] for call in sandbox.calls()[calls:]} == {"ls", "status"}
     assert [row["status"] for row in sandbox.rows()] == ["deleted"]
 
 
