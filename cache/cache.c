@@ -19,6 +19,12 @@ Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
     return cache;
 }
 
+void cache_serve_root(Cache *cache)
+{
+    cache->serves_root = true;
+    backlog_serve_root(cache->backlog);
+}
+
 static char *times_path(const Cache *cache)
 {
     return g_build_filename(journal_directory(cache->journal), "times", NULL);

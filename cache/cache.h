@@ -14,11 +14,15 @@ typedef struct {
     GQueue open_files;
     guint64 unsent_limit; /* writers wait while more bytes than this are unsent */
     gint64 clock_offset;  /* seconds by which the sandbox's clock is ahead */
+    bool serves_root;     /* so the modes of the sandbox user's own files may be overridden */
 } Cache;
 
 /* Takes over `journal`. Empties `directory`, where cached bytes go. */
 Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
                  guint64 attribute_capacity);
+
+/* For a mount that root may use. */
+void cache_serve_root(Cache *cache);
 
 /* Takes up the bytes and times that earlier mounts have left.
  * The bytes lie in a folder of `shelves`. `sandbox` tells this one from any other of its name. */

@@ -9,7 +9,6 @@ cache_sources = files(
   'backlog/invariants.c',
   'backlog/journal.c',
   'backlog/journals.c',
-  'backlog/loan.c',
   'backlog/needless.c',
   'backlog/open_file.c',
   'backlog/orphans.c',

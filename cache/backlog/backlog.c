@@ -12,6 +12,7 @@ struct Backlog {
     GQueue changes;
     GHashTable *by_number;
     guint held, moves;
+    bool serves_root;
     guint64 bytes;
     GArray *owed_rows; /* of applied changes, where a full disk has kept us from deleting them */
 };
@@ -186,6 +187,11 @@ void backlog_free(Backlog *backlog)
     g_free(backlog);
 }
 
+void backlog_serve_root(Backlog *backlog)
+{
+    backlog->serves_root = true;
+}
+
 const GList *backlog_first(const Backlog *backlog)
 {
     return backlog->changes.head;
@@ -259,7 +265,9 @@ Change *revision_add(Revision *revision, ChangeKind kind, Node *node, Entry *at)
 Change *revision_replace(Revision *revision, Change *former, ChangeKind kind)
 {
     revision_drop(revision, former);
-    return change_new(revision, former->number, kind, NULL);
+    Change *change = change_new(revision, former->number, kind, NULL);
+    change->flags = former->flags & CHANGE_OVERRIDES;
+    return change;
 }
 
 void revision_drop(Revision *revision, Change *change)
@@ -333,6 +341,8 @@ int revision_commit(Revision *revision)
 {
     for (guint i = 0; i < revision->added->len; i++) {
         Change *change = revision->added->pdata[i];
+        if (revision->backlog->serves_root && change_meets_closed_folder(change))
+            change->flags |= CHANGE_OVERRIDES;
         if (change->state != CHANGE_DRAFT)
             revision_store(revision, change);
     }

@@ -25,6 +25,9 @@ Backlog *backlog_new(Tree *tree, Journal *journal);
 /* The journal keeps whatever is still pending. */
 void backlog_free(Backlog *backlog);
 
+/* Has changes from now on pass the modes of the sandbox user's own folders. */
+void backlog_serve_root(Backlog *backlog);
+
 /* The items are Changes, oldest first. */
 const GList *backlog_first(const Backlog *backlog);
 const GList *backlog_last(const Backlog *backlog);

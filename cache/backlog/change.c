@@ -20,6 +20,23 @@ bool change_path_is_within(const char *path, const char *directory)
     return strncmp(path, directory, length) == 0 && (!path[length] || path[length] == '/');
 }
 
+static bool is_way_closed(const Entry *entry, guint32 wanted)
+{
+    for (; entry; entry = entry->parent->names, wanted = X_OK) {
+        if (!attr_allows(&entry->parent->attr, wanted))
+            return true;
+    }
+    return false;
+}
+
+bool change_meets_closed_folder(const Change *change)
+{
+    guint32 wanted = change->kind == CHANGE_ATTR ? X_OK : W_OK | X_OK;
+    bool moves_folder = change->kind == CHANGE_RENAME && S_ISDIR(change->mode) && change->node;
+    return is_way_closed(change->at, wanted) || is_way_closed(change->from, wanted) ||
+           (moves_folder && !attr_allows(&change->node->attr, W_OK));
+}
+
 bool change_path_is_hidden(const char *path)
 {
     const char *slash = strrchr(path, '/');

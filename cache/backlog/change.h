@@ -32,6 +32,7 @@ typedef enum {
     CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
     CHANGE_COPIES = 1 << 12,    /* a backup whose successor was given up */
     /* 1 << 13 is how the journal stores CHANGE_DELIVERED. */
+    CHANGE_OVERRIDES = 1 << 14, /* root's, where the modes of the folders on its way forbid it */
 } ChangeFlags;
 
 /* docs/architecture.md has the diagram. change_set_state allows only its arrows. */
@@ -118,6 +119,9 @@ void change_retry(Change *change);
 /* The try that is under way may have met a cause that is gone by now, so a refusal earns another.
  */
 void change_doubt_refusal(Change *change);
+
+/* Whether a folder's mode, as the tree has it now, would stop the sandbox's user. */
+bool change_meets_closed_folder(const Change *change);
 
 /* Whether `path` is a temporary name of ours. */
 bool change_path_is_hidden(const char *path);

@@ -120,7 +120,7 @@ int draft_flush(Cache *cache, Node *node)
 
 int draft_end_piece(Cache *cache, OpenFile *file)
 {
-    return spill_is_possible(file) ? spill_start(cache, file) : finish_change(cache, file);
+    return spill_is_possible(cache, file) ? spill_start(cache, file) : finish_change(cache, file);
 }
 
 /* Whether `change` can take a write from `start` to `end` without altering journalled bytes. */

@@ -73,7 +73,7 @@ Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by)
         g_queue_peek_tail(&last->subject->changes) != last)
         return NULL;
     Change *link = revision_replace(revision, last, CHANGE_LINK);
-    link->flags = CHANGE_BACKUP;
+    link->flags |= CHANGE_BACKUP;
     /* It waits only for as long as its successor is a draft. */
     link->not_before = g_get_monotonic_time();
     link->path = g_strdup(last->path);

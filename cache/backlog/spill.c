@@ -58,13 +58,13 @@ int spill_start(Cache *cache, OpenFile *file)
 }
 
 /* The sandbox will swap the file in by rename only under these conditions. */
-bool spill_is_possible(const OpenFile *file)
+bool spill_is_possible(const Cache *cache, const OpenFile *file)
 {
     const Node *node = file->node;
     const Change *draft = file->draft;
     return draft->kind == CHANGE_PUT && !file->hidden && !draft->layer->sealed.count &&
            !(draft->flags & CHANGE_APPENDS) && node->attr.links <= 1 && attr_owned(&node->attr) &&
-           attr_allows(&draft->at->parent->attr, W_OK | X_OK);
+           attr_allows_as(&draft->at->parent->attr, W_OK | X_OK, cache->serves_root);
 }
 
 int spill_finish(Cache *cache, OpenFile *file)

@@ -4,7 +4,7 @@
 
 #include "cache/backlog/open_state.h"
 
-bool spill_is_possible(const OpenFile *file);
+bool spill_is_possible(const Cache *cache, const OpenFile *file);
 
 /* Makes the file's draft its first piece. */
 int spill_start(Cache *cache, OpenFile *file);

@@ -10,6 +10,7 @@
 enum {
     ACCESS_OWNER = 1 << 3,
     ACCESS_ROOT = 1 << 4,
+    ACCESS_OVERRIDDEN = 1 << 5, /* only in a reply: its mode could not have stopped that look */
 };
 
 typedef struct {
@@ -46,13 +47,19 @@ static inline bool attr_owned(const Attr *attr)
     return attr->access & (ACCESS_OWNER | ACCESS_ROOT);
 }
 
-/* Whether the sandbox's user has every right in `wanted`. */
-static inline bool attr_allows(const Attr *attr, guint32 wanted)
+/* Whether the sandbox's user has every right in `wanted`. With `overrides`, it has root's rights to
+ * its own files. */
+static inline bool attr_allows_as(const Attr *attr, guint32 wanted, bool overrides)
 {
     guint32 rights = attr->access;
-    if (attr->access & ACCESS_ROOT)
+    if (attr->access & ACCESS_ROOT || (overrides && attr_owned(attr)))
         rights = R_OK | W_OK | (S_ISDIR(attr->mode) || (attr->mode & 0111) ? X_OK : 0);
     else if (attr->access & ACCESS_OWNER)
         rights = attr->mode >> 6;
     return (rights & wanted) == wanted;
+}
+
+static inline bool attr_allows(const Attr *attr, guint32 wanted)
+{
+    return attr_allows_as(attr, wanted, false);
 }

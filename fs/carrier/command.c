@@ -21,21 +21,24 @@ typedef struct {
 /* The first that matches counts. */
 static const Needs NEEDS[] = {
     {"apply",
-     {remote_blob, remote_records, remote_mounts, remote_flush, remote_programs, remote_versions,
-      remote_moves, remote_delta, remote_stage, remote_changes, remote_apply},
+     {remote_blob, remote_records, remote_override, remote_mounts, remote_flush, remote_programs,
+      remote_versions, remote_moves, remote_delta, remote_stage, remote_loans, remote_changes,
+      remote_apply},
      .scans = true},
     {"exec_start",
-     {remote_blob, remote_records, remote_mounts, remote_exec, remote_exec_start},
+     {remote_blob, remote_records, remote_override, remote_mounts, remote_exec, remote_exec_start},
      .scans = true},
-    {"exec_", {remote_blob, remote_records, remote_mounts, remote_exec}, .scans = true},
+    {"exec_",
+     {remote_blob, remote_records, remote_override, remote_mounts, remote_exec},
+     .scans = true},
     {"flush_file", {remote_flush}},
-    {"hello", {remote_records, remote_mounts, remote_session}, .scans = true},
+    {"hello", {remote_records, remote_override, remote_mounts, remote_session}, .scans = true},
     {"print_part", {remote_blob}},
-    {"read_", {remote_records, remote_read}},
-    {"scan", {remote_records, remote_mounts, remote_scan}},
+    {"read_", {remote_records, remote_override, remote_read}},
+    {"scan", {remote_records, remote_override, remote_mounts, remote_scan}},
     {"store_part", {remote_blob}},
-    {"sum_start", {remote_read}},
-    {"watch_folders", {remote_records, remote_watch}},
+    {"sum_start", {remote_records, remote_override, remote_read}},
+    {"watch_folders", {remote_records, remote_override, remote_watch}},
     {"", {remote_session}},
 };
 
@@ -126,8 +129,9 @@ char *command_token(void)
 
 char *command_all_scripts(void)
 {
-    return g_strconcat(remote_call, remote_blob, remote_records, remote_mounts, remote_flush,
-                       remote_programs, remote_versions, remote_moves, remote_delta, remote_stage,
-                       remote_changes, remote_apply, remote_read, remote_scan, remote_session,
-                       remote_exec, remote_exec_start, remote_watch, remote_serve, NULL);
+    return g_strconcat(remote_call, remote_blob, remote_records, remote_override, remote_mounts,
+                       remote_flush, remote_programs, remote_versions, remote_moves, remote_delta,
+                       remote_stage, remote_loans, remote_changes, remote_apply, remote_read,
+                       remote_scan, remote_session, remote_exec, remote_exec_start, remote_watch,
+                       remote_serve, NULL);
 }

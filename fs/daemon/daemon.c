@@ -134,6 +134,8 @@ static bool open_cache(Daemon *daemon, GError **error)
     link_set_scratch(daemon->link, daemon->scratch);
     daemon->mount.cache =
         cache_new(journal, daemon->cache_directory, options->cache_size, options->attr_cache_size);
+    if (!geteuid() || strstr(options->fuse->str, ",allow_"))
+        cache_serve_root(daemon->mount.cache);
     g_autofree char *parent = g_path_get_dirname(daemon->cache_directory);
     g_autofree char *shelves = g_build_filename(parent, "kept", NULL);
     g_autofree char *name = g_path_get_basename(daemon->cache_directory);

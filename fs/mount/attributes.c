@@ -4,7 +4,6 @@
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
 #include "fs/mount/pointers.h"
-#include "fs/mount/rights.h"
 #include "fs/mount/view.h"
 #include "fs/push/push.h"
 
@@ -37,6 +36,14 @@ static bool comes_too_late(const Request *request)
            !(node->open && node->open->writers);
 }
 
+/* No call could enter the mounted directory afterwards, not even one that opens it again. */
+static bool locks_us_out(const Request *request)
+{
+    Attr after = request->node->attr;
+    after.mode = S_IFDIR | request->mode;
+    return request->id == FUSE_ROOT_ID && !attr_allows(&after, X_OK);
+}
+
 static int check_setattr(const Request *request, ChangeFlags which)
 {
     const Node *node = request->node;
@@ -46,6 +53,8 @@ static int check_setattr(const Request *request, ChangeFlags which)
         return -ESTALE;
     if ((which & CHANGE_SETS_MODE) && node->target)
         return -EOPNOTSUPP;
+    if ((which & CHANGE_SETS_MODE) && locks_us_out(request))
+        return -EPERM;
     if (which && !attr_owned(&node->attr)) {
         if ((which & CHANGE_SETS_MODE) || !to_now)
             return -EPERM;
@@ -56,7 +65,7 @@ static int check_setattr(const Request *request, ChangeFlags which)
         return 0;
     if (!S_ISREG(node->attr.mode))
         return node->directory ? -EISDIR : -EINVAL;
-    return request->file.fh || rights_allow(request, node, W_OK) ? 0 : -EACCES;
+    return request->file.fh || request_allows(request, node, W_OK) ? 0 : -EACCES;
 }
 
 /* Owners and access times are accepted and ignored. */
@@ -106,7 +115,7 @@ static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int w
 static int handle_access(Request *request)
 {
     int result = request_need_attributes(request, request->node);
-    if (!result && !rights_allow(request, request->node, (guint32)request->flags))
+    if (!result && !request_allows(request, request->node, (guint32)request->flags))
         result = -EACCES;
     if (!result && (request->flags & W_OK))
         result = request_check_file_lock(request, true);

@@ -12,7 +12,6 @@
 #include "fs/mount/git_locks.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/read_guard.h"
-#include "fs/mount/rights.h"
 #include "fs/mount/view.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/scanner.h"
@@ -114,7 +113,7 @@ static int check_open(Request *request)
     bool is_replaced = request_is_replaced(request, node);
     if (is_replaced && !request->is_last_try)
         return -ESTALE;
-    if (!rights_allow(request, node, rights))
+    if (!request_allows(request, node, rights))
         return -EACCES;
     if (opens_for_writing(&request->file))
         result = request_check_file_lock(request, (flags & (O_APPEND | O_TRUNC)) == O_APPEND);
@@ -233,7 +232,7 @@ static int handle_create(Request *request)
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
-        result = rights_edit(request, create_file, NULL, NULL);
+        result = create_file(request);
     if (result)
         return result;
 

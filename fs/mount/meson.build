@@ -13,7 +13,6 @@ mount_sources = files(
   'read_guard.c',
   'request.c',
   'retry.c',
-  'rights.c',
   'symlinks.c',
   'view.c',
 )

@@ -9,7 +9,6 @@
 #include "fs/mount/git_locks.h"
 #include "fs/mount/links.h"
 #include "fs/mount/retry.h"
-#include "fs/mount/rights.h"
 #include "fs/mount/view.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/scanner.h"
@@ -33,7 +32,7 @@ static int need_entry(Request *request, Node *parent, const char *name, Entry **
 
 static int check_new_name(Request *request, Node *parent, const char *name)
 {
-    if (!rights_allow(request, parent, W_OK))
+    if (!request_allows(request, parent, W_OK))
         return -EACCES;
     if (tree_is_hidden_name(name))
         return -EINVAL;
@@ -126,7 +125,7 @@ static int handle_make(Request *request)
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
-        result = rights_edit(request, make_node, NULL, NULL);
+        result = make_node(request);
     return result ? result : request_confirm(request, view_reply_entry);
 }
 
@@ -182,7 +181,7 @@ static int handle_link(Request *request)
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
-        result = rights_edit(request, link_file, NULL, NULL);
+        result = link_file(request);
     if (result)
         return result;
     request->result = tree_hold(file);
@@ -197,7 +196,7 @@ static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 static int check_may_lose_name(Request *request, const Entry *entry)
 {
     const Attr *parent = &entry->parent->attr;
-    if (!rights_allow(request, entry->parent, W_OK))
+    if (!request_allows(request, entry->parent, W_OK))
         return -EACCES;
     if ((parent->mode & S_ISVTX) && !attr_owned(parent) && !attr_owned(&entry->node->attr))
         return -EPERM;
@@ -254,7 +253,7 @@ static int handle_remove(Request *request)
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
-        result = rights_edit(request, remove_name, NULL, NULL);
+        result = remove_name(request);
     return result ? result : request_confirm(request, request_reply_ok);
 }
 
@@ -291,7 +290,8 @@ static int check_rename(Request *request, const Entry *from, const Entry *to)
     if (!result && to && (to->node->directory != NULL) != (node->directory != NULL))
         result = check_may_remove(request, to, node->directory != NULL);
     /* Its `..` entry changes. */
-    if (!result && node->directory && from->parent != parent && !rights_allow(request, node, W_OK))
+    if (!result && node->directory && from->parent != parent &&
+        !request_allows(request, node, W_OK))
         result = -EACCES;
     return result || !to ? result : check_may_remove(request, to, node->directory != NULL);
 }
@@ -307,7 +307,7 @@ static int check_exchange(Request *request, const Entry *one, const Entry *other
     for (gsize i = 0; i < G_N_ELEMENTS(both) && !result; i++) {
         result = check_may_lose_name(request, both[i]);
         if (!result && both[i]->node->directory && one->parent != other->parent &&
-            !rights_allow(request, both[i]->node, W_OK))
+            !request_allows(request, both[i]->node, W_OK))
             result = -EACCES;
     }
     return result;
@@ -361,10 +361,8 @@ static int handle_rename(Request *request)
         return result ? result : request_reply_ok(request);
     if (!result)
         result = admit_rename(request, to);
-    bool changes_parent = request->node != request->other;
     if (!result)
-        result = rights_edit(request, move_name, changes_parent ? from->node : NULL,
-                             changes_parent && swaps ? to->node : NULL);
+        result = move_name(request);
     return result ? result : request_confirm(request, request_reply_ok);
 }
 

@@ -160,6 +160,11 @@ void request_fail_parked(Mount *mount, int error)
     excuse_callers(mount);
 }
 
+bool request_allows(const Request *request, const Node *node, guint32 wanted)
+{
+    return attr_allows_as(&node->attr, wanted, fuse_req_ctx(request->req)->uid == 0);
+}
+
 int request_need_listing(Request *request, Node *directory, guint32 rights)
 {
     if (!directory->directory)
@@ -172,7 +177,7 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
         directory->directory->fresh.listed && (request->is_last_try || goes_offline(request->mount))
             ? 0
             : scanner_need(request->mount->scanner, directory, request->tick);
-    return result ? result : attr_allows(&directory->attr, rights) ? 0 : -EACCES;
+    return result ? result : request_allows(request, directory, rights) ? 0 : -EACCES;
 }
 
 static int look_above(Request *request)
@@ -222,11 +227,10 @@ bool request_is_replaced(const Request *request, const Node *node)
 
 /* The kernel may have come by a working directory, or a name that it remembers. The sandbox has to
  * go by the path. */
-static bool is_reachable(const Node *node)
+static bool is_reachable(const Request *request, const Node *node)
 {
     for (; node && node->names; node = node->names->parent) {
-        const Attr *above = &node->names->parent->attr;
-        if (!attr_allows(above, X_OK))
+        if (!request_allows(request, node->names->parent, X_OK))
             return false;
     }
     return true;
@@ -252,7 +256,7 @@ int request_admit(Request *request, Node *file, guint64 bytes)
 {
     Mount *mount = request->mount;
     if (!file && !request->file.fh &&
-        (!is_reachable(request->node) || !is_reachable(request->other)))
+        (!is_reachable(request, request->node) || !is_reachable(request, request->other)))
         return -EACCES;
     request->waits_on_push = true;
     int result = push_admit(mount->pusher, file, bytes, request->tick);

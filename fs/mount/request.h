@@ -48,7 +48,10 @@ void request_run(Request *request);
 void request_run_parked(Mount *mount);
 void request_fail_parked(Mount *mount, int error);
 
-/* Zero if the directory's listing is fresh, and the sandbox's user has `rights` on it. */
+/* The caller may do what the sandbox's user may. No mode stops root on that user's own files. */
+bool request_allows(const Request *request, const Node *node, guint32 wanted);
+
+/* Zero if the directory's listing is fresh, and the caller has `rights` on it. */
 int request_need_listing(Request *request, Node *directory, guint32 rights);
 
 /* Zero if the node's attributes are fresh. */

@@ -78,8 +78,9 @@ static guint32 read_type(const char **text)
 
 static bool read_access(const char **text, guint32 *access)
 {
-    static const char LETTERS[] = "rwxos";
-    static const guint32 RIGHTS[] = {R_OK, W_OK, X_OK, ACCESS_OWNER, ACCESS_ROOT};
+    static const char LETTERS[] = "rwxosa";
+    static const guint32 RIGHTS[] = {R_OK,         W_OK,        X_OK,
+                                     ACCESS_OWNER, ACCESS_ROOT, ACCESS_OVERRIDDEN};
     for (const char *letter; **text && (letter = strchr(LETTERS, **text)); (*text)++)
         *access |= RIGHTS[letter - LETTERS];
     if (!g_str_has_prefix(*text, ": "))

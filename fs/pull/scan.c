@@ -253,7 +253,10 @@ static void take_block(Scan *scan, Block *block, bool whole)
         pull_may_have_raced(scan->pull, node, scan->merge_tick))
         return;
 
-    int error = block->senseless ? -EIO : !attr_allows(self, R_OK | X_OK) ? -EACCES : 0;
+    bool overrides = cache->serves_root && (self->access & ACCESS_OVERRIDDEN);
+    int error = block->senseless                                ? -EIO
+                : !attr_allows_as(self, R_OK | X_OK, overrides) ? -EACCES
+                                                                : 0;
     tree_hold(node);
     if (!error && (whole || is_too_large(scan, block)) && !make_room(scan, block, node, asked)) {
         g_autofree char *shown = text_printable(change_shown_path(asked->path));

@@ -264,7 +264,7 @@ static bool is_newer(const Node *directory, guint64 tick)
 static bool is_closed(const Scanner *scanner, const Node *directory)
 {
     return !directory->directory->fresh.listed && !directory->base && directory->names &&
-           !attr_allows(&directory->attr, R_OK | X_OK) &&
+           !attr_allows_as(&directory->attr, R_OK | X_OK, scanner->pull->cache->serves_root) &&
            scanner_time_left(scanner, directory->names->parent) > 0;
 }
 

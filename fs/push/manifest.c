@@ -258,6 +258,7 @@ static void add_flags(GString *fields, const Task *task)
         {"forced", change->flags & (CHANGE_FORCED | CHANGE_SETS_MODE)},
         {"from_hidden", change->kind == CHANGE_RENAME && change_path_is_hidden(change->source)},
         {"hidden", change_path_is_hidden(change->path)},
+        {"overrides", change->flags & CHANGE_OVERRIDES},
         {"sets_mode", change->flags & CHANGE_SETS_MODE},
         {"sets_mtime", change->flags & CHANGE_SETS_MTIME},
         {"sheltered", change->flags & CHANGE_SHELTERED},

@@ -5,7 +5,7 @@
 # start and its results, and is itself the reply. A step with a failure is the last to run.
 
 # Raise it with any change to the records, or to how manifest.c lays a batch out in steps.
-ledger_format=2
+ledger_format=3
 # Holds a message that names two paths.
 longest_cause=8192
 # Room for the ledger of a large batch.
@@ -17,7 +17,7 @@ lock_seconds=60
 with_change() {
     local number kind path source keep key version digest victim_key victim victim_digest mode \
         mtime size bytes arrived slot ranges successor appends backup copies doubtful durable \
-        exclusive fleeting forced from_hidden hidden sets_mode sets_mtime sheltered sparse stale
+        exclusive fleeting forced from_hidden hidden overrides sets_mode sets_mtime sheltered sparse stale
     eval "$1"
     local change=$1 staged=$stage/$slot/${path##*/} data=$stage/$number.data
     "${@:2}"
@@ -38,10 +38,11 @@ read_ledger() {
         read -ra words <<<"${record:0:64}"
         case ${words[0]} in
         B) begun_step=${words[1]} ;;
-        E) ended_step=${words[1]} stopped=${words[2]} ;;
+        E) ended_step=${words[1]} stopped=${words[2]} loans=() ;;
         G) has_staged=1 ;;
         H) format=${words[1]} ;;
         K) kept[${words[1]}]=${record#K * } ;;
+        L) loans+=("${record#L }") ;;
         M) moving[${words[1]}]=${record#M * } ;;
         P) started[${words[1]}]=${words[2]} ;;
         R) [[ ${words[3]} == differed ]] && differing[${words[2]}]=1 ;;
@@ -152,10 +153,15 @@ review_altered() {
 
 gather_paths() {
     path_of[number]=$path
+    [[ $overrides ]] && lend_for_change
     [[ $resumed && ${moving[$number]} ]] && undo_half_move
     present "$path" && paths+=("$path")
     [[ $source ]] && paths+=("$source")
     [[ $slot ]] && paths+=("$staged")
+}
+
+note_touched() {
+    find_each touched -maxdepth 0 -printf 'S ' "${attributes[@]}" -printf '%p\0' >&8 2>/dev/null
 }
 
 # run_step STEP CHANGE...
@@ -163,7 +169,7 @@ run_step() {
     local -A seen=()
     local paths=() path_of=() results=() touched=() to_flush=() undone=() spent_nests=() alone=''
     local shared_command=() shared_items=() shared_changes=() shared_results=()
-    local moves=() move_changes=() move_results=() relinked=() altered=() each
+    local moves=() move_changes=() move_results=() relinked=() altered=() has_loan_lock='' each
     for each in "${@:2}"; do
         with_change "$each" gather_paths
     done
@@ -183,8 +189,8 @@ run_step() {
     for each in "${!to_flush[@]}"; do
         results+=("Y $each $(flush "${to_flush[each]}")")
     done
-    ((${#touched[@]} == 0)) ||
-        find_each touched -maxdepth 0 -printf 'S ' "${attributes[@]}" -printf '%p\0' >&8 2>/dev/null
+    note_touched
+    end_loans && note_touched
     note '' "${results[@]}" "E $1 $stopped"
 }
 
@@ -233,7 +239,7 @@ apply() {
     local batch floor words needs_blob packed original no_blob
     eval "$1"
     local changes=("${@:2:words}") scan=("${@:words+2}") ledger=$work/ledger.$batch
-    local begun_step=0 ended_step=0 stopped='' finished='' has_staged=''
+    local begun_step=0 ended_step=0 stopped='' finished='' has_staged='' loans=()
     local -A differing=() started=() moving=() kept=() unstaged=()
     umask 022
     raise_floor "$floor"

@@ -14,10 +14,9 @@ store_part() {
     mv -f -- "$work/$nonce" "$work/$1"
 }
 
-# print_part NAME OFFSET SIZE. Without fullblock, the dd of uutils can drop bytes that it writes to a
-# pipe, so every dd that may print to one has it.
+# print_part NAME OFFSET SIZE
 print_part() {
-    dd if="$work/$1" iflag=fullblock,skip_bytes,count_bytes skip="$2" count="$3" bs=1M status=none
+    print_range "$work/$1" "$2" "$3"
 }
 
 # await_blob NAME SIZE MD5 SECONDS: waits for an upload that began at the same time as this call.

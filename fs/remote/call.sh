@@ -41,6 +41,12 @@ enter_root() {
     exit "$broken"
 }
 
+# print_range FILE OFFSET SIZE [DD_OPERAND...]. A FIFO in its place does not block it. Without
+# fullblock, the dd of uutils can drop bytes that it writes to a pipe.
+print_range() {
+    dd if="$1" iflag=fullblock,nonblock,skip_bytes,count_bytes skip="$2" count="$3" bs=1M status=none "${@:4}"
+}
+
 # keep_scripts FILE TEXT: runs TEXT, and prints FILE if that has a whole copy for later calls.
 keep_scripts() {
     eval "$2"

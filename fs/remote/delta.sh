@@ -1,10 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # blob.sh and apply.sh set and read the variables.
 # Rebuilds a payload from a delta against $original. fs/push/delta.h has the format.
 
-print_part_of() {
-    dd if="$1" iflag=fullblock,skip_bytes,count_bytes,nonblock skip="$2" count="$3" bs=1M status=none
-}
-
 # rebuild DELTA RESULT: fails unless the result is right.
 rebuild() {
     local line steps step at
@@ -15,10 +11,10 @@ rebuild() {
     [[ -f $original ]] || return
     for step in "${steps[@]:1}"; do
         if [[ $step == +* ]]; then
-            print_part_of "$1" "$at" "${step#+}"
+            print_range "$1" "$at" "${step#+}"
             at=$((at + step))
         else
-            print_part_of "$original" "${step%+*}" "${step#*+}"
+            print_range "$original" "${step%+*}" "${step#*+}"
         fi
     done >"$2"
     [[ $(md5sum <"$2") == "${steps[0]} "* ]]

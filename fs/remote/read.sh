@@ -39,11 +39,7 @@ is_steady() {
     local later sum
     read -ra later <<<"$after"
     ((later[5] > fields[5] || (later[5] == fields[5] && count < later[5]))) && sum=$(md5sum <"$blob") &&
-        [[ $(print_range "$offset" "$count" | md5sum) == "$sum" ]]
-}
-
-print_range() {
-    dd if="$source" iflag=fullblock,skip_bytes,count_bytes skip="$1" count="$2" bs=1M status=none "${@:3}"
+        [[ $(print_range "$source" "$offset" "$count" | md5sum) == "$sum" ]]
 }
 
 # read_range PATH OFFSET LENGTH: prints the file's record and the range, or leaves why not in $said.
@@ -57,7 +53,7 @@ read_range() {
         ((count > 0)) || count=0
         # A write in the clock tick of the last one would leave the version as it is.
         ((${fields[7]%.*} + 1 < ${now%.*})) || sleep 0.005
-        if ! said=$(print_range "$offset" "$count" of="$blob" 2>&1); then
+        if ! said=$(print_range "$source" "$offset" "$count" of="$blob" 2>&1); then
             [[ $said == *'No space left on device'* && ${fields[5]} -le $largest_in_place ]] || return
             ln -sf -- "$PWD/$path" "$blob" || return
             offset=0 count=${fields[5]} neighbours=()
@@ -98,10 +94,14 @@ read_neighbours() {
         [[ $(describe_neighbours "$@" | md5sum) == "$(md5sum <"$blob.list")" ]]
 }
 
-# read_files PATH OFFSET LENGTH BUDGET NEIGHBOUR...
-read_files() {
-    local blob=$outbox neighbours=("${@:5}") packed=0 said now
+# reading PATH FUNCTION ARGUMENT...
+reading() {
     enter_root
+    if needs_override "$1"; then overriding "${@:2}"; else "${@:2}"; fi
+}
+
+copy_files() {
+    local blob=$outbox neighbours=("${@:5}") packed=0 said now
     : >"$work/clock"
     now=$(exec find . "$work/clock" -maxdepth 0 \( -type d -printf '%D ' -o -printf '%C@' \)) || exit "$broken"
     printf 'V %s\0T %s\0' "${now% *}" "${now#* }"
@@ -124,17 +124,29 @@ read_files() {
     print_births "$1"
 }
 
+copy_grown() {
+    copy_files "${@:2}"
+    [[ -e $source && $(print_range "$source" 0 "$3" | md5sum) == "$1 "* ]] && printf 'K\0'
+    return 0
+}
+
+print_sum_of_start() {
+    local said
+    open_source "$1" && print_range "$source" 0 "$2" | md5sum
+    return 0
+}
+
+# read_files PATH OFFSET LENGTH BUDGET NEIGHBOUR...
+read_files() {
+    reading "$1" copy_files "$@"
+}
+
 # read_grown MD5 PATH OFFSET LENGTH BUDGET: also says whether the bytes before OFFSET have that MD5.
 read_grown() {
-    read_files "${@:2}"
-    [[ -e $source && $(print_range 0 "$3" | md5sum) == "$1 "* ]] && printf 'K\0'
-    return 0
+    reading "$2" copy_grown "$@"
 }
 
 # sum_start PATH LENGTH: prints the MD5 of the file's first bytes, or nothing.
 sum_start() {
-    local said
-    enter_root
-    open_source "$1" && print_range 0 "$2" | md5sum
-    return 0
+    reading "$1" print_sum_of_start "$@"
 }

@@ -1,16 +1,20 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # call.sh sets the context; other scripts use these.
 # The NUL-terminated records in which files are described. docs/protocol.md lists them.
 
-# find's actions for "TYPE MODE LINKS DEVICE INODE SIZE MTIME CTIME ACCESS: ". Only for a file of
-# another user's does the access need asking.
-attributes=(-printf '%y %m %n %D %i %s %T@ %C@ ')
-if ((EUID)); then
-    attributes+=(\( -uid "$EUID" -printf o -o
-        \( -readable -printf r ',' -writable -printf w ',' -executable -printf x ',' -true \) \)
-        -printf ': ')
-else
-    attributes+=(-printf 's: ')
-fi
+# choose_attributes [UID [ACTION...]]: sets find's actions for "TYPE MODE LINKS DEVICE INODE SIZE MTIME
+# CTIME ACCESS: ". Only for a file of another user's does the access need asking.
+choose_attributes() {
+    attributes=(-printf '%y %m %n %D %i %s %T@ %C@ ')
+    if (($#)); then
+        attributes+=(\( -uid "$1" -printf o "${@:2}" -o
+            \( -readable -printf r ',' -writable -printf w ',' -executable -printf x ',' -true \) \)
+            -printf ': ')
+    else
+        attributes+=(-printf 's: ')
+    fi
+}
+
+if ((EUID)); then choose_attributes "$EUID"; else choose_attributes; fi
 
 # This many of the longest paths fit in the usual 2 MiB of arguments.
 paths_per_find=400

@@ -91,8 +91,12 @@ scan() {
         f*) followed+=("${path:1}") ;;
         esac
     done
-    printf 'A %d\0' $(($# - 1 - ${#open[@]} - ${#followed[@]}))
     enter_root
+    if needs_override "${known[@]}" "${whole[@]}"; then
+        overriding scan "$@"
+        return
+    fi
+    printf 'A %d\0' $(($# - 1 - ${#open[@]} - ${#followed[@]}))
     # The kernel's own stamp, taken before the first look: programs may see another clock.
     : >"$work/clock"
     stat --printf 'T %Z\0' -- "$work/clock" && print_volume || exit "$broken"

@@ -34,7 +34,7 @@ serve_run() {
 serve_get() {
     local size
     if size=$(stat -Lc %s -- "$2") && (($3 + $4 <= size)); then
-        reply "$1" '' "$4" dd if="$2" iflag=fullblock,skip_bytes,count_bytes skip="$3" count="$4" bs=1M status=none
+        reply "$1" '' "$4" print_range "${@:2}"
     else
         reply "$1" ''
     fi

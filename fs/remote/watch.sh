@@ -43,6 +43,10 @@ watch_folders() {
         index_of[${folders[i]}]=$i
     done
     enter_root
+    if needs_override "${folders[@]}"; then
+        overriding watch_folders "$@"
+        return
+    fi
     echo "$nonce" >"$turn"
     exec {events}< <(
         exec 2>/dev/null 9>&-

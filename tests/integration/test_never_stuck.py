@@ -192,3 +192,12 @@ def test_failed_and_late_calls_leave_no_blobs_behind(sandbox, mounter):
     names = {path.name.split(".")[0] for path in sandbox.var_tmp.glob("*/*")
              if path.suffix != ".scripts"}
     assert names <= {"ballast", "clock", "floor", "ledger"}
+
+
+@pytest.mark.parametrize("ordinary_user", [False, True])
+def test_a_chmod_cannot_lock_the_mount_out_of_its_own_directory(sandbox, mounter, ordinary_user):
+    mount = mounter(ordinary_user=ordinary_user)
+    assert "not permitted" in mount.run("chmod 644 .", check=False).stderr
+    mount.run("chmod 700 .; echo saved > f")
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"saved\n"}

@@ -165,10 +165,9 @@ def test_each_refusal_has_its_true_errno_in_a_german_sandbox(sandbox, mounter):
 
 def test_a_file_made_unreadable_under_the_cache_gives_eacces(sandbox, mounter):
     sandbox.write("f", "secret")
-    mount = mounter(LONG_TTL)
+    mount = mounter(LONG_TTL, ordinary_user=True)
     (sandbox.path / "f").chmod(0)
-    with fails_with(errno.EACCES):
-        (mount.path / "f").read_bytes()
+    assert "Permission denied" in mount.run("cat f", check=False).stderr
 
 
 def test_no_change_is_accepted_on_a_stale_cache(sandbox, mounter):

@@ -368,3 +368,22 @@ def test_a_batch_killed_after_any_of_its_tools_is_finished_once(sandbox, mounter
             (sandbox.tmp / "left").write_text("0\n")
             break
     assert 10 < length < lengths[-1]
+
+
+@pytest.mark.heavy
+def test_folders_that_a_killed_batch_has_opened_for_root_are_closed_again(sandbox, mounter):
+    lengths = range(2, 40, 3)
+    sandbox.run(f"for n in {' '.join(map(str, lengths))}; do mkdir -p x$n.seed/d/e; "
+                "chmod 555 x$n.seed/{d/e,d,.}; done")
+    mount = mounter(LONG_TTL, "inline", counting_down(sandbox))
+    for length in lengths:
+        in_one_batch(mount, f"x{length}", "echo new > d/f; mv d/e e")
+        (sandbox.tmp / "left").write_text(f"{length}\n")
+        sandbox.clear_faults()
+        mount.sync()
+        shown = sandbox.run(f"cd x{length}; stat -c %a . d e; cat d/f").stdout
+        assert shown.split() == ["555", "555", "555", "new"]
+        if int((sandbox.tmp / "left").read_text()) > 0:
+            (sandbox.tmp / "left").write_text("0\n")
+            break
+    assert 10 < length < lengths[-1]

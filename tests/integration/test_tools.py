@@ -35,10 +35,67 @@ def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter):
     assert_same_tree(sandbox.local, mount.path, mtimes=False)
 
 
+def test_roots_write_does_not_close_a_folder_that_the_sandbox_has_opened(sandbox, mounter):
+    sandbox.run("mkdir d; chmod 555 d")
+    mount = mounter(LONG_TTL)
+    sandbox.run("chmod 775 d")
+    mount.run("echo new > d/f")
+    mount.sync()
+    assert stat.S_IMODE((sandbox.path / "d").stat().st_mode) == 0o775
+
+
+def test_root_saves_a_large_file_whole_in_a_read_only_folder(sandbox, mounter):
+    sandbox.run("mkdir d; echo old > d/f; chmod 555 d .")
+    mount = mounter("cache_size=8M")
+    before = (sandbox.path / "d/f").stat().st_ino
+    data = os.urandom(5 << 20)
+    (mount.path / "d/f").write_bytes(data)
+    mount.sync()
+    assert files(sandbox.path) == {"d/f": data}
+    assert (sandbox.path / "d/f").stat().st_ino != before
+    assert sandbox.run("stat -c %a . d").stdout.split() == ["555", "555"]
+
+
+CLOSED = """mkdir -p d/e; echo f > d/e/f; seq 900000 > d/long; ln -s long d/l
+    chmod 0 d/e/f d/long d/e; chmod 200 d"""
+
+
+def test_root_reads_and_searches_what_is_closed_and_leaves_no_trace(sandbox, mounter, carrier):
+    sandbox.run(CLOSED)
+    before = [path.lstat().st_ctime_ns for path in sorted(sandbox.path.rglob("*"))]
+    mount = mounter()
+    assert_same_tree(mount.path, sandbox.path)
+    assert [path.lstat().st_ctime_ns for path in sorted(sandbox.path.rglob("*"))] == before
+    mount.exec("-c", "chmod 300 d d/e; echo new > d/e/new; chmod 0 d/e d", check=True)
+    assert mount.run("cat d/e/new; rm -r d").stdout == "new\n"
+    mount.sync()
+    assert os.listdir(sandbox.path) == []
+
+
+@pytest.mark.parametrize("hidden", [[], ["unshare"]], ids=["namespaces", "none"])
+def test_root_changes_what_is_closed_and_the_modes_stay(sandbox, mounter, hidden):
+    sandbox.configure(hidden_tools=hidden)
+    mount = mounter(LONG_TTL)
+    change = f"""set -e; {CLOSED}; mkdir -m 0 o; echo more >> d/e/f; echo g > d/e/g; ln d/e/g o
+        mv d/e o; chmod 400 o/e/g; rm d/l"""
+    mount.run(f"{change}; cd {sandbox.local}; {change}")
+    mount.sync()
+    assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
+    assert_same_tree(sandbox.local, mount.path, mtimes=False)
+
+
+def test_without_namespaces_a_closed_folder_is_refused_and_not_shown_empty(sandbox, mounter):
+    sandbox.run(f"{CLOSED}; echo f > f; chmod 0 f")
+    sandbox.configure(hidden_tools=["unshare"])
+    mount = mounter()
+    for look in ("ls d", "cat f"):
+        assert "Permission denied" in mount.run(look, check=False).stderr
+
+
 def test_an_ordinary_user_is_still_stopped_by_modes(sandbox, mounter):
-    sandbox.run("mkdir d; echo old > d/f; chmod -R a-w d")
+    sandbox.run("mkdir d o; echo old | tee d/f f; chmod -R a-w d; chmod 0 f o")
     mount = mounter(ordinary_user=True)
-    for change in ("echo > d/f", "echo > d/new", "rm -f d/f"):
+    for change in ("echo > d/f", "echo > d/new", "rm -f d/f", "cat f", "ls o"):
         assert "Permission denied" in mount.run(change, check=False).stderr
 
 

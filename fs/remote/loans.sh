@@ -1,0 +1,54 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # Fields and maps are those of apply.sh.
+# Lets root's changes pass the modes of this user's own folders. A folder is lent what it lacks for
+# the length of one step. Each of $loans is "RIGHTS PATH", and the ledger has them too. With
+# a > before it, it is the place to which the folder of the previous loan is being moved.
+
+# lend FOLDER w|x|wx
+lend() {
+    local lacking=''
+    [[ $2 != *w* || -w $1 ]] || lacking=w
+    [[ $2 != *x* || -x $1 ]] || lacking+=x
+    [[ $lacking && -d $1 && -O $1 && ! -L $1 ]] || return 0
+    note_loan "$lacking $1"
+    [[ $kind == rename && $1 == "$source" ]] && note_loan ">$lacking $path"
+    chmod "u+$lacking" -- "$1" 2>/dev/null
+}
+
+note_loan() {
+    loans+=("$1")
+    note "L $1"
+}
+
+lend_way() {
+    local folder=. rest=${1%/"$nest_inside"/*} rights=wx
+    for ((;;)); do
+        rest=${rest#*/}
+        [[ $rest == */* ]] || break
+        lend "$folder" x
+        folder+=/${rest%%/*}
+    done
+    [[ $kind == attr ]] && rights=x
+    lend "$folder" "$rights"
+}
+
+# The lock keeps another batch from counting on a loan that is about to end.
+lend_for_change() {
+    [[ $has_loan_lock ]] || { exec 6<"$work" && flock -w "$lock_seconds" 6; } || exit "$broken"
+    has_loan_lock=1
+    lend_way "$path"
+    [[ -z $source ]] || lend_way "$source"
+    [[ $kind != rename ]] || lend "$source" w
+}
+
+# Fails if there were none.
+end_loans() {
+    local i=${#loans[@]} folder rights
+    while ((i--)); do
+        rights=${loans[i]%% *} folder=${loans[i]#* }
+        [[ $rights == '>'* && -d ${loans[i - 1]#* } ]] && continue
+        [[ -d $folder && ! -L $folder ]] && chmod "u-${rights#>}" -- "$folder" 2>/dev/null
+    done
+    exec 6<&-
+    i=${#loans[@]} loans=()
+    ((i))
+}
