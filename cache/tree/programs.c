@@ -181,6 +181,17 @@ bool programs_is_set_apart(const Entry *entry)
            (g_str_equal(entry->name, "objects") && above && g_str_equal(above->name, ".git"));
 }
 
+Node *programs_pointed_into(const Entry *file)
+{
+    const Node *repository = programs_git_directory(file->parent);
+    Node *objects = repository ? tree_child(repository, "objects") : NULL;
+    for (const Entry *above = file; above; above = above->parent->names) {
+        if (above->node == objects)
+            return NULL;
+    }
+    return objects && objects->directory ? objects : NULL;
+}
+
 char *programs_database_of(const char *name)
 {
     const char *suffix = strrchr(name, '-');

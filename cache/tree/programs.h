@@ -40,6 +40,9 @@ bool programs_ends_save(const char *from, const char *to);
 
 /* A directory that is large, and seldom read along with what is around it. */
 bool programs_is_set_apart(const Entry *entry);
+/* Such a directory into which `file` points, or NULL. What was written there along with `file` is
+ * read along with it: a ref or an index leads to the objects of the last commit. */
+Node *programs_pointed_into(const Entry *file);
 
 /* The name of the SQLite database whose log is called `name`, or NULL. */
 char *programs_database_of(const char *name);

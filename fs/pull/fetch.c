@@ -19,6 +19,8 @@
 #define GROWTH 12
 #define LARGEST_NEIGHBOUR (512 << 10)
 #define MOST_NEIGHBOURS 3000
+/* Files whose ctimes are this many seconds apart count as written together. */
+#define TOGETHER 1
 /* Their paths are arguments of one `cat`. */
 #define MOST_PATH_BYTES (256 << 10)
 /* A reader that has come this far is likely to go on to the end. */
@@ -121,6 +123,7 @@ typedef struct {
     Fetcher *fetcher;
     Download *download;
     guint64 bytes_left;
+    time_t written_at; /* the ctime of the awaited file */
     gsize path_bytes;
     guint count;
 } Guessing;
@@ -152,6 +155,23 @@ static OutwardStep guess_neighbour(Entry *entry, gpointer data)
                : OUTWARD_STOP;
 }
 
+static OutwardStep guess_if_written_together(Entry *entry, gpointer data)
+{
+    const Guessing *guessing = data;
+    return ABS(entry->node->attr.ctime.tv_sec - guessing->written_at) <= TOGETHER
+               ? guess_neighbour(entry, data)
+               : OUTWARD_GO_ON;
+}
+
+static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *name, guint64 budget)
+{
+    Guessing guessing = {fetcher, download, budget, name->node->attr.ctime.tv_sec};
+    outward_walk(name->parent, name->name, guess_neighbour, &guessing);
+    Node *apart = programs_pointed_into(name);
+    if (apart)
+        outward_walk_below(apart, guess_if_written_together, &guessing);
+}
+
 static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
@@ -177,8 +197,7 @@ static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags, boo
                               : 0;
     g_ptr_array_add(fetcher->downloads, download);
     if (budget && !is_alone && file->names && !file->names->hidden)
-        outward_walk(file->names->parent, file->names->name, guess_neighbour,
-                     &(Guessing){fetcher, download, budget});
+        add_neighbours(fetcher, download, file->names, budget);
     download_start(download, flags, on_downloaded, fetcher);
     return MUST_WAIT;
 }

@@ -44,3 +44,8 @@ void outward_walk(Node *directory, const char *name, OutwardVisit visit, gpointe
         directory = directory->names->parent;
     }
 }
+
+void outward_walk_below(Node *directory, OutwardVisit visit, gpointer data)
+{
+    walk_directory(&(Walk){visit, data, 0}, directory, "", NULL);
+}
