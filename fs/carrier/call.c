@@ -14,6 +14,13 @@ void payload_free(Payload *payload)
     g_free(payload);
 }
 
+const char *payload_md5(Payload *payload)
+{
+    if (!payload->md5)
+        payload->md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, payload->bytes);
+    return payload->md5;
+}
+
 Call *call_new(const char *operation, CallFlags flags)
 {
     Call call = {g_strdup(operation), flags, g_ptr_array_new_with_free_func(g_free)};

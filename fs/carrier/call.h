@@ -23,6 +23,8 @@ typedef struct {
 
 Payload *payload_new(GBytes *bytes, bool is_private);
 void payload_free(Payload *payload);
+/* The CLI needs it. For a large payload the first use takes long, and is best made in a thread. */
+const char *payload_md5(Payload *payload);
 
 typedef struct {
     char *operation; /* a function in fs/remote */

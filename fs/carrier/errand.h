@@ -3,6 +3,9 @@
 
 #include "fs/carrier/command.h"
 
+/* After a command's nonce, the name of the payload that it leaves. blob.sh has the same. */
+#define ERRAND_OUTBOX ".out"
+
 typedef enum {
     ERRAND_RUN,
     ERRAND_PUT,  /* a file into the work directory */

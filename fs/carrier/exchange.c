@@ -114,7 +114,7 @@ static void fetch_payload(Exchange *exchange)
     const char *newline = size ? memrchr(text, '\n', size) : NULL;
     gsize length = newline ? (gsize)(newline - text) : size;
     exchange->reply = g_bytes_new_from_bytes(whole, 0, length);
-    g_autofree char *name = g_strconcat(exchange->nonce, ".out", NULL);
+    g_autofree char *name = g_strconcat(exchange->nonce, ERRAND_OUTBOX, NULL);
     char md5[MD5_DIGITS + 1] = "";
     Blob blob = {name};
     if (newline &&
@@ -214,7 +214,7 @@ static bool run(Exchange *exchange, const char *const *receiver)
               &(Errand){ERRAND_RUN, exchange->call->flags, command, g_strdup(exchange->nonce),
                         .needs_stream = exchange->needs_stream},
               exchange->running, on_ran, exchange);
-    g_autofree char *outbox = g_strconcat(exchange->nonce, ".out", NULL);
+    g_autofree char *outbox = g_strconcat(exchange->nonce, ERRAND_OUTBOX, NULL);
     exchange->head_start = head_start_new(exchange->queue, exchange->call, outbox);
     return true;
 }
@@ -223,13 +223,10 @@ static bool run_on_blob(Exchange *exchange, const char *name, gint64 patience)
 {
     Payload *payload = exchange->call->payload;
     /* The stream neither cuts nor alters a file unnoticed, and its size shows that it is whole. */
-    if (!payload->md5 && !payload->went_by_stream)
-        payload->md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, payload->bytes);
+    const char *md5 = payload->went_by_stream ? "-" : payload_md5(payload);
     g_autofree char *size = g_strdup_printf("%zu", g_bytes_get_size(payload->bytes));
     g_autofree char *seconds = g_strdup_printf("%" G_GINT64_FORMAT, patience / SECOND);
-    return run(exchange,
-               (const char *[]){"receiving", name, size,
-                                payload->went_by_stream ? "-" : payload->md5, seconds, NULL});
+    return run(exchange, (const char *[]){"receiving", name, size, md5, seconds, NULL});
 }
 
 static bool run_inline(Exchange *exchange)

@@ -279,7 +279,7 @@ void lane_start(Lane *lane, const Errand *errand, TripDone done, gpointer data)
                                     lane->token, VERBS[errand->kind], pending.id,
                                     runs ? strlen(errand->line) : errand->size, errand->offset,
                                     errand->work ? errand->work : "/dev/null", errand->name,
-                                    runs ? ".out" : "", runs ? errand->line : ""));
+                                    runs ? ERRAND_OUTBOX : "", runs ? errand->line : ""));
     if (errand->bytes)
         send_bytes(lane, g_bytes_ref(errand->bytes));
 }

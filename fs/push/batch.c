@@ -43,6 +43,7 @@ struct Batch {
     Archive archive;
     Original original;   /* that the archive may be a delta of */
     bool brings_payload; /* in its next try, as opposed to asking the ledger first */
+    bool goes_by_cli;    /* as of its packing */
     char *no_payload;    /* why none can be brought */
     Scan *trailing;
     guint64 tick;
@@ -302,9 +303,11 @@ static void apply(Batch *batch, Payload *payload)
 static void pack_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
 {
     Batch *batch = data;
-    g_task_return_int(task, archive_build(batch->tasks,
-                                          batch->original.path ? &batch->original.source : NULL,
-                                          &batch->archive));
+    int result = archive_build(batch->tasks, batch->original.path ? &batch->original.source : NULL,
+                               &batch->archive);
+    if (!result && batch->goes_by_cli)
+        payload_md5(batch->archive.payload);
+    g_task_return_int(task, result);
 }
 
 static void on_packed(GObject *source, GAsyncResult *result, gpointer data)
@@ -331,6 +334,7 @@ static void try_next(Batch *batch)
     } else {
         g_autoptr(GTask) task = g_task_new(NULL, NULL, on_packed, batch);
         g_task_set_task_data(task, batch, NULL);
+        batch->goes_by_cli = carrier_health(batch->pull->carrier).no_stream != NULL;
         set_state(batch, BATCH_PACKING);
         g_task_run_in_thread(task, pack_in_thread);
     }
