@@ -341,7 +341,7 @@ int revision_commit(Revision *revision)
 {
     for (guint i = 0; i < revision->added->len; i++) {
         Change *change = revision->added->pdata[i];
-        if (revision->backlog->serves_root && change_meets_closed_folder(change))
+        if (change_meets_closed_folder(change, revision->backlog->serves_root))
             change->flags |= CHANGE_OVERRIDES;
         if (change->state != CHANGE_DRAFT)
             revision_store(revision, change);

@@ -29,9 +29,9 @@ static bool is_way_closed(const Entry *entry, guint32 wanted)
     return false;
 }
 
-bool change_meets_closed_folder(const Change *change)
+bool change_meets_closed_folder(const Change *change, bool is_roots)
 {
-    guint32 wanted = change->kind == CHANGE_ATTR ? X_OK : W_OK | X_OK;
+    guint32 wanted = change->kind == CHANGE_ATTR || !is_roots ? X_OK : W_OK | X_OK;
     bool moves_folder = change->kind == CHANGE_RENAME && S_ISDIR(change->mode) && change->node;
     return is_way_closed(change->at, wanted) || is_way_closed(change->from, wanted) ||
            (moves_folder && !attr_allows(&change->node->attr, W_OK));

@@ -32,7 +32,7 @@ typedef enum {
     CHANGE_SHELTERED = 1 << 11, /* removes the last name of a file but for a hidden one */
     CHANGE_COPIES = 1 << 12,    /* a backup whose successor was given up */
     /* 1 << 13 is how the journal stores CHANGE_DELIVERED. */
-    CHANGE_OVERRIDES = 1 << 14, /* root's, where the modes of the folders on its way forbid it */
+    CHANGE_OVERRIDES = 1 << 14, /* allowed, though a folder on its way is closed to its owner */
 } ChangeFlags;
 
 /* docs/architecture.md has the diagram. change_set_state allows only its arrows. */
@@ -120,8 +120,9 @@ void change_retry(Change *change);
  */
 void change_doubt_refusal(Change *change);
 
-/* Whether a folder's mode, as the tree has it now, would stop the sandbox's user. */
-bool change_meets_closed_folder(const Change *change);
+/* Whether a folder's mode, as the tree has it now, would stop the sandbox's user. A descriptor
+ * or another name leads past one that cannot be searched, and root past any. */
+bool change_meets_closed_folder(const Change *change, bool is_roots);
 
 /* Whether `path` is a temporary name of ours. */
 bool change_path_is_hidden(const char *path);

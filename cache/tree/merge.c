@@ -20,6 +20,10 @@ bool merge_attributes(Tree *tree, Node *node, const Attr *attr, guint64 tick, GA
             content_outgrow(node->content);
         else if (node->content)
             content_forget(node->content);
+    } else if (node->content && !node->attr.ctime.tv_sec) {
+        /* A write that kept the size and mtime may hide behind our own change of the ctime. */
+        node->generation++;
+        content_forget(node->content);
     }
     Attr before = node->attr;
     bool is_another = node->directory && !attr_same_file(&before, attr);

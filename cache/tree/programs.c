@@ -9,16 +9,13 @@ bool programs_is_lock(const char *name)
 
 bool programs_is_git_lock(const Entry *entry)
 {
-    if (!programs_is_lock(entry->name))
-        return false;
-    while ((entry = entry->parent->names) && !g_str_equal(entry->name, ".git"))
-        continue;
-    return entry != NULL;
+    return programs_is_lock(entry->name) && programs_git_directory(entry->parent);
 }
 
 char *programs_lock_for(const char *name)
 {
-    return g_strconcat(name, ".lock", NULL);
+    return g_strconcat(g_str_equal(name, PROGRAMS_PACKED_REFS ".new") ? PROGRAMS_PACKED_REFS : name,
+                       ".lock", NULL);
 }
 
 char *programs_locked_by(const char *lock)
@@ -31,19 +28,28 @@ static bool is_named(const Node *directory, const char *name)
     return directory->names && g_str_equal(directory->names->name, name);
 }
 
-/* Those of worktrees and submodules lie inside .git. Folders of refs and logs have a HEAD too. */
+/* Folders of refs and logs have a HEAD too. */
+static bool looks_like_git_directory(const Node *directory)
+{
+    return tree_child(directory, "HEAD") &&
+           ((tree_child(directory, "commondir") && tree_child(directory, "gitdir")) ||
+            (tree_child(directory, "objects") && tree_child(directory, "refs")));
+}
+
+/* Those of worktrees and submodules lie inside another. A bare one may hold its own checkouts. */
 Node *programs_git_directory(const Node *directory)
 {
     Node *inner = NULL;
+    bool is_checkout = false;
     for (const Entry *entry = directory->names; entry; entry = entry->parent->names) {
         Node *node = entry->node;
         if (is_named(node, ".git"))
             return inner ? inner : node;
-        if (!inner && tree_child(node, "HEAD") &&
-            (tree_child(node, "commondir") || tree_child(node, "objects")))
+        if (!inner && looks_like_git_directory(node))
             inner = node;
+        is_checkout |= !inner && tree_child(node, ".git");
     }
-    return NULL;
+    return is_checkout ? NULL : inner;
 }
 
 GitLockKind programs_git_lock_kind(const Node *parent, const char *name)
@@ -159,9 +165,15 @@ const char *programs_pointer_prefix(const Entry *entry)
 
 char *programs_order_scope(const char *path)
 {
-    const char *repository = programs_is_lock(path) ? strstr(path, "/.git/") : NULL;
-    return repository ? g_strndup(path, (gsize)(repository - path) + strlen("/.git"))
-                      : g_strdup(path);
+    if (!programs_is_lock(path))
+        return g_strdup(path);
+    const char *end = strstr(path, "/.git/");
+    if (end)
+        return g_strndup(path, (gsize)(end - path) + strlen("/.git"));
+    /* A bare repository may have any name. */
+    end = strstr(path, "/worktrees/");
+    end = end ? end : strstr(path, "/refs/");
+    return end ? g_strndup(path, (gsize)(end - path)) : g_strdup(path);
 }
 
 bool programs_is_backup(const char *name)

@@ -55,6 +55,7 @@ struct Node {
     guint64 lookups;     /* the kernel's count */
     guint64 settled;     /* the tick at which a change of ours to it last ended */
     guint64 seen;        /* the tick of the call that last found it changed */
+    gint64 left_at;      /* when it was last found to have left a name, and to have another */
     Attr attr;
     struct timespec changed_at; /* the ctime to show, if not the sandbox's: see times.h */
     Entry *names;               /* the one that reaches it in the sandbox comes first */

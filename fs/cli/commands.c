@@ -22,9 +22,20 @@ typedef struct {
     bool shown;
 } Progress;
 
+static void clear_progress(Progress *progress)
+{
+    if (progress->shown)
+        fputs("\r\033[K", stderr);
+    progress->shown = false;
+}
+
 static void show_progress(const cJSON *figures, gpointer data)
 {
     Progress *progress = data;
+    if (!figures) {
+        clear_progress(progress);
+        return;
+    }
     double bytes = cJSON_GetNumberValue(cJSON_GetObjectItem(figures, "bytes"));
     progress->sent += MAX(progress->last_bytes - bytes, 0);
     progress->last_bytes = bytes;
@@ -41,11 +52,7 @@ static bool ask_sync(Client *client, GError **error)
     Progress progress = {.began_at = clock_now()};
     g_autoptr(cJSON) answer = client_ask(
         client, "sync", NULL, isatty(STDERR_FILENO) ? show_progress : NULL, &progress, error);
-    if (progress.shown)
-        fputs("\r\033[K", stderr);
-    const char *notice = cJSON_GetStringValue(cJSON_GetObjectItem(answer, "notice"));
-    if (notice)
-        g_message("%s", notice);
+    clear_progress(&progress);
     return answer != NULL;
 }
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <gio/gunixsocketaddress.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -125,6 +126,11 @@ cJSON *client_ask(Client *client, const char *request, const char *const *fields
         g_autoptr(cJSON) answer = line ? cJSON_Parse(line) : NULL;
         if (!answer)
             break;
+        const char *notice = cJSON_GetStringValue(cJSON_GetObjectItem(answer, "notice"));
+        if (notice && progress)
+            progress(NULL, data);
+        if (notice)
+            fprintf(stderr, "%s: %s\n", program_invocation_short_name, notice);
         const char *refusal = cJSON_GetStringValue(cJSON_GetObjectItem(answer, "error"));
         if (refusal) {
             bool is_held = cJSON_IsTrue(cJSON_GetObjectItem(answer, "held"));

@@ -31,7 +31,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 
 typedef struct Client Client;
 
-/* `progress` holds "files" and "bytes": what is still unsent. */
+/* `progress` holds "files" and "bytes": what is still unsent. It is NULL before a line is printed.
+ */
 typedef void (*ClientProgress)(const cJSON *progress, gpointer data);
 
 /* The address that the daemon of `mount` listens on. */
@@ -49,7 +50,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 int client_socket(const Client *client);
 
 /* `fields` are pairs of a name and a string, up to a NULL. It and `progress` may be NULL. A held
- * change fails a sync with G_IO_ERROR_PENDING. */
+ * change fails a sync with G_IO_ERROR_PENDING. A "notice" in the answer goes to stderr. */
 cJSON *client_ask(Client *client, const char *request, const char *const *fields,
                   ClientProgress progress, gpointer data, GError **error);
 

@@ -35,6 +35,8 @@ struct Conversation {
     Scan *trailing; /* from exec-begin to exec-end */
     char *spool;
     guint64 tick;
+    bool is_catching_up;
+    guint64 last_event; /* that exec-end waits for */
     GQueue *commands;
     Running running; /* in `commands`, from exec-begin to exec-end */
     gint64 began_at, reported_at, outwait_until;
@@ -109,7 +111,7 @@ static cJSON *await_barrier(Conversation *conversation)
     g_autofree char *message = advice_explain_failure(mount, result, refused);
     cJSON *answer = refusal(message);
     cJSON_AddBoolToObject(answer, "held", refused != NULL);
-    return answer;
+    return tell_conflicts(conversation, answer);
 }
 
 /* A copy of the mount in another namespace would keep the kernel from ending this one. */
@@ -199,8 +201,13 @@ static cJSON *answer_exec_begin(Conversation *conversation)
 static cJSON *await_kernel(Conversation *conversation)
 {
     const Mount *mount = conversation->mount;
-    bool owes_events = (follower_is_catching_up(mount->follower) || mount->is_replaying) &&
-                       clock_now() - conversation->began_at < mount->options->timeout;
+    /* Not for later ones, which a busy sandbox would bring without end. */
+    if (conversation->is_catching_up)
+        conversation->last_event = mount->events_queued;
+    conversation->is_catching_up &= follower_is_catching_up(mount->follower);
+    bool owes_events =
+        (conversation->is_catching_up || mount->events_raised < conversation->last_event) &&
+        clock_now() - conversation->began_at < mount->options->timeout;
     return owes_events || clock_now() < conversation->outwait_until ? NULL : cJSON_CreateObject();
 }
 
@@ -218,6 +225,7 @@ static cJSON *begin_exec_end(Conversation *conversation)
     push_retry_held(conversation->mount->pusher);
     push_now(conversation->mount->pusher);
     conversation->outwait_until = conversation->mount->kernel_expiry;
+    conversation->is_catching_up = true;
     conversation->step = await_kernel;
     return await_kernel(conversation);
 }

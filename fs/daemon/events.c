@@ -111,6 +111,17 @@ static bool is_in_kernel(const Tree *tree, guint64 id)
     return id == FUSE_ROOT_ID || (node && node->lookups);
 }
 
+static void follow_conflicts(const Mount *mount, const Difference *move, const Node *folder)
+{
+    const Tree *tree = mount->cache->tree;
+    const Node *former = tree_find(tree, move->former_parent);
+    g_autofree char *above = former ? tree_path(tree, former) : NULL;
+    g_autofree char *from = above ? g_strconcat(above, "/", move->former_name, NULL) : NULL;
+    g_autofree char *to = tree_path(tree, folder);
+    if (from && to)
+        conflicts_follow(push_conflicts(mount->pusher), from, to);
+}
+
 static void on_differences(GArray *differences, gpointer data)
 {
     Events *events = data;
@@ -121,8 +132,10 @@ static void on_differences(GArray *differences, gpointer data)
         Difference *difference = &g_array_index(differences, Difference, i);
         Node *node = tree_find(tree, difference->node);
         bool is_move = difference->kind == DIFFERENCE_MOVED;
+        if (is_move && node && node->directory)
+            follow_conflicts(events->mount, difference, node);
         /* Watcher or not, the kernel must learn the new path of a working directory. */
-        bool moves_path = is_move && node && (node->lookups || events->mount->is_replaying) &&
+        bool moves_path = is_move && node && (node->lookups || mount_is_replaying(events->mount)) &&
                           (node->directory || node->open);
         if (difference->kind == DIFFERENCE_MADE && node && node->directory &&
             follower_has(follower, difference->parent))

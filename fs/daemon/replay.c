@@ -21,6 +21,7 @@ struct Replay {
     /* By node, the first waiting removal or move of a directory, whose old place the kernel knows.
      */
     GHashTable *departures;
+    GHashTable *latest; /* by node, the last that waits */
     Pretence pretence;
     GStringChunk *names;
     RaiseJob job;
@@ -35,6 +36,7 @@ Replay *replay_new(Mount *mount, dev_t device)
     Replay *replay = g_new0(Replay, 1);
     replay->mount = mount;
     replay->departures = g_hash_table_new(g_int64_hash, g_int64_equal);
+    replay->latest = g_hash_table_new(g_int64_hash, g_int64_equal);
     replay->pretence.sights = g_array_new(FALSE, FALSE, sizeof(Sight));
     replay->names = g_string_chunk_new(PATH_MAX);
     replay->job.device = device;
@@ -68,8 +70,11 @@ static void drop_first(Replay *replay)
     Difference *difference = g_queue_pop_head(&replay->waiting);
     if (g_hash_table_lookup(replay->departures, &difference->node) == difference)
         g_hash_table_remove(replay->departures, &difference->node);
+    if (g_hash_table_lookup(replay->latest, &difference->node) == difference)
+        g_hash_table_remove(replay->latest, &difference->node);
+    replay->mount->events_raised++;
     replay->pretence.difference = NULL;
-    replay->mount->is_replaying = replay->waiting.length > 0;
+
     difference_clear(difference);
     g_free(difference);
 }
@@ -81,6 +86,7 @@ void replay_free(Replay *replay)
     while (replay->waiting.length)
         drop_first(replay);
     g_hash_table_destroy(replay->departures);
+    g_hash_table_destroy(replay->latest);
     g_array_unref(replay->pretence.sights);
     g_string_chunk_free(replay->names);
     g_free(replay);
@@ -243,9 +249,32 @@ void replay_rest(Replay *replay)
         end_raiser(replay);
 }
 
+static bool stays_in_place(const Difference *difference)
+{
+    return difference->kind == DIFFERENCE_CHANGED || difference->kind == DIFFERENCE_TOUCHED;
+}
+
+/* A file that changes faster than events are raised would otherwise fill the queue. */
+static bool join_with_waiting(Replay *replay, const Difference *difference)
+{
+    Difference *waiting = g_hash_table_lookup(replay->latest, &difference->node);
+    if (!waiting || waiting == replay->pretence.difference || !stays_in_place(waiting) ||
+        !stays_in_place(difference) || waiting->parent != difference->parent ||
+        !g_str_equal(waiting->name, difference->name))
+        return false;
+    waiting->is_touched |= difference->is_touched || waiting->kind != difference->kind;
+    if (difference->kind == DIFFERENCE_CHANGED)
+        waiting->kind = DIFFERENCE_CHANGED;
+    waiting->attr = difference->attr;
+    waiting->merged_at = tree_tick(replay->mount->cache->tree);
+    return true;
+}
+
 void replay_add(Replay *replay, Difference *difference)
 {
     Mount *mount = replay->mount;
+    if (join_with_waiting(replay, difference))
+        return;
     if (replay->waiting.length >= mount->options->attr_cache_size / DIFFERENCE_BYTES) {
         warn(replay, "too many came at once; raise attr_cache_size");
         return;
@@ -257,10 +286,11 @@ void replay_add(Replay *replay, Difference *difference)
         !g_hash_table_contains(replay->departures, &kept->node))
         g_hash_table_insert(replay->departures, &kept->node, kept);
     g_queue_push_tail(&replay->waiting, kept);
+    g_hash_table_replace(replay->latest, &kept->node, kept);
+    mount->events_queued++;
     /* The raiser must not meet a name that the kernel remembers, and from now on it keeps none. */
-    if (!mount->is_replaying && !replay->timer)
+    if (replay->waiting.length == 1 && !replay->timer)
         replay->timer = clock_after(MAX(mount->kernel_expiry - clock_now(), 0), on_timer, replay);
-    mount->is_replaying = true;
 }
 
 bool replay_answer(Replay *replay, const void *message)

@@ -175,8 +175,7 @@ static int run(const ExecOptions *options, GError **error)
     g_autoptr(cJSON) begun = begin(client, options, spool, error);
     if (!begun)
         return OWN_FAILURE;
-    if (text_in(begun, "notice"))
-        fprintf(stderr, "islofs-exec: %s\n", text_in(begun, "notice"));
+
     if (options->has_terminal && text_in(begun, "no_ssh"))
         terminal_say("without SSH, each key takes a call of the CLI: %s", text_in(begun, "no_ssh"));
 

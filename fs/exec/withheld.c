@@ -17,18 +17,18 @@ static bool is_file_in(int fd, const MountInfo *mount)
     return g_str_equal(device, mount->device);
 }
 
-/* In the cache folder, since /tmp is often memory. */
-static int open_temporary(GError **error)
+/* In the cache folder, since /tmp is often memory. It keeps its name until its bytes are safe. */
+static int open_temporary(char **path, GError **error)
 {
-    g_autofree char *path = g_build_filename(g_get_user_cache_dir(), "islofs-exec-XXXXXX", NULL);
+    *path = g_build_filename(g_get_user_cache_dir(), "islofs-exec-XXXXXX", NULL);
     g_mkdir_with_parents(g_get_user_cache_dir(), 0700);
-    int fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
-    if (fd < 0)
+    int fd = g_mkstemp_full(*path, O_RDWR | O_CLOEXEC, 0600);
+    if (fd < 0) {
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED,
                     "cannot keep the output in %s while the command runs: %s",
                     g_get_user_cache_dir(), g_strerror(errno));
-    else
-        unlink(path);
+        g_clear_pointer(path, g_free);
+    }
     return fd;
 }
 
@@ -37,7 +37,7 @@ bool withheld_begin(Withheld *withheld, const MountInfo *mount, GError **error)
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
         if (!is_file_in(stream, mount))
             continue;
-        int temporary = open_temporary(error);
+        int temporary = open_temporary(&withheld->paths[stream], error);
         if (temporary < 0)
             return false;
         withheld->files[stream] = fcntl(stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -47,8 +47,10 @@ bool withheld_begin(Withheld *withheld, const MountInfo *mount, GError **error)
     return true;
 }
 
-static bool release(int stream, int file, GError **error)
+static bool release(Withheld *withheld, int stream, GError **error)
 {
+    int file = withheld->files[stream];
+    g_autofree char *path = withheld->paths[stream];
     lseek(stream, 0, SEEK_SET);
     g_autoptr(GInputStream) from = g_unix_input_stream_new(stream, FALSE);
     g_autoptr(GOutputStream) to = g_unix_output_stream_new(file, FALSE);
@@ -56,8 +58,10 @@ static bool release(int stream, int file, GError **error)
     dup2(file, stream);
     close(file);
     if (size < 0)
-        g_prefix_error(error,
-                       "cannot write to %s: ", stream == STDOUT_FILENO ? "stdout" : "stderr");
+        g_prefix_error(error, "the output is in %s, since it cannot be written to %s: ", path,
+                       stream == STDOUT_FILENO ? "stdout" : "stderr");
+    else
+        unlink(path);
     return size >= 0;
 }
 
@@ -66,7 +70,7 @@ bool withheld_release(Withheld *withheld, GError **error)
     bool is_whole = true;
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
         if (withheld->files[stream])
-            is_whole &= release(stream, withheld->files[stream], is_whole ? error : NULL);
+            is_whole &= release(withheld, stream, is_whole ? error : NULL);
     }
     return is_whole;
 }

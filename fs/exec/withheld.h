@@ -7,7 +7,8 @@
 #include <stdbool.h>
 
 typedef struct {
-    int files[3]; /* what stdout and stderr were, or 0 for one that is left alone */
+    int files[3];   /* what stdout and stderr were, or 0 for one that is left alone */
+    char *paths[3]; /* of the temporary files */
 } Withheld;
 
 /* Puts a temporary file in the place of stdout and of stderr, if they are files in `mount`. */

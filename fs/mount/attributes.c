@@ -14,6 +14,8 @@ static int handle_getattr(Request *request)
     int result = request_need_attributes(request, request->node);
     if (!result)
         result = pointers_need(request);
+    if (!result && request->file.fh && S_ISREG(request->node->attr.mode))
+        result = files_check_end(request);
     if (!result && request->flags)
         shown_note_file(request->mount->cache->shown, request->node,
                         fuse_req_ctx(request->req)->pid);
@@ -24,7 +26,8 @@ static int handle_getattr(Request *request)
  */
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_getattr, id, .flags = !file});
+    request_run(
+        &(Request){req, handle_getattr, id, .flags = !file, .file.fh = file ? file->fh : 0});
 }
 
 /* On the last try, the change counts as made just before the file was replaced. A writer may still
@@ -107,9 +110,11 @@ static int handle_setattr(Request *request)
 static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int which,
                        struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
-                           .mode = status->st_mode, .mtime = status->st_mtim, .is_by_name = true,
-                           .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
+    request_run(
+        &(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
+                   .mode = status->st_mode, .mtime = status->st_mtim, .is_by_name = true,
+                   .path_use = !file && (which & FUSE_SET_ATTR_SIZE) ? PATH_CHANGED : PATH_UNUSED,
+                   .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
 }
 
 static int handle_access(Request *request)

@@ -100,6 +100,15 @@ static int need_head(Request *request, Node *node)
                : 0;
 }
 
+/* git appends to a ref's log before it moves the ref. */
+static int check_open_to_write(Request *request)
+{
+    int result =
+        request_check_file_lock(request, (request->file.flags & (O_APPEND | O_TRUNC)) == O_APPEND);
+    const Entry *name = tree_visible_name(request->node);
+    return result || !name ? result : git_locks_admit(request, name->parent, name->name);
+}
+
 static int check_open(Request *request)
 {
     Node *node = request->node;
@@ -116,7 +125,7 @@ static int check_open(Request *request)
     if (!request_allows(request, node, rights))
         return -EACCES;
     if (opens_for_writing(&request->file))
-        result = request_check_file_lock(request, (flags & (O_APPEND | O_TRUNC)) == O_APPEND);
+        result = check_open_to_write(request);
     if (result)
         return result;
     if (flags & O_TRUNC)
@@ -146,6 +155,7 @@ static int handle_open(Request *request)
         return result;
     fetch_note_open(mount->fetcher, node);
     push_note_open(mount->pusher, node);
+    bool is_shared = node->open != NULL;
     open_file_acquire(mount->cache, node, opens_for_writing(&request->file));
     add_handle(request, node);
     if (request->file.flags & O_TRUNC) {
@@ -153,9 +163,12 @@ static int handle_open(Request *request)
             draft_truncate(mount->cache, node, 0, take_staleness(request_handle(&request->file)));
         push_soon(mount->pusher);
     }
-    request->file.keep_cache = node->opened_generation == node->generation;
+    bool has_changed = node->opened_generation != node->generation;
+    /* The guard cannot follow a reader that the kernel serves from its own pages. But dropping
+     * those waits for any read that another descriptor has parked here. */
+    request->file.keep_cache = is_shared && !has_changed;
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
-    if (!request->file.keep_cache)
+    if (has_changed)
         fuse_lowlevel_notify_inval_inode(mount->session, node->id, -1, 0);
     node->opened_generation = node->generation;
     if (result || fuse_reply_open(request->req, &request->file) != 0)
@@ -165,7 +178,8 @@ static int handle_open(Request *request)
 
 static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_open, id, .file = *file, .is_by_name = true});
+    request_run(&(Request){req, handle_open, id, .file = *file, .is_by_name = true,
+                           .path_use = opens_for_writing(file) ? PATH_CHANGED : PATH_UNUSED});
 }
 
 /* The caller never got the file, so it must not stay, least of all as a lock. */
@@ -250,7 +264,7 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
                       struct fuse_file_info *file)
 {
     request_run(&(Request){req, handle_create, parent, .name = name, .mode = mode, .file = *file,
-                           .is_by_name = true});
+                           .is_by_name = true, .path_use = PATH_CHANGED});
 }
 
 static int handle_read(Request *request)
@@ -301,6 +315,12 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
     request_run(&(Request){req, handle_read, id, .size = size, .offset = offset, .file = *file});
+}
+
+int files_check_end(Request *request)
+{
+    Handle *handle = request_handle(&request->file);
+    return read_guard_check_end(&handle->guard, handle->node);
 }
 
 static void give_up_save(Request *request, int error)
@@ -372,7 +392,9 @@ static int handle_fallocate(Request *request)
         return -EOPNOTSUPP;
     guint64 end = (guint64)request->offset + request->size;
     guint64 growth = end - MIN(end, request->node->attr.size);
-    int result = growth ? request_admit(request, request->node, growth) : 0;
+    int result = growth ? request_check_file_lock(request, false) : 0;
+    if (!result && growth)
+        result = request_admit(request, request->node, growth);
     if (!result && growth && !request->flags) {
         result = files_truncate(request, end);
         push_soon(request->mount->pusher);

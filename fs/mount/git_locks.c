@@ -105,6 +105,27 @@ void git_locks_release_all(Mount *mount)
         forget(mount, mount->git_locks.head->data);
 }
 
+static bool has_lost_directory(const Mount *mount, const GitLock *lock)
+{
+    for (const Entry *entry = lock->entry; entry; entry = entry->parent->names) {
+        if (pull_failure(mount->pull, entry->parent) == -ESTALE)
+            return true;
+    }
+    return false;
+}
+
+void git_locks_drop_homeless(Mount *mount)
+{
+    for (GList *item = mount->git_locks.head, *next; item; item = next) {
+        GitLock *lock = item->data;
+        const Node *file = lock->entry->node;
+        next = item->next;
+        if (file && file->is_local && has_lost_directory(mount, lock) &&
+            edit_remove(mount->cache, lock->entry) == 0)
+            forget(mount, lock);
+    }
+}
+
 /* The name stays ours, or git would go on to remove the sandbox's lock. */
 static void refuse(Mount *mount, GitLock *lock)
 {

@@ -25,3 +25,5 @@ int git_locks_refresh(Request *request, Entry *from, Entry *to, bool *is_done);
 /* Call when `entry` has been removed. */
 void git_locks_release(Mount *mount, const Entry *entry);
 void git_locks_release_all(Mount *mount);
+/* Call when a scan has ended. A lock that was left must not keep a removed repository in sight. */
+void git_locks_drop_homeless(Mount *mount);

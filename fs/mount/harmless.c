@@ -10,9 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* As many as the kernel follows. */
-#define MOST_LINKS 40
-
 static const char UNKNOWN[] = "where it leads on this machine cannot be told";
 static const char PRIVATE[] = "it leads to a local file that is not installed software";
 
@@ -95,8 +92,9 @@ static const char *check_from(const GPtrArray *closed, const char *directory, co
         if (is_closed(closed, next))
             return UNKNOWN;
         if (lstat(next, &status) != 0) {
+            /* What this user cannot reach, nor open up, is as good as missing. */
             if (errno != ENOENT)
-                return UNKNOWN;
+                return errno == EACCES && !may_change(reached) ? NULL : UNKNOWN;
             return *skip_idle(rest) || !may_change(reached)
                        ? NULL
                        : "writing to it would make a local file";
@@ -104,7 +102,7 @@ static const char *check_from(const GPtrArray *closed, const char *directory, co
         if (S_ISLNK(status.st_mode)) {
             g_autofree char *target = g_file_read_link(next, NULL);
             g_autofree char *path = target ? g_strconcat(target, rest, NULL) : NULL;
-            return path && links < MOST_LINKS
+            return path && links < HARMLESS_MOST_LINKS
                        ? check_from(closed, *path == '/' ? "/" : reached, path, links + 1)
                        : UNKNOWN;
         }

@@ -4,6 +4,9 @@
 
 #include <glib.h>
 
+/* As many as the kernel follows. */
+#define HARMLESS_MOST_LINKS 40
+
 /* NULL if following the absolute `path` is harmless for this process's user, and else the reason.
  */
 const char *harmless_check_path(const char *path);

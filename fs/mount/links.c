@@ -2,6 +2,7 @@
 
 #include "cache/backlog/edit.h"
 #include "cache/backlog/own_links.h"
+#include "fs/control/mounts.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/harmless.h"
 
@@ -24,8 +25,8 @@ static guint depth_of(const Node *link)
     return least;
 }
 
-/* NULL for a link of the sandbox's that leads out. */
-static char *trusted_target(const Mount *mount, const Node *link)
+/* NULL unless the user made the link. */
+static char *own_target(const Mount *mount, const Node *link)
 {
     SymlinkRules rules = mount_symlink_rules(mount);
     for (const Entry *name = link->names; name; name = name->next_name) {
@@ -34,12 +35,20 @@ static char *trusted_target(const Mount *mount, const Node *link)
         if (g_strcmp0(stored, link->target) == 0)
             return g_steal_pointer(&given);
     }
+    return NULL;
+}
+
+/* NULL for a link whose text leads out. */
+static char *inner_target(const Mount *mount, const Node *link)
+{
+    SymlinkRules rules = mount_symlink_rules(mount);
     return symlink_shown(&rules, link->target, depth_of(link));
 }
 
 char *links_target(const Mount *mount, const Node *link)
 {
-    char *target = trusted_target(mount, link);
+    char *target = own_target(mount, link);
+    target = target ? target : inner_target(mount, link);
     return target ? target : g_strdup(link->target);
 }
 
@@ -50,21 +59,53 @@ int links_make(Request *request, Node **made)
     const char *given = request->other_name;
     g_autofree char *stored = symlink_stored(&rules, given);
     int result = edit_make(cache, request->node, request->name, request->mode, stored, made);
-    rules.unsafe = false;
-    g_autofree char *shown = symlink_shown(&rules, stored, 0);
     if (!result)
-        own_links_set(cache, (*made)->names, g_strcmp0(shown, given) == 0 ? NULL : given);
+        own_links_set(cache, (*made)->names, given);
     return result;
 }
 
-static const char *find_harm(const Request *request)
+static const char *find_harm(const Request *request, const char *target)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(request->req);
-    const char *target = request->node->target;
+
     if (caller->uid != geteuid() || !caller_shares_files(caller->pid))
         return "it was read by another user, or from another container";
     return *target == '/' ? harmless_check_path(target)
                           : harmless_check_relative(target, request->mount->options->mountpoint);
+}
+
+/* Follows `path`, which a link in `directory` has and whose text stays inside. If it reaches a link
+ * of the user's that leads out, sets `*outer` to where it goes from there. */
+static int find_way_out(Request *request, Node *directory, const char *path, guint links,
+                        char **outer)
+{
+    const Mount *mount = request->mount;
+    if (*path == '/') {
+        directory = tree_root(mount->cache->tree);
+        path = mounts_path_below(path, mount->options->mountpoint);
+    }
+    Node *node = directory;
+    while (node && node->directory && *(path += strspn(path, "/"))) {
+        g_autofree char *name = g_strndup(path, strcspn(path, "/"));
+        path += strlen(name);
+        directory = node;
+        int result = request_need_listing(request, directory, X_OK);
+        /* The kernel will get no further either. */
+        if (result)
+            return result == -EACCES || result == -EFBIG ? 0 : result;
+        if (g_str_equal(name, ".."))
+            node = node->names ? node->names->parent : NULL;
+        else if (!g_str_equal(name, "."))
+            node = tree_child(directory, name);
+    }
+    if (!node || !node->target || links >= HARMLESS_MOST_LINKS)
+        return 0;
+    g_autofree char *inner = inner_target(mount, node);
+    g_autofree char *own = inner ? NULL : own_target(mount, node);
+    if (own)
+        *outer = g_strconcat(own, path, NULL);
+    g_autofree char *further = inner ? g_strconcat(inner, path, NULL) : NULL;
+    return further ? find_way_out(request, directory, further, links + 1, outer) : 0;
 }
 
 static void note_verdict(Mount *mount, const Node *link, const char *reason)
@@ -89,9 +130,15 @@ static int handle_readlink(Request *request)
     /* Where it leads depends on its depth, which is no longer known. */
     if (request_is_replaced(request, node))
         return -ESTALE;
-    g_autofree char *trusted = trusted_target(request->mount, node);
-    const char *harm = trusted ? NULL : find_harm(request);
-    const char *target = trusted ? trusted : node->target;
+    g_autofree char *own = own_target(request->mount, node);
+    g_autofree char *inner = own ? NULL : inner_target(request->mount, node);
+    g_autofree char *outer = own || inner ? NULL : g_strdup(node->target);
+    if (inner && node->names && !request->mount->options->unsafe_links)
+        result = find_way_out(request, node->names->parent, inner, 0, &outer);
+    if (result)
+        return result;
+    const char *harm = outer ? find_harm(request, outer) : NULL;
+    const char *target = own ? own : inner ? inner : node->target;
     note_verdict(request->mount, node, harm);
     if (harm || strlen(target) >= PATH_MAX)
         return harm ? -EACCES : -ENAMETOOLONG;

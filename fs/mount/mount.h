@@ -8,6 +8,10 @@
 #include "fs/pull/outage.h"
 #include "fs/push/push.h"
 
+/* The daemon is the cache. Telling the kernel to forget can deadlock, so it is outwaited. */
+#define MOUNT_KERNEL_MEMORY (100 * MILLISECOND)
+/* The kernel counts in jiffies, and from when it takes the reply. */
+#define MOUNT_KERNEL_TICK (20 * MILLISECOND)
 #define MOST_REFUSED_LINKS 50
 
 typedef struct {
@@ -28,7 +32,7 @@ typedef struct {
     /* Sees each message of the kernel's first, and returns whether it has answered it. */
     bool (*intercept)(const void *message, gpointer data);
     gpointer intercept_data;
-    bool is_replaying; /* events are waiting to be raised */
+    guint64 events_queued, events_raised;
     void (*on_wait)(
         gpointer data); /* something has begun to wait, and its deadline needs watching */
     struct fuse_session *session;
@@ -46,6 +50,11 @@ typedef struct {
     guint refusals;
     bool stopping, ended;
 } Mount;
+
+static inline bool mount_is_replaying(const Mount *mount)
+{
+    return mount->events_raised < mount->events_queued;
+}
 
 /* Starts pulling and pushing. The cache and the carrier are set. */
 void mount_begin_calls(Mount *mount);

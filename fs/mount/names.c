@@ -8,6 +8,7 @@
 #include "fs/base/clock.h"
 #include "fs/mount/git_locks.h"
 #include "fs/mount/links.h"
+#include "fs/mount/pointers.h"
 #include "fs/mount/retry.h"
 #include "fs/mount/view.h"
 #include "fs/pull/fetch.h"
@@ -78,7 +79,7 @@ static int handle_lookup(Request *request)
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_lookup, parent, .name = name});
+    request_run(&(Request){req, handle_lookup, parent, .name = name, .path_use = PATH_WALKED});
 }
 
 static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
@@ -131,7 +132,8 @@ static int handle_make(Request *request)
 
 static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
-    request_run(&(Request){req, handle_make, parent, .name = name, .mode = mode});
+    request_run(
+        &(Request){req, handle_make, parent, .name = name, .mode = mode, .path_use = PATH_CHANGED});
 }
 
 static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
@@ -142,7 +144,7 @@ static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t
 static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
     request_run(&(Request){req, handle_make, parent, .name = name, .other_name = target,
-                           .mode = S_IFLNK | 0777});
+                           .mode = S_IFLNK | 0777, .path_use = PATH_CHANGED});
 }
 
 /* The lookup of the new name comes second, and may find the old one replaced on every try. */
@@ -190,7 +192,8 @@ static int handle_link(Request *request)
 
 static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_link, parent, id, .name = name, .is_by_name = true});
+    request_run(&(Request){req, handle_link, parent, id, .name = name, .is_by_name = true,
+                           .path_use = PATH_CHANGED});
 }
 
 static int check_may_lose_name(Request *request, const Entry *entry)
@@ -259,12 +262,13 @@ static int handle_remove(Request *request)
 
 static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_remove, parent, .name = name});
+    request_run(&(Request){req, handle_remove, parent, .name = name, .path_use = PATH_CHANGED});
 }
 
 static void on_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_remove, parent, .name = name, .mode = S_IFDIR});
+    request_run(&(Request){req, handle_remove, parent, .name = name, .mode = S_IFDIR,
+                           .path_use = PATH_CHANGED});
 }
 
 static bool is_within(const Node *node, const Node *directory)
@@ -305,7 +309,10 @@ static int check_exchange(Request *request, const Entry *one, const Entry *other
     const Entry *both[] = {one, other};
     int result = 0;
     for (gsize i = 0; i < G_N_ELEMENTS(both) && !result; i++) {
-        result = check_may_lose_name(request, both[i]);
+        /* The sandbox gets three renames, and would be left halfway if a name had gone. */
+        result = scanner_need_newer(request->mount->scanner, both[i]->parent, request->tick);
+        if (!result)
+            result = check_may_lose_name(request, both[i]);
         if (!result && both[i]->node->directory && one->parent != other->parent &&
             !request_allows(request, both[i]->node, W_OK))
             result = -EACCES;
@@ -328,7 +335,8 @@ static int move_name(Request *request)
     mount->renamed_at = clock_now();
     mount->successor_wait = edit_successor_wait(request->other_name);
     push_note_rename(mount->pusher, mount->successor_wait);
-    return edit_rename(mount->cache, from, request->other, request->other_name);
+    result = edit_rename(mount->cache, from, request->other, request->other_name);
+    return result ? result : pointers_adopt(mount, tree_child(request->other, request->other_name));
 }
 
 static int admit_rename(Request *request, const Entry *to)
@@ -369,8 +377,8 @@ static int handle_rename(Request *request)
 static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                       const char *new_name, unsigned int flags)
 {
-    request_run(
-        &(Request){req, handle_rename, parent, new_parent, name, new_name, .flags = (int)flags});
+    request_run(&(Request){req, handle_rename, parent, new_parent, name, new_name,
+                           .flags = (int)flags, .path_use = PATH_CHANGED});
 }
 
 void names_register(struct fuse_lowlevel_ops *operations)

@@ -13,3 +13,5 @@ int names_check_free(Request *request, Node *parent, const char *name);
 
 /* Truncates the request's node, through its descriptor if it has one. */
 int files_truncate(Request *request, guint64 size);
+/* ESTALE if the size that the kernel is about to learn would cut the request's reader short. */
+int files_check_end(Request *request);

@@ -1,6 +1,7 @@
 #include "fs/mount/pointers.h"
 
 #include "cache/backlog/draft.h"
+#include "cache/backlog/open_file.h"
 #include "cache/tree/programs.h"
 
 #include <errno.h>
@@ -80,14 +81,17 @@ static GString *begin_edit(const Request *request)
     return text;
 }
 
-static int end_edit(Request *request, GString *text, ChangeFlags flags)
+static int store(Cache *cache, Node *node, const GString *text, ChangeFlags flags)
 {
-    Cache *cache = request->mount->cache;
-    Node *node = request->node;
-    translate(request->mount, node, text, false);
     node->generation++;
     int result = draft_truncate(cache, node, 0, flags & CHANGE_STALE);
     return result ? result : draft_write(cache, node, text->str, text->len, 0, 0);
+}
+
+static int end_edit(Request *request, GString *text, ChangeFlags flags)
+{
+    translate(request->mount, request->node, text, false);
+    return store(request->mount->cache, request->node, text, flags);
 }
 
 int pointers_truncate(Request *request, guint64 size, ChangeFlags flags)
@@ -108,4 +112,17 @@ int pointers_write(Request *request, ChangeFlags flags)
     resize(text, MAX(text->len, offset));
     g_string_overwrite_len(text, offset, request->bytes, (gssize)request->size);
     return end_edit(request, text, flags);
+}
+
+int pointers_adopt(Mount *mount, Node *node)
+{
+    g_autoptr(GString) text = read_stored(mount, node);
+    if (!text || !translate(mount, node, text, false))
+        return 0;
+    open_file_acquire(mount->cache, node, true);
+    int result = store(mount->cache, node, text, 0);
+    if (!result)
+        result = draft_finish(mount->cache, node);
+    open_file_release(mount->cache, node, true);
+    return result;
 }

@@ -19,3 +19,6 @@ int pointers_write(Request *request, ChangeFlags flags);
 
 /* Whether a change that ends at `end` goes through those two. */
 bool pointers_take(const Request *request, guint64 end);
+
+/* Call when a file has been renamed. If that has made it a pointer, translates what it holds. */
+int pointers_adopt(Mount *mount, Node *node);

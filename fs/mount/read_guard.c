@@ -5,15 +5,16 @@
 
 /* How far the kernel's reads may be from the last one that worked, without the reader's seeking. */
 #define READAHEAD_BYTES (2 << 20)
-#define FIRST_READ_BYTES (256 << 10)
+/* How far behind them a reader can be. */
+#define UNREAD_BYTES (256 << 10)
 #define PAGE_BYTES 4096
 
 static bool is_under_way(const ReadGuard *guard, guint64 offset)
 {
     guint64 got = guard->sampled.end;
-    /* The kernel takes a small file whole, and after a change asks again for what is not read yet.
-     */
-    bool is_early = got < guard->size || (got <= FIRST_READ_BYTES && offset + PAGE_BYTES < got);
+    /* The kernel reads ahead to the end, and after a change asks again for what is not read yet. */
+    bool is_early =
+        got < guard->size || (offset + PAGE_BYTES < got && got - offset <= UNREAD_BYTES);
     return got && is_early && offset <= guard->reach &&
            MAX(offset, got) - MIN(offset, got) <= READAHEAD_BYTES;
 }
@@ -47,6 +48,16 @@ int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed)
     gsize size = guard->sampled.end - guard->sampled.start;
     int result = content_read(file->content, found, size, guard->sampled.start);
     return result ? result : memcmp(found, guard->sample, size) == 0 ? 0 : -ESTALE;
+}
+
+int read_guard_check_end(ReadGuard *guard, const Node *file)
+{
+    guint64 got = guard->sampled.end;
+    if (got >= guard->size || guard->edits == file->edits || file->attr.size > got || !got)
+        return 0;
+    /* The kernel sends no read for a new start either, until it has the size. */
+    read_guard_clear(guard);
+    return -ESTALE;
 }
 
 int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range)

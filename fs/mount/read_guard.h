@@ -28,6 +28,8 @@ void read_guard_clear(ReadGuard *guard);
 /* Zero if `range` may be read. -ENODATA if `*needed` must be fetched first. */
 int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed);
 
+/* ESTALE, once, if the file now ends before the pass has got to its old end. */
+int read_guard_check_end(ReadGuard *guard, const Node *file);
 /* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
 int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range);
 void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes);

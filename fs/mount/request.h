@@ -13,6 +13,13 @@ typedef struct Request Request;
 /* Returns zero once it has replied, MUST_WAIT, or a negative errno for the reply. */
 typedef int (*Handler)(Request *request);
 
+/* For a request that must not follow a file which the sandbox has moved away from its path. */
+typedef enum {
+    PATH_UNUSED,
+    PATH_WALKED, /* only a wait could make that matter */
+    PATH_CHANGED,
+} PathUse;
+
 struct Request {
     fuse_req_t req;
     Handler handler;
@@ -26,12 +33,14 @@ struct Request {
     struct timespec mtime;
     struct fuse_file_info file;
     bool is_by_name; /* may get ESTALE for a replaced file, and then has a last try */
+    PathUse path_use;
 
     /* Set by request_run. The nodes are held while it lasts. */
     Mount *mount;
     Node *node, *other, *result;
     guint64 tick;
     gint64 began_at, outwait_until;
+    gint64 repeated_at; /* when the kernel began to look its path up again, if it did */
     bool is_last_try;
 
     void (*on_failure)(Request *request, int error);

@@ -1,10 +1,12 @@
 #include "fs/mount/retry.h"
+#include "fs/base/clock.h"
 
 /* Some are never repeated, such as calls on a descriptor. */
 #define MOST_RETRIES 256
 
 typedef struct {
     pid_t caller;
+    gint64 since;
     guint64 found;     /* the last file or link that its lookups found */
     guint64 missed_in; /* the last directory in which they found nothing */
 } Retry;
@@ -28,7 +30,13 @@ void retry_expect(Mount *mount, pid_t caller)
     GList *earlier = find(mount, caller);
     if (earlier || mount->retries.length >= MOST_RETRIES)
         forget(mount, earlier ? earlier : mount->retries.tail);
-    g_queue_push_head(&mount->retries, g_memdup2(&(Retry){caller}, sizeof(Retry)));
+    g_queue_push_head(&mount->retries, g_memdup2(&(Retry){caller, clock_now()}, sizeof(Retry)));
+}
+
+gint64 retry_since(const Mount *mount, pid_t caller)
+{
+    const GList *item = find(mount, caller);
+    return item ? ((const Retry *)item->data)->since : 0;
 }
 
 void retry_note_lookup(Mount *mount, pid_t caller, const Node *parent, const Entry *found)

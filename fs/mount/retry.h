@@ -8,6 +8,8 @@
 /* `caller` is getting ESTALE. */
 void retry_expect(Mount *mount, pid_t caller);
 
+/* When it got that, or zero if it has not. */
+gint64 retry_since(const Mount *mount, pid_t caller);
 /* `found` is NULL if the name is missing. */
 void retry_note_lookup(Mount *mount, pid_t caller, const Node *parent, const Entry *found);
 

@@ -8,10 +8,6 @@
 
 #include <string.h>
 
-/* The daemon is the cache. Telling the kernel to forget can deadlock, so it is outwaited. */
-#define KERNEL_MEMORY (100 * MILLISECOND)
-/* The kernel counts in jiffies, and from when it takes the reply. */
-#define KERNEL_TICK (20 * MILLISECOND)
 #define PREFERRED_IO (128 << 10)
 
 /* The sandbox's count lacks what is unsent, and has our hidden folders. But it is the newer one if
@@ -53,10 +49,16 @@ static double timeout_for(Mount *mount, const Node *node)
     const Entry *name = tree_visible_name(node);
     const Node *directory = name ? name->parent : node;
     gint64 left = directory->directory ? scanner_time_left(mount->scanner, directory) : 0;
-    left = mount->is_replaying ? 0 : CLAMP(left, 0, KERNEL_MEMORY);
+    left = mount_is_replaying(mount) ? 0 : CLAMP(left, 0, MOUNT_KERNEL_MEMORY);
     if (left)
-        mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + KERNEL_TICK);
+        mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + MOUNT_KERNEL_TICK);
     return (double)left / SECOND;
+}
+
+/* Each read of a file that has changed under its readers must then ask, for their guards' sake. */
+static double attributes_timeout(const Node *node, double timeout)
+{
+    return node->open && node->opened_generation != node->generation ? 0 : timeout;
 }
 
 struct fuse_entry_param view_entry(Mount *mount, Node *node)
@@ -67,7 +69,7 @@ struct fuse_entry_param view_entry(Mount *mount, Node *node)
     return (struct fuse_entry_param){
         .ino = node->id,
         .attr = view_stat(mount, node),
-        .attr_timeout = is_unseen || pointers_is_one(node) ? 0 : timeout,
+        .attr_timeout = is_unseen || pointers_is_one(node) ? 0 : attributes_timeout(node, timeout),
         .entry_timeout = timeout,
     };
 }
@@ -82,6 +84,7 @@ int view_reply_entry(Request *request)
 int view_reply_attributes(Request *request)
 {
     struct stat status = view_stat(request->mount, request->node);
-    fuse_reply_attr(request->req, &status, timeout_for(request->mount, request->node));
+    fuse_reply_attr(request->req, &status,
+                    attributes_timeout(request->node, timeout_for(request->mount, request->node)));
     return 0;
 }

@@ -123,7 +123,7 @@ static void finish(Download *download, int error)
         file->fetches -= download->has_priority;
     if (file && error)
         pull_fail(download->pull, file, error);
-    pull_announce(download->pull);
+    pull_announce(download->pull, tree_tick(download->pull->cache->tree));
     download->done(download, download->data);
     download_reply_clear(&download->reply);
     g_hash_table_destroy(download->neighbours);

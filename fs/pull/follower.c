@@ -142,7 +142,7 @@ static bool announce_contents(Follower *follower)
         }
         has_news = true;
     }
-    pull_announce(follower->pull);
+    pull_announce(follower->pull, 0);
     return has_news;
 }
 

@@ -1,5 +1,7 @@
 #include "fs/pull/pull.h"
 
+#include "cache/tree/programs.h"
+#include "fs/base/clock.h"
 #include "fs/base/text.h"
 #include "fs/pull/records.h"
 
@@ -23,8 +25,26 @@ void pull_free(Pull *pull)
     g_free(pull);
 }
 
-void pull_announce(Pull *pull)
+/* git writes its files in an order, and must not find a new ref beside an old index. */
+static bool needs_order(const Tree *tree, const Difference *difference)
 {
+    const Node *parent = tree_find(tree, difference->parent);
+    const Entry *entry = parent ? tree_entry(parent, difference->name) : NULL;
+    return (parent && programs_git_directory(parent) && !programs_is_lock(difference->name)) ||
+           (entry && entry->node && !entry->node->directory && programs_pointer_prefix(entry));
+}
+
+void pull_announce(Pull *pull, guint64 tick)
+{
+    const Tree *tree = pull->cache->tree;
+    for (guint i = 0; i < pull->differences->len; i++) {
+        const Difference *difference = &g_array_index(pull->differences, Difference, i);
+        Node *node = tree_find(tree, difference->node);
+        if (difference->kind == DIFFERENCE_REMOVED && node && node->names)
+            node->left_at = clock_now();
+        if (pull->valid_after < tick && needs_order(tree, difference))
+            pull->valid_after = tick;
+    }
     differences_find_moves(pull->differences);
     if (pull->announce && pull->differences->len)
         pull->announce(pull->differences, pull->announce_data);

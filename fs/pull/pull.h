@@ -38,8 +38,9 @@ void pull_free(Pull *pull);
 
 void pull_wake(Pull *pull);
 
-/* A reply has been merged: passes on its differences. */
-void pull_announce(Pull *pull);
+/* A reply has been merged: passes on its differences. Listings from up to `tick` may be older than
+ * what it shows. */
+void pull_announce(Pull *pull, guint64 tick);
 
 /* Gives those who wait on `node` a negative errno at the next wake. */
 void pull_fail(Pull *pull, const Node *node, int error);

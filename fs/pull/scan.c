@@ -446,7 +446,7 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
     take_block(scan, &block, false);
     moves_end(scan->pull, moving);
     take_silence(scan, ended);
-    pull_announce(scan->pull);
+    pull_announce(scan->pull, tick - 1);
     for (guint i = 0; i < awaited->len; i++)
         tree_release(scan->pull->cache->tree, awaited->pdata[i]);
 }

@@ -59,11 +59,15 @@ static void store(const Conflicts *conflicts, const Conflict *conflict)
     journal_set(conflicts->cache->journal, key, value);
 }
 
-static void forget(Conflicts *conflicts, guint index)
+static void erase(const Conflicts *conflicts, const Conflict *conflict)
 {
-    const Conflict *conflict = conflicts->list->pdata[index];
     g_autofree char *key = g_strconcat(TOPIC, conflict->copy, NULL);
     journal_set(conflicts->cache->journal, key, NULL);
+}
+
+static void forget(Conflicts *conflicts, guint index)
+{
+    erase(conflicts, conflicts->list->pdata[index]);
     g_ptr_array_remove_index(conflicts->list, index);
 }
 
@@ -84,6 +88,29 @@ void conflicts_add(Conflicts *conflicts, const char *path, const char *copy)
               shown_copy);
 }
 
+static void replace_start(char **path, const char *from, const char *to)
+{
+    g_autofree char *former = *path;
+    *path = change_path_is_within(former, from) ? g_strconcat(to, former + strlen(from), NULL)
+                                                : g_strdup(former);
+}
+
+void conflicts_follow(Conflicts *conflicts, const char *from, const char *to)
+{
+    from = change_shown_path(from);
+    to = change_shown_path(to);
+    for (guint i = 0; i < conflicts->list->len; i++) {
+        Conflict *conflict = conflicts->list->pdata[i];
+        if (!change_path_is_within(conflict->copy, from))
+            continue;
+        erase(conflicts, conflict);
+        replace_start(&conflict->copy, from, to);
+        replace_start(&conflict->path, from, to);
+        conflict->tick = tree_tick(conflicts->cache->tree);
+        store(conflicts, conflict);
+    }
+}
+
 /* The last directory on the way to the copy that the tree has. */
 static Node *follow(const Conflict *conflict, const Tree *tree, bool *is_there)
 {
@@ -92,7 +119,9 @@ static Node *follow(const Conflict *conflict, const Tree *tree, bool *is_there)
     *is_there = false;
     for (char **name = names; *name; name++) {
         Node *child = tree_child(directory, *name);
-        *is_there = child && !name[1];
+        const Entry *entry = tree_entry(directory, *name);
+        /* A folder that is being renamed here still has it in the sandbox. */
+        *is_there = name[1] ? !child && entry && entry->pins : child != NULL;
         if (!child || !child->directory || !name[1])
             break;
         directory = child;

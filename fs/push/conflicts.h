@@ -18,6 +18,9 @@ void conflicts_free(Conflicts *conflicts);
 /* Also logs it. */
 void conflicts_add(Conflicts *conflicts, const char *path, const char *copy);
 
+/* The sandbox has moved a folder, of its own accord or for us. */
+void conflicts_follow(Conflicts *conflicts, const char *from, const char *to);
+
 /* MUST_WAIT until the listings that show the copies are fresh, or newer than `tick`. */
 int conflicts_need_listings(Conflicts *conflicts, Scanner *scanner, guint64 tick);
 

@@ -115,7 +115,13 @@ static void read_conflict(Reading *reading, const char *text)
 {
     const Outcome *outcome = outcome_for(reading, &text);
     GArray *conflicts = reading->ledger->conflicts;
-    if (outcome && strlen(text) < PATH_MAX &&
+    for (guint i = conflicts->len; outcome && !*text && i-- > 0;) {
+        if (g_array_index(conflicts, LedgerConflict, i).change == outcome->change) {
+            g_array_remove_index(conflicts, i);
+            break;
+        }
+    }
+    if (outcome && *text && strlen(text) < PATH_MAX &&
         conflicts->len < MOST_COPIES * reading->ledger->outcomes->len)
         g_array_append_val(conflicts, ((LedgerConflict){outcome->change, text}));
 }

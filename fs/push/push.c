@@ -56,17 +56,28 @@ static guint64 find_floor(gpointer data)
     return floor;
 }
 
+/* Call in the order in which the changes ran, since a later one may move a copy's folder. */
+static void note_conflicts(Pusher *pusher, const Ledger *ledger, const Outcome *outcome)
+{
+    const Change *change = outcome->change;
+    for (guint i = 0; i < ledger->conflicts->len; i++) {
+        const LedgerConflict *conflict = &g_array_index(ledger->conflicts, LedgerConflict, i);
+        if (conflict->change == change) {
+            conflicts_add(pusher->conflicts, change->path, conflict->copy);
+            pull_invalidate(pusher->pull);
+        }
+    }
+    if (outcome->applied && change->kind == CHANGE_RENAME && S_ISDIR(change->mode))
+        conflicts_follow(pusher->conflicts, change->source, change->path);
+}
+
 static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
 {
     Pusher *pusher = data;
-    for (guint i = 0; ledger && i < ledger->conflicts->len; i++) {
-        const LedgerConflict *conflict = &g_array_index(ledger->conflicts, LedgerConflict, i);
-        conflicts_add(pusher->conflicts, conflict->change->path, conflict->copy);
-        pull_invalidate(pusher->pull);
-    }
     for (guint i = 0; ledger && i < ledger->outcomes->len; i++) {
         const Outcome *outcome = &g_array_index(ledger->outcomes, Outcome, i);
         const Change *change = outcome->change;
+        note_conflicts(pusher, ledger, outcome);
         /* A removal may have made room, and a small file may fit without its large neighbour. */
         pusher->frees_space |= outcome->applied && change->kind == CHANGE_UNLINK;
         pusher->frees_space |= outcome->error == ENOSPC && !change->error &&

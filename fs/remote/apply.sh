@@ -118,6 +118,7 @@ run_change() {
             outcome=${vanished:-failed}
         fi
         [[ $outcome == failed ]] && note_digest
+        withdraw_linked_copy
         stopped=1
     fi
     [[ $outcome == differed ]] && differing[$key]=1

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Fields and maps are those of apply.sh.
-# Lets root's changes pass the modes of this user's own folders. A folder is lent what it lacks for
+# Lets a change pass the modes of this user's own folders. A folder is lent what it lacks for
 # the length of one step. Each of $loans is "RIGHTS PATH", and the ledger has them too. With
 # a > before it, it is the place to which the folder of the previous loan is being moved.
 

@@ -24,6 +24,7 @@ while (($how, $from, $to, $keep, $expected, $copy) = splice @words, 0, 7) {
     if ($how eq "add") { $done = move($from, $to, 1) }
     elsif ($how eq "remove" && $changed) { $done = move($to, $keep, 1) }
     elsif ($how eq "remove") { $done = $keep && rename($to, $keep) || (!$keep || $! == 28) && unlink $to }
+    elsif (!lstat $from) { $done = 0 }
     elsif (!$keep) { $done = rename $from, $to }
     elsif ($how eq "replace" && link $to, $keep) { $done = rename $from, $to; local $!; $done or unlink $keep }
     else {
@@ -51,6 +52,7 @@ move_with_tools() {
         present "$3" && { fail 'File exists' || return; }
         attempt mv -nvT -- "$2" "$3" && { [[ $said ]] || fail 'File exists'; }
     else
+        present "$2" || fail 'No such file or directory' || return
         [[ -z $4 ]] || ln -PfT -- "$3" "$4" 2>/dev/null
         if [[ -L $2 && ! -L $3 && $2 -ef $3 ]]; then
             attempt ln -PfT -- "$2" "$3" && attempt rm -f -- "$2"

@@ -9,16 +9,18 @@ is_log_of_locked() {
 # git would take a stray file among its refs or objects for corruption. So this moves the $directory
 # and $name of a conflict copy of $path out of a repository.
 keep_out_of_repository() {
-    [[ $path == */.git/* ]] || return 0
-    directory=${path%%/.git/*} name=git_${path#*/.git/}
+    if [[ $path == */.git/* ]]; then
+        directory=${path%%/.git/*} name=git_${path#*/.git/}
+    elif [[ $path == */refs/* && -f ${path%%/refs/*}/HEAD ]]; then
+        directory=${path%%/refs/*} name=refs_${path#*/refs/}
+    fi
     name=${name//\//_}
 }
 
 # Every commit, merge or fetch overwrites these, so a version of one is not worth a conflict copy.
 is_expendable() {
-    [[ $path == */.git/* && ${seen[$path]} == f* ]] || return
     case ${path##*/} in
-    COMMIT_EDITMSG | ORIG_HEAD | FETCH_HEAD | AUTO_MERGE) ;;
+    COMMIT_EDITMSG | ORIG_HEAD | FETCH_HEAD | AUTO_MERGE) [[ ${seen[$path]} == f* && -f ${path%/*}/HEAD ]] ;;
     *) return 1 ;;
     esac
 }

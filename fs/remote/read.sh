@@ -8,7 +8,7 @@ largest_in_place=$((16 << 20))
 neighbour_seconds=10
 open_seconds=3
 # For a file that changes while it is copied.
-most_tries=5
+most_tries=6
 
 # The file is read through a descriptor, since its name may pass to another at any time.
 source=/proc/self/fd/3
@@ -33,18 +33,20 @@ describe_source() {
     exec find -H "$source" -maxdepth 0 "${attributes[@]}"
 }
 
-# Whether the blob holds one version's bytes although the file has changed: the start of a log, or a
-# quiet part of a busy file.
+# Whether the blob holds the bytes of $before although the file has changed: the start of a log, or a
+# quiet part of a busy file. They must be there now, and have been there at the previous try.
 is_steady() {
-    local later sum
+    local later sum earlier=("${copied[@]}")
     read -ra later <<<"$after"
-    ((later[5] > fields[5] || (later[5] == fields[5] && count < later[5]))) && sum=$(md5sum <"$blob") &&
-        [[ $(print_range "$source" "$offset" "$count" | md5sum) == "$sum" ]]
+    sum=$(md5sum <"$blob") && copied=("$count" "$sum") && ((${#earlier[@]})) &&
+        ((later[5] > fields[5] || (later[5] == fields[5] && count < later[5]))) &&
+        [[ $(print_range "$blob" 0 "${earlier[0]}" | md5sum) == "${earlier[1]}" &&
+            $(print_range "$source" "$offset" "$count" | md5sum) == "$sum" ]]
 }
 
 # read_range PATH OFFSET LENGTH: prints the file's record and the range, or leaves why not in $said.
 read_range() {
-    local path=$1 offset=$2 length=$3 before after try fields count
+    local path=$1 offset=$2 length=$3 before after try fields count copied=()
     for ((try = 0; try < most_tries; try++)); do
         before=$(describe_source) || exit "$broken"
         [[ $before == 'f '* ]] || return

@@ -164,6 +164,12 @@ keep_conflict() {
     note "K $number $copy"
 }
 
+# A copy that is still a name of the file would change along with it. The next try makes another.
+withdraw_linked_copy() {
+    [[ ${kept[$number]} -ef $path && ! -L ${kept[$number]} && ! -L $path ]] || return 0
+    rm -f -- "${kept[$number]}" && note "K $number "
+}
+
 # make_way NEW mv|ln|cp: NEW is about to replace what is at $path.
 make_way() {
     [[ $hidden ]] || is_victim || is_expendable || same_bytes "$1" && return

@@ -161,3 +161,14 @@ def fill(path):
                 file.write(bytes(1 << 16))
         except OSError as error:
             assert error.errno == errno.ENOSPC
+
+
+@contextlib.contextmanager
+def looping(sandbox, script):
+    sandbox.run(f"touch /tmp/go; (while [ -e /tmp/go ]; do {script}; done; touch /tmp/done)"
+                " </dev/null &>/dev/null &")
+    try:
+        yield
+    finally:
+        (sandbox.tmp / "go").unlink()
+        eventually((sandbox.tmp / "done").exists)

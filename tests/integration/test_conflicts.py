@@ -305,3 +305,31 @@ def test_status_lists_a_copy_across_mounts_until_it_is_removed(sandbox, mounter,
     (mount if side == "mount" else sandbox).run("rm d/*.conflict-*")
     eventually(lambda: not mount.status()["needs_attention"])
     assert mount.remount().status()["conflicts"] == []
+
+
+@pytest.mark.parametrize("side", ["mount", "sandbox"])
+def test_a_conflict_stays_listed_when_its_folder_is_renamed(sandbox, mounter, side):
+    sandbox.write("d/f", "old")
+    mount = mounter(LONG_TTL)
+    mount.run("cat d/f")
+    sandbox.write("d/f", "theirs")
+    if side == "mount":
+        mount.run("echo mine > d/f; mv d e")
+    else:
+        mount.run("echo mine > d/f; sync .; ls d")
+        mount.exec("mv", "d", "e", check=True)
+    mount.sync()
+    [conflict] = mount.status()["conflicts"]
+    assert "theirs" in mount.run(conflict["compare"], check=False).stdout
+
+
+def test_a_conflict_is_told_although_another_change_is_held(sandbox, mounter):
+    sandbox.run("echo old > f; mkdir d")
+    mount = mounter(LONG_TTL)
+    mount.run("cat f")
+    sandbox.run("echo theirs > f; chmod 555 d")
+    mount.run("echo held > d/f; echo mine > f")
+    told, refusal = mount.sync(check=False).stderr.splitlines()
+    assert told.startswith("islofs: conflict: f ") and "d/f is held" in refusal
+    sandbox.run("chmod 755 d")
+    assert mount.sync().stderr == ""

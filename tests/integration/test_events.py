@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from faulting import looping
 from harness import eventually, fails_with
 
 KINDS = "create,modify,close_write,attrib,delete,move"
@@ -256,3 +257,13 @@ def test_a_flood_of_changes_is_raised_whole(sandbox, mount, watch):
     sandbox.run("rm -r p")
     eventually(lambda: len(set(watcher.lines())) == 2 * 2041, 60)
     assert os.listdir(mount.path) == []
+
+
+def test_exec_returns_while_changes_come_faster_than_their_events(sandbox, mounter, watch):
+    sandbox.run("seq 3000 | xargs touch")
+    mount = mounter("timeout=600")
+    watcher = watch(mount, "inotifywait -qm -e attrib,modify --format %f .")
+    with looping(sandbox, "seq 3000 | xargs touch; sleep 0.1"):
+        watcher.until("3000")
+        mount.exec("true", check=True)
+    assert "too many" not in mount.log()

@@ -127,6 +127,15 @@ def test_a_command_does_not_see_its_output_grow_in_the_mount(mounter, sandbox):
     assert (sandbox.read("out"), sandbox.read("err")) == (b"a\nout\n2\nz\n", b"err\n")
 
 
+def test_output_that_cannot_be_written_into_the_mount_is_kept_and_named(mounter, sandbox):
+    sandbox.write("log", "old\n")
+    result = mounter().run('"$X" -c "echo precious; rm log" >> log', check=False,
+                           env={**sandbox.env, "X": str(mounter.program("islofs-exec"))})
+    assert result.returncode == 125
+    with open(result.stderr.split("the output is in ")[1].split(",")[0]) as kept:
+        assert kept.read() == "precious\n"
+
+
 def test_both_streams_are_whole_beside_a_background_flood(carrier, mount, sandbox):
     data = random_bytes(9 * MIB)
     sandbox.write("data", data)

@@ -227,12 +227,11 @@ def test_a_log_that_both_sides_append_to_can_be_read_meanwhile(sandbox, mounter)
 
 def test_a_directory_that_can_be_read_but_not_searched_gives_eacces(sandbox, mounter):
     sandbox.run("mkdir closed open; touch closed/f open/f; chmod 644 closed")
-    mount = mounter(LONG_TTL)
+    mount = mounter(LONG_TTL, ordinary_user=True)
     calls = len(sandbox.calls())
-    with fails_with(errno.EACCES):
-        (mount.path / "closed/f").read_bytes()
+    assert "Permission denied" in mount.run("cat closed/f", check=False).stderr
     assert len(sandbox.calls()) == calls
-    assert os.listdir(mount.path / "open") == ["f"]
+    assert mount.run("ls open").stdout == "f\n"
 
 
 def test_a_new_file_with_the_inode_number_of_an_open_one_is_another_file(sandbox, mounter):

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from faulting import LONG_TTL, aim, await_strike, outwait, start, striking
+from harness import eventually
 
 CONFIG = """[user]\nname = Test\nemail = test@example.org
 [init]\ndefaultBranch = main\ntemplateDir =
@@ -174,3 +175,77 @@ def test_a_worktrees_pointer_can_be_written_in_pieces(mount, sandbox):
     mount.sync()
     assert (mount.path / ".git").read_bytes() == text
     assert sandbox.read(".git") == b"gitdir: /workspace/repo/.git/worktrees/x\n"
+
+
+def test_a_command_that_is_refused_leaves_no_line_in_a_refs_log(sandbox, mounter):
+    sandbox.run(SEED.format("") + "; echo old > a; git stash push -qm old; git status")
+    mount = mounter(LONG_TTL)
+    mount.run("echo mine > a; git status; git stash list; cat .git/refs/stash .git/logs/HEAD")
+    mount.sync()
+    sandbox.run("""git stash store -m theirs \
+        $(git commit-tree -m theirs @: -p @ -p $(git commit-tree -m index @: -p @))""")
+    assert mount.run("git stash push -m mine", check=False).returncode
+    mount.sync()
+    assert "mine" not in sandbox.run("git stash list").stdout
+
+
+def test_deleting_a_branch_keeps_out_of_the_sandboxs_packing_of_refs(repo, sandbox):
+    repo.exec("-c", "git branch old; git pack-refs --all", check=True)
+    repo.run("git branch; git log --all")
+    sandbox.run("touch .git/packed-refs.lock; echo theirs > .git/packed-refs.new")
+    assert repo.run("git branch -d old", check=False).returncode
+    repo.sync()
+    assert sandbox.read(".git/packed-refs.new") == b"theirs\n"
+    assert (sandbox.path / ".git/packed-refs.lock").exists()
+
+
+def test_a_new_ref_is_never_shown_beside_an_old_index_or_old_objects(repo, sandbox):
+    repo.exec("git", "commit", "-qm", "second", "--allow-empty", check=True)
+    repo.run("cat .git/index >/dev/null")
+    sandbox.run("echo c > c; git add c; git commit -qm theirs")
+    repo.run("git commit -m nothing", check=False)
+    repo.run("git log")
+    assert_sound(repo, ["theirs", "second", "first"])
+
+
+def test_a_prune_spares_a_worktree_that_the_sandbox_has_just_moved(sandbox, mounter):
+    sandbox.run(f"mkdir repo; cd repo; {SEED.format('')}")
+    mount = mounter(LONG_TTL)
+    mount.run("git -C repo status")
+    mount.exec("git", "-C", "repo", "worktree", "add", "-q", "../old", check=True)
+    mount.run("ls repo/.git/worktrees/old")
+    sandbox.run("git -C repo worktree move ../old ../new")
+    mount.run("git -C repo worktree prune")
+    mount.sync()
+    assert sandbox.run("git -C new status --short").stdout == ""
+
+
+def test_a_status_in_a_worktree_of_a_bare_repository_changes_nothing(sandbox, mounter):
+    sandbox.run(f"""cd; {SEED.format('')}; cd /workspace; git clone -q --bare ~ .bare
+        git -C .bare worktree add -q ../main main
+        cd main; touch -d '1 hour ago' a src/b; git status""")
+    mount = mounter(LONG_TTL)
+    before = len(sandbox.calls())
+    assert mount.run("git -C main status --short").stdout == ""
+    mount.sync()
+    assert not any(" apply " in call["argv"][-1] for call in sandbox.calls()[before:])
+    mount.run("cd main; echo new > a; git commit -qam second")
+    mount.sync()
+    assert sandbox.run("git -C main log --format=%s").stdout.split() == ["second", "first"]
+
+
+def test_a_worktree_that_rsync_puts_back_works_in_the_sandbox(sandbox, mounter):
+    sandbox.run(f"mkdir repo; cd repo; {SEED.format('')}; git worktree add -q ../w")
+    mount = mounter()
+    mount.run(f"set -e; rsync -a w {sandbox.local}; rm -r w; rsync -a {sandbox.local}/w .")
+    assert mount.run("git -C w status --short").stdout == ""
+    mount.sync()
+    assert sandbox.run("git -C w status --short").stdout == ""
+
+
+def test_a_lock_that_was_left_goes_with_its_repository(sandbox, mounter):
+    sandbox.run(f"mkdir repo; cd repo; {SEED.format('')}")
+    mount = mounter("ttl=0.2")
+    mount.run("set -C; : > repo/.git/index.lock")
+    sandbox.run("rm -rf repo")
+    eventually(lambda: mount.run("find .", check=False).stdout == ".\n")

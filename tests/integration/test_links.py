@@ -139,3 +139,25 @@ def test_a_link_to_a_private_or_writable_file_is_refused_and_named(sandbox, moun
     refused = {row["path"]: row["reason"] for row in status["refused_links"]}
     assert set(refused) == set(targets) and not status["needs_attention"]
     assert f"folder -> {local}: it leads to a local folder" in mount.islofs("--status").stdout
+
+
+def test_a_link_into_a_folder_that_we_cannot_enter_is_shown(sandbox, mounter):
+    mount = mounter(ordinary_user=True)
+    home = sandbox.local / "home"
+    home.mkdir(0o700)
+    target = f"{home}/.local/bin/python3"
+    mount.exec("ln", "-s", target, "python", check=True)
+    assert mount.run("readlink python").stdout == f"{target}\n"
+
+
+@pytest.mark.parametrize("ordinary_user", [False, True])
+def test_the_sandboxs_link_cannot_lead_out_through_one_of_ours(sandbox, mounter, ordinary_user):
+    (sandbox.local / "private").write_text("secret")
+    mount = mounter(ordinary_user=ordinary_user)
+    mount.run(f"ln -s {sandbox.local} data; ln -s data/private ours; ln -s ours second")
+    targets = ["data/private", "self/data/private", "/workspace/data/private", "data", "ours"]
+    mount.exec("-c", "ln -s . self; " + "; ".join(
+        f"ln -s {target} l{number}" for number, target in enumerate(targets)), check=True)
+    assert mount.run("cat ours second data/private").stdout == "secret" * 3
+    for number in range(len(targets)):
+        assert "Permission denied" in mount.run(f"cat l{number}", check=False).stderr

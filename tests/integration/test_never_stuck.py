@@ -201,3 +201,15 @@ def test_a_chmod_cannot_lock_the_mount_out_of_its_own_directory(sandbox, mounter
     mount.run("chmod 700 .; echo saved > f")
     mount.sync()
     assert files(sandbox.path) == {"f": b"saved\n"}
+
+
+@pytest.mark.parametrize("script", [
+    "echo x > g; ln g a/f; chmod 644 a; echo y >> g",
+    "echo x > a/f; exec 3>> a/f; sync a/f; chmod 644 a; echo y >&3",
+], ids=["hard-link", "descriptor"])
+def test_a_write_that_is_accepted_passes_a_closed_folder(sandbox, mounter, script):
+    mount = mounter(ordinary_user=True)
+    mount.run(f"set -e; mkdir a; {script}")
+    mount.sync()
+    assert sandbox.read("a/f") == b"x\ny\n"
+    assert sandbox.run("stat -c %a a").stdout == "644\n"

@@ -82,6 +82,40 @@ def test_a_read_goes_on_after_an_append_and_not_after_a_longer_rewrite(sandbox, 
             assert start + file.read() == new
 
 
+@pytest.mark.parametrize("size, taken, new_size, was_read", [
+    (4 * MIB, MIB, 5 * MIB, True), (60_000, 4096, 70_000, True), (4 * MIB, MIB, MIB // 2, False),
+    (300_000, 200_000, 400_000, False), (300_000, 200_000, 300_000, False),
+], ids=["read-before", "small", "shorter", "near-the-end", "same-size"])
+def test_a_read_that_meets_a_rewrite_fails(sandbox, mounter, size, taken, new_size, was_read):
+    sandbox.write("f", b"o" * size)
+    mount = mounter()
+    if was_read:
+        mount.run("cat f >/dev/null")
+    with opened(mount.path / "f") as fd:
+        for _ in range(taken // 4096):
+            os.read(fd, 4096)
+        sandbox.write("f", b"n" * new_size)
+        mount.exec("true", check=True)
+        with fails_with(errno.ESTALE):
+            while os.read(fd, 65536):
+                pass
+    assert (mount.path / "f").read_bytes() == b"n" * new_size
+
+
+def test_a_rewrite_between_the_look_and_the_copy_is_not_taken_for_an_append(sandbox, mounter):
+    sandbox.write("f", "old\n")
+    rewriting = 'dd() { mkdir /tmp/raced 2>/dev/null && echo new and longer > f; command dd "$@"; }'
+    assert (mounter(hooked(sandbox, rewriting)).path / "f").read_text() == "new and longer\n"
+
+
+def test_our_removal_of_a_link_does_not_hide_a_write_that_keeps_size_and_mtime(sandbox, mounter):
+    sandbox.run("printf old > f; ln f twin")
+    mount = mounter(LONG_TTL)
+    mount.run("cat f twin; rm twin")
+    mount.exec("-c", "touch -r f ~/time; printf new > f; touch -r ~/time f", check=True)
+    assert (mount.path / "f").read_text() == "new"
+
+
 def test_a_file_that_is_rewritten_all_the_time_is_never_read_torn(sandbox, mounter):
     path = sandbox.write("f", bytes(60_000))
     mount = mounter("ttl=0.1")

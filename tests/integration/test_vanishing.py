@@ -1,29 +1,17 @@
 """The sandbox cleans, removes and rewrites files while saves are on their way."""
 
-import contextlib
 import errno
 import os
 import subprocess
 
 import pytest
 
-from faulting import LONG_TTL, append, files, held, litter, opened, pieces
+from faulting import LONG_TTL, append, files, held, litter, looping, opened, pieces
 from harness import eventually, fails_with, random_bytes
 from hooks import hooked
 
 MIB = 1 << 20
 COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty"
-
-
-@contextlib.contextmanager
-def looping(sandbox, script):
-    sandbox.run(f"touch /tmp/go; (while [ -e /tmp/go ]; do {script}; done; touch /tmp/done)"
-                " </dev/null &>/dev/null &")
-    try:
-        yield
-    finally:
-        (sandbox.tmp / "go").unlink()
-        eventually((sandbox.tmp / "done").exists)
 
 
 def before_moves(sandbox, script):
@@ -223,3 +211,39 @@ def test_a_lock_newer_than_the_cache_holds_the_change(sandbox, mounter):
         mount.run("rm db-wal")
         assert mount.sync(check=False).returncode and held(mount) == {"db-wal": "EBUSY"}
         assert (sandbox.path / "db-wal").exists()
+
+
+@pytest.mark.parametrize("theirs", ["", "theirs"])
+def test_a_staged_file_that_vanishes_leaves_no_false_copy(sandbox, mounter, theirs):
+    sandbox.write("f", "old")
+    cleaning = "find .islofs-* -type f ! -name HEAD -delete"
+    mount = mounter(LONG_TTL, before_moves(sandbox, cleaning))
+    if theirs:
+        sandbox.write("f", theirs)
+    mount.run("printf new > f")
+    mount.sync()
+    assert (sandbox.tmp / "raced").exists()
+    assert [text.decode() for _, text in sorted(files(sandbox.path).items())] == [
+        "new", *theirs.split()]
+
+
+@pytest.mark.parametrize("below", ["", "/x"], ids=["file", "folder"])
+@pytest.mark.parametrize("change", ["save", "remove"])
+def test_a_change_does_not_follow_a_rename_that_the_mount_has_shown(sandbox, mounter, below, change):
+    names = [f"f{number}" for number in range(4)]
+    for name in names:
+        sandbox.write(name + below, "precious")
+    mount = mounter("ttl=0.4")
+    for name in names:
+        path = mount.path / (name + below)
+        path.stat()
+        sandbox.run(f"mv {name} {name}.bak; mkdir -p $(dirname {name}{below}); "
+                    f"echo second > {name}{below}; touch {name}.done")
+        # Each look keeps the old name in the kernel.
+        eventually(lambda: [path.exists(), (mount.path / f"{name}.done").exists()][1], interval=0.005)
+        if change == "save":
+            path.write_text("mine")
+        else:
+            path.unlink()
+        mount.sync()
+        assert sandbox.read(f"{name}.bak{below}") == b"precious"
