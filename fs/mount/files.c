@@ -166,7 +166,7 @@ static int handle_open(Request *request)
     bool has_changed = node->opened_generation != node->generation;
     /* The guard cannot follow a reader that the kernel serves from its own pages. But dropping
      * those waits for any read that another descriptor has parked here. */
-    request->file.keep_cache = is_shared && !has_changed;
+    request->file.keep_cache = !has_changed && (is_shared || node->attr.size <= GUARD_PAGE_BYTES);
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
     if (has_changed)
         fuse_lowlevel_notify_inval_inode(mount->session, node->id, -1, 0);

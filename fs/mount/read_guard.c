@@ -7,14 +7,13 @@
 #define READAHEAD_BYTES (2 << 20)
 /* How far behind them a reader can be. */
 #define UNREAD_BYTES (256 << 10)
-#define PAGE_BYTES 4096
 
 static bool is_under_way(const ReadGuard *guard, guint64 offset)
 {
     guint64 got = guard->sampled.end;
     /* The kernel reads ahead to the end, and after a change asks again for what is not read yet. */
     bool is_early =
-        got < guard->size || (offset + PAGE_BYTES < got && got - offset <= UNREAD_BYTES);
+        got < guard->size || (offset + GUARD_PAGE_BYTES < got && got - offset <= UNREAD_BYTES);
     return got && is_early && offset <= guard->reach &&
            MAX(offset, got) - MIN(offset, got) <= READAHEAD_BYTES;
 }

@@ -8,6 +8,8 @@
 #include "fs/pull/query.h"
 
 #define GUARD_SAMPLE_BYTES 256
+/* A reader in the last page cannot be told from one that has reached the end. */
+#define GUARD_PAGE_BYTES 4096
 
 typedef struct {
     guint32 edits, generation; /* of the version that it is on */
