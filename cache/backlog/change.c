@@ -23,7 +23,10 @@ bool change_path_is_within(const char *path, const char *directory)
 static bool is_way_closed(const Entry *entry, guint32 wanted)
 {
     for (; entry; entry = entry->parent->names, wanted = X_OK) {
-        if (!attr_allows(&entry->parent->attr, wanted))
+        const Attr *folder = &entry->parent->attr;
+        /* A scan may have found it in the middle of a loan: see fs/remote/loans.sh. */
+        bool may_be_lent = (folder->mode & (S_ISVTX | S_IWOTH)) == S_ISVTX;
+        if (may_be_lent || !attr_allows(folder, wanted))
             return true;
     }
     return false;

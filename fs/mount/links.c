@@ -67,7 +67,6 @@ int links_make(Request *request, Node **made)
 static const char *find_harm(const Request *request, const char *target)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(request->req);
-
     if (caller->uid != geteuid() || !caller_shares_files(caller->pid))
         return "it was read by another user, or from another container";
     return *target == '/' ? harmless_check_path(target)

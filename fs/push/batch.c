@@ -88,6 +88,15 @@ void batch_fit(const Carrier *carrier, GPtrArray *changes)
     }
 }
 
+static bool has_flag(const Batch *batch, ChangeFlags flag)
+{
+    for (guint i = 0; i < batch->tasks->len; i++) {
+        if (g_array_index(batch->tasks, Task, i).change->flags & flag)
+            return true;
+    }
+    return false;
+}
+
 static Call *build_call(Batch *batch)
 {
     Call *call = call_for(batch->tasks, batch->flags);
@@ -96,6 +105,7 @@ static Call *build_call(Batch *batch)
     quote_assign_number(settings, "floor", batch->owner->floor(batch->owner->data));
     quote_assign_number(settings, "words", call->arguments->len - 1);
     quote_assign(settings, "needs_blob", manifest_needs_blob(batch->tasks) ? "1" : "");
+    quote_assign(settings, "meets_closed", has_flag(batch, CHANGE_OVERRIDES) ? "1" : "");
     quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
     quote_assign(settings, "original", batch->archive.is_delta ? batch->original.path : NULL);
     /* Its end has the errno. */
@@ -109,15 +119,6 @@ static Call *build_call(Batch *batch)
     }
     call->progress = &batch->owner->progress_at;
     return call;
-}
-
-static bool takes_a_lock(const Batch *batch)
-{
-    for (guint i = 0; i < batch->tasks->len; i++) {
-        if (g_array_index(batch->tasks, Task, i).change->flags & CHANGE_EXCLUSIVE)
-            return true;
-    }
-    return false;
 }
 
 /* A trailing scan names directories by their paths before the batch, and looks at them after it. */
@@ -142,7 +143,7 @@ static void settle(Batch *batch, const Ledger *ledger, GArray *outcomes, GBytes 
     Pull *pull = batch->pull;
     bool trailing_holds =
         reply && batch->trailing && scanner_trailing_holds(batch->owner->scanner, batch->trailing);
-    if (takes_a_lock(batch))
+    if (has_flag(batch, CHANGE_EXCLUSIVE))
         pull_invalidate(pull);
     batch->owner->judged(batch, ledger, batch->owner->data);
     batch->owner->progress_at = clock_now();
@@ -292,7 +293,7 @@ static void on_applied(GBytes *reply, GBytes *payload, const GError *error, gpoi
 static void apply(Batch *batch, Payload *payload)
 {
     set_state(batch, BATCH_CALLING);
-    if (takes_a_lock(batch) && !moves_a_directory(batch))
+    if (has_flag(batch, CHANGE_EXCLUSIVE) && !moves_a_directory(batch))
         batch->trailing = scanner_begin_trailing(batch->owner->scanner);
     Call *call = build_call(batch);
     call->payload = payload;

@@ -237,8 +237,12 @@ run_batch() {
 
 # apply SETTINGS CHANGE... [SCAN_ARGUMENT...]: the settings and each change are lists of assignments.
 apply() {
-    local batch floor words needs_blob packed original no_blob
+    local batch floor words needs_blob packed original no_blob meets_closed
     eval "$1"
+    if [[ $meets_closed ]] && can_override; then
+        overriding apply "$@"
+        return
+    fi
     local changes=("${@:2:words}") scan=("${@:words+2}") ledger=$work/ledger.$batch
     local begun_step=0 ended_step=0 stopped='' finished='' has_staged='' loans=()
     local -A differing=() started=() moving=() kept=() unstaged=()

@@ -32,13 +32,17 @@ has_room() {
     (($1 <= room)) || fail 'No space left on device'
 }
 
+may_set_attributes() {
+    [[ -O $path || ($EUID == 0 && -z $is_overriding) ]]
+}
+
 # writing BYTES COMMAND...: a descriptor keeps its right to write when the mode takes that away.
 writing() {
     local status lent=''
     [[ ${started[$number]} ]] || has_room "$1" || return
     shift
     # A chmod that failed after an append would have the retry append again.
-    if [[ $sets_mode && ! -O $path && $EUID != 0 ]]; then
+    if [[ $sets_mode ]] && ! may_set_attributes; then
         fail 'Operation not permitted'
     elif [[ -w $path ]]; then
         "$@"
@@ -261,7 +265,7 @@ change_attr() {
     examine "$path"
     if [[ $sets_mtime ]]; then
         # Of another's file, the mount allows only a touch to the present.
-        if [[ -O $path || -L $path || $EUID == 0 ]]; then
+        if [[ -L $path ]] || may_set_attributes; then
             set_mtime -c -h -- "$path"
         else
             attempt touch -c -- "$path"
@@ -325,7 +329,7 @@ copy_or_link() {
     [[ -z $copies ]] && attempt ln -T -- "$source" "$1" && return
     present "$1" && { fail_for_now 'the sandbox keeps changing it' || return; }
     [[ $backup ]] || return
-    attempt cp -RpT -- "$source" "$1" || { rm -f -- "$1" && return 1; }
+    copy_whole "$source" "$1" || { rm -f -- "$1" && return 1; }
 }
 
 change_rename() {

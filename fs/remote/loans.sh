@@ -1,7 +1,10 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Fields and maps are those of apply.sh.
-# Lets a change pass the modes of this user's own folders. A folder is lent what it lacks for
-# the length of one step. Each of $loans is "RIGHTS PATH", and the ledger has them too. With
-# a > before it, it is the place to which the folder of the previous loan is being moved.
+# Lets a change pass the modes of this user's own folders where override.sh cannot. A folder is lent
+# what it lacks for the length of one step. It gets the sticky bit too, which tells afterwards that no
+# chmod of the sandbox's has come between.
+#
+# Each of $loans is "BITS PATH", and the ledger has them too. With a > before it, it is the place to
+# which the folder of the previous loan is being moved.
 
 # lend FOLDER w|x|wx
 lend() {
@@ -9,6 +12,7 @@ lend() {
     [[ $2 != *w* || -w $1 ]] || lacking=w
     [[ $2 != *x* || -x $1 ]] || lacking+=x
     [[ $lacking && -d $1 && -O $1 && ! -L $1 ]] || return 0
+    [[ -k $1 ]] || lacking+=,o+t
     note_loan "$lacking $1"
     [[ $kind == rename && $1 == "$source" ]] && note_loan ">$lacking $path"
     chmod "u+$lacking" -- "$1" 2>/dev/null
@@ -46,7 +50,8 @@ end_loans() {
     while ((i--)); do
         rights=${loans[i]%% *} folder=${loans[i]#* }
         [[ $rights == '>'* && -d ${loans[i - 1]#* } ]] && continue
-        [[ -d $folder && ! -L $folder ]] && chmod "u-${rights#>}" -- "$folder" 2>/dev/null
+        rights=u+${rights#>}
+        [[ -d $folder && -k $folder && ! -L $folder ]] && chmod "${rights//+/-}" -- "$folder" 2>/dev/null
     done
     exec 6<&-
     i=${#loans[@]} loans=()

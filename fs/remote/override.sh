@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Other scripts set the context.
-# Reads past the modes of this user's own files, as the root of a user namespace may. A chmod would
-# show in the sandbox, and make each read a new version.
+# Passes the modes of this user's own files, as the root of a user namespace may. Unlike a chmod,
+# that leaves no trace.
+
+can_override() {
+    ((EUID)) && unshare -r true 2>/dev/null
+}
 
 is_open_to_us() {
     [[ -r $1 && (-x $1 || ! -d $1) ]]
@@ -9,14 +13,13 @@ is_open_to_us() {
 # needs_override PATH...: whether such a mode is in the way to any, and the sandbox can pass it.
 needs_override() {
     local path
-    ((EUID)) || return
     for path; do
         is_open_to_us "$path" && continue
         while [[ $path == */* && ! -e $path ]]; do
             path=${path%/*}
         done
         if [[ -O $path ]] && ! is_open_to_us "$path"; then
-            unshare -r true 2>/dev/null
+            can_override
             return
         fi
     done
@@ -25,7 +28,7 @@ needs_override() {
 
 # overriding FUNCTION ARGUMENT...: the new shell gets our functions and our lower-case variables.
 overriding() {
-    local names
+    local names is_overriding=1
     # shellcheck disable=SC2016 # For eval.
     eval "names=($(printf '${!%s@} ' {a..z}))"
     unshare -r bash <(

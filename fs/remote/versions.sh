@@ -133,6 +133,11 @@ name_conflict() {
     done
 }
 
+# Not the owner, which the root of a user namespace would try to keep, and fail.
+copy_whole() {
+    attempt cp -RT --preserve=mode,timestamps -- "$@"
+}
+
 # is_kept ln|cp: whether an earlier try has kept the very version that is at $path now.
 is_kept() {
     local copy=${kept[$number]} inode
@@ -155,7 +160,7 @@ keep_conflict() {
     may_proceed || return
     name_conflict
     if [[ $1 == cp ]]; then
-        attempt cp -RpT -- "$path" "$copy" || { rm -f -- "$copy" && return 1; }
+        copy_whole "$path" "$copy" || { rm -f -- "$copy" && return 1; }
     elif [[ $1 == mv ]] || ! attempt ln -T -- "$path" "$copy"; then
         attempt mv -T -- "$path" "$copy" || return
         seen[$path]=

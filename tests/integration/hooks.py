@@ -14,3 +14,11 @@ def hooked(sandbox, functions):
     """)
     cli.chmod(0o755)
     return f"cli={cli}"
+
+
+def before_moves(sandbox, script):
+    """Returns the option for a CLI under which `script` runs once, as files are about to move."""
+    return hooked(sandbox, f"""perl() {{
+        mkdir /tmp/raced 2>/dev/null && {{ {script}; }} >/dev/null
+        command perl "$@"
+    }}""")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import subprocess
 
 import pytest
@@ -79,7 +80,8 @@ def test_a_save_that_fills_the_local_disk_fails_and_then_all_works(sandbox, moun
     mount.sync()
     data = random_bytes(8 * MIB)
     (mount.path / "next").write_bytes(data)
-    mount.unmount()
+    mount.send_signal(signal.SIGTERM)
+    assert mount.wait() == 0
     assert files(sandbox.path) == {"big": b"old", "next": data}
 
 

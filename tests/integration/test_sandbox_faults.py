@@ -375,6 +375,7 @@ def test_folders_that_a_killed_batch_has_opened_for_root_are_closed_again(sandbo
     lengths = range(2, 40, 3)
     sandbox.run(f"for n in {' '.join(map(str, lengths))}; do mkdir -p x$n.seed/d/e; "
                 "chmod 555 x$n.seed/{d/e,d,.}; done")
+    sandbox.configure(hidden_tools=["unshare"])
     mount = mounter(LONG_TTL, "inline", counting_down(sandbox))
     for length in lengths:
         in_one_batch(mount, f"x{length}", "echo new > d/f; mv d/e e")

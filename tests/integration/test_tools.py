@@ -9,13 +9,20 @@ import pytest
 
 from faulting import LONG_TTL, files, opened, outwait_ttl
 from harness import assert_same_tree, fails_with
+from hooks import before_moves
+
+
+@pytest.fixture(params=[[], ["unshare"]], ids=["namespaces", "loans"])
+def namespaces(request, sandbox):
+    """Runs a test once where the sandbox has user namespaces, and once where it has none."""
+    sandbox.configure(hidden_tools=request.param)
 
 
 @pytest.mark.parametrize("copy", [
     "tar -C $from --no-recursion -c d d/e d/e/f d/g d/l | tar -xp", "rsync -a $from/d .",
     "cp -a $from/d .",
 ], ids=["tar", "rsync", "cp"])
-def test_root_fills_read_only_folders(sandbox, mount, copy):
+def test_root_fills_read_only_folders(sandbox, namespaces, mount, copy):
     mount.run(f"""set -e; from={sandbox.local}
         (cd $from; mkdir -p d/e; echo f > d/e/f; echo g > d/g; ln -s g d/l; chmod -R a-w d)
         {copy}""")
@@ -23,7 +30,7 @@ def test_root_fills_read_only_folders(sandbox, mount, copy):
     assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
 
 
-def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter):
+def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter, namespaces):
     seed = "mkdir -p d/e o; echo old | tee d/f d/g d/gone d/cut; chmod -R a-w d o"
     change = """set -e; test -w d; echo new > d/f; echo more >> d/g; truncate -s 1 d/cut; rm d/gone
         for n in {1..20}; do echo $n > d/$n; done; ln d/1 o/1; mv d/e d/2 o; mkdir o/e/n"""
@@ -35,16 +42,18 @@ def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter):
     assert_same_tree(sandbox.local, mount.path, mtimes=False)
 
 
-def test_roots_write_does_not_close_a_folder_that_the_sandbox_has_opened(sandbox, mounter):
+@pytest.mark.parametrize("is_meanwhile", [False, True], ids=["before", "meanwhile"])
+def test_roots_write_does_not_undo_the_sandboxs_chmod(sandbox, mounter, namespaces, is_meanwhile):
     sandbox.run("mkdir d; chmod 555 d")
-    mount = mounter(LONG_TTL)
-    sandbox.run("chmod 775 d")
+    mount = mounter(LONG_TTL, before_moves(sandbox, "chmod 755 d" if is_meanwhile else ":"))
+    if not is_meanwhile:
+        sandbox.run("chmod 755 d")
     mount.run("echo new > d/f")
     mount.sync()
-    assert stat.S_IMODE((sandbox.path / "d").stat().st_mode) == 0o775
+    assert sandbox.run("stat -c %a d; cat d/f").stdout == "755\nnew\n"
 
 
-def test_root_saves_a_large_file_whole_in_a_read_only_folder(sandbox, mounter):
+def test_root_saves_a_large_file_whole_in_a_read_only_folder(sandbox, mounter, namespaces):
     sandbox.run("mkdir d; echo old > d/f; chmod 555 d .")
     mount = mounter("cache_size=8M")
     before = (sandbox.path / "d/f").stat().st_ino
@@ -72,9 +81,7 @@ def test_root_reads_and_searches_what_is_closed_and_leaves_no_trace(sandbox, mou
     assert os.listdir(sandbox.path) == []
 
 
-@pytest.mark.parametrize("hidden", [[], ["unshare"]], ids=["namespaces", "none"])
-def test_root_changes_what_is_closed_and_the_modes_stay(sandbox, mounter, hidden):
-    sandbox.configure(hidden_tools=hidden)
+def test_root_changes_what_is_closed_and_the_modes_stay(sandbox, mounter, namespaces):
     mount = mounter(LONG_TTL)
     change = f"""set -e; {CLOSED}; mkdir -m 0 o; echo more >> d/e/f; echo g > d/e/g; ln d/e/g o
         mv d/e o; chmod 400 o/e/g; rm d/l"""

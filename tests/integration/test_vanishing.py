@@ -8,18 +8,10 @@ import pytest
 
 from faulting import LONG_TTL, append, files, held, litter, looping, opened, pieces
 from harness import eventually, fails_with, random_bytes
-from hooks import hooked
+from hooks import before_moves, hooked
 
 MIB = 1 << 20
 COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty"
-
-
-def before_moves(sandbox, script):
-    """Returns the option for a CLI under which `script` runs once, as files are about to move."""
-    return hooked(sandbox, f"""perl() {{
-        mkdir /tmp/raced 2>/dev/null && {{ {script}; }} >/dev/null
-        command perl "$@"
-    }}""")
 
 
 @pytest.mark.parametrize("hidden_tools", [[], ["perl"]], ids=["perl", "coreutils"])
@@ -229,7 +221,7 @@ def test_a_staged_file_that_vanishes_leaves_no_false_copy(sandbox, mounter, thei
 
 @pytest.mark.parametrize("below", ["", "/x"], ids=["file", "folder"])
 @pytest.mark.parametrize("change", ["save", "remove"])
-def test_a_change_does_not_follow_a_rename_that_the_mount_has_shown(sandbox, mounter, below, change):
+def test_a_change_does_not_follow_a_rename_that_was_shown(sandbox, mounter, below, change):
     names = [f"f{number}" for number in range(4)]
     for name in names:
         sandbox.write(name + below, "precious")
@@ -240,7 +232,8 @@ def test_a_change_does_not_follow_a_rename_that_the_mount_has_shown(sandbox, mou
         sandbox.run(f"mv {name} {name}.bak; mkdir -p $(dirname {name}{below}); "
                     f"echo second > {name}{below}; touch {name}.done")
         # Each look keeps the old name in the kernel.
-        eventually(lambda: [path.exists(), (mount.path / f"{name}.done").exists()][1], interval=0.005)
+        done = mount.path / f"{name}.done"
+        eventually(lambda: [path.exists(), done.exists()][1], interval=0.005)
         if change == "save":
             path.write_text("mine")
         else:
