@@ -29,6 +29,7 @@ cache_sources = files(
   'tree/freshness.c',
   'tree/merge.c',
   'tree/old_times.c',
+  'tree/paths.c',
   'tree/programs.c',
   'tree/times.c',
   'tree/tree.c',

@@ -97,7 +97,7 @@ static bool has_successor(const Change *backup)
     for (const GList *item = backup->queued.next; item; item = item->next) {
         const Change *later = item->data;
         if (later->victim == backup->subject && g_strcmp0(later->path, backup->source) == 0)
-            return true;
+            return !later->stuck;
     }
     return false;
 }

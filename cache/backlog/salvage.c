@@ -91,12 +91,13 @@ static int write_ranges(Salvage *salvage, const Change *change, const char *path
 {
     int result = 0;
     for (guint i = 0; i < change->layer->written.count && !result; i++) {
-        const Range *range = &change->layer->written.items[i];
+        Range rest = change->layer->written.items[i];
+        rest.start += i ? 0 : change->arrived;
         g_autofree char *suffix = change->flags & CHANGE_APPENDS
                                       ? g_strdup(".appended")
-                                      : g_strdup_printf(".at-%" G_GUINT64_FORMAT, range->start);
+                                      : g_strdup_printf(".at-%" G_GUINT64_FORMAT, rest.start);
         const char *file = create_file(salvage, path, suffix);
-        result = file ? copy_range(change, range, file, 0) : -errno;
+        result = file ? copy_range(change, &rest, file, 0) : -errno;
     }
     return result;
 }

@@ -108,6 +108,19 @@ bool spill_is_backed(const Node *node)
     return first && first->kind == CHANGE_PUT;
 }
 
+bool spill_is_stuck_piece(const Change *change)
+{
+    if (!change->layer || !change_path_is_hidden(change->path) ||
+        ((const Change *)change->subject->changes.head->data)->kind != CHANGE_PUT)
+        return false;
+    for (const GList *item = change->subject->changes.head; item; item = item->next) {
+        const Change *later = item->data;
+        if (later->stuck || later->kind == CHANGE_RENAME)
+            return later->stuck;
+    }
+    return false;
+}
+
 /* Whether nothing will ask for the delivered pieces of `file` again, or they take too much room. */
 static bool has_spare_pieces(const Cache *cache, const Base *file)
 {

@@ -174,6 +174,8 @@ void tree_set_home(const Entry *entry);
 /* The directory of the node's home, or NULL if there is none, or it has no way to the root. */
 Node *tree_home_directory(const Tree *tree, const Node *node);
 
+/* Makes it the first of its node's names that are not hidden. Changes and reads go by that one. */
+void tree_prefer_name(Entry *entry);
 /* The first name that is not hidden, or NULL. */
 Entry *tree_visible_name(const Node *node);
 

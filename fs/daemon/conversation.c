@@ -2,6 +2,7 @@
 
 #include "cache/backlog/open_file.h"
 #include "cache/backlog/salvage.h"
+#include "cache/backlog/spill.h"
 #include "fs/base/clock.h"
 #include "fs/control/client.h"
 #include "fs/control/mounts.h"
@@ -230,24 +231,14 @@ static cJSON *begin_exec_end(Conversation *conversation)
     return await_kernel(conversation);
 }
 
-static bool is_retrying_held(const Backlog *backlog)
+static bool is_sending_salvage(const Backlog *backlog)
 {
     for (const GList *item = backlog_first(backlog); item; item = item->next) {
         const Change *change = item->data;
-        if (change->error && change->state == CHANGE_SENT)
+        if (change->state == CHANGE_SENT && (change->error || spill_is_stuck_piece(change)))
             return true;
     }
     return false;
-}
-
-/* The delivered pieces of a spill share the fate of the change that follows them. */
-static const Change *first_unsent(const Change *piece)
-{
-    for (const GList *item = piece->subject->changes.head; item; item = item->next) {
-        if (((const Change *)item->data)->state != CHANGE_DELIVERED)
-            return item->data;
-    }
-    return NULL;
 }
 
 static GPtrArray *choose_salvage(Mount *mount, bool is_gone)
@@ -264,9 +255,8 @@ static GPtrArray *choose_salvage(Mount *mount, bool is_gone)
         push_abandon(mount->pusher);
     for (const GList *item = backlog_first(mount->cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        const Change *last = change->state == CHANGE_DELIVERED ? first_unsent(change) : change;
-        if (last && change->state != CHANGE_DRAFT &&
-            (last->stuck || (is_gone && !push_is_sending(mount->pusher))))
+        if (change->state != CHANGE_DRAFT && (change->stuck || spill_is_stuck_piece(change) ||
+                                              (is_gone && !push_is_sending(mount->pusher))))
             g_ptr_array_add(changes, change);
     }
     return changes;
@@ -279,11 +269,12 @@ static cJSON *answer_salvage(Conversation *conversation)
     bool is_gone = carrier_health(mount->carrier).state == LINK_GONE;
     if (!folder)
         return answer_unknown(conversation);
-    if (is_gone ? push_is_calling(mount->pusher) : is_retrying_held(mount->cache->backlog)) {
+    plan_mark_stuck(mount->cache);
+    if (is_gone ? push_is_calling(mount->pusher) : is_sending_salvage(mount->cache->backlog)) {
         if (!mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
             return NULL;
-        return refusal("a change is being tried again, and the sandbox does not answer; stop "
-                       "the mount, and then salvage");
+        return refusal("a change is on its way, and the sandbox does not answer; stop the mount, "
+                       "and then salvage");
     }
     g_autoptr(GPtrArray) changes = choose_salvage(mount, is_gone);
     g_autoptr(GError) error = NULL;

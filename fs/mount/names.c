@@ -73,6 +73,7 @@ static int handle_lookup(Request *request)
                       fuse_req_ctx(request->req)->pid);
     if (!entry)
         return -ENOENT;
+    tree_prefer_name(entry);
     request->result = tree_hold(entry->node);
     return view_reply_entry(request);
 }

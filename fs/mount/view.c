@@ -70,7 +70,8 @@ struct fuse_entry_param view_entry(Mount *mount, Node *node)
         .ino = node->id,
         .attr = view_stat(mount, node),
         .attr_timeout = is_unseen || pointers_is_one(node) ? 0 : attributes_timeout(node, timeout),
-        .entry_timeout = timeout,
+        /* Only a lookup tells by which of its names a file is opened. */
+        .entry_timeout = node->attr.links > 1 && !node->directory ? 0 : timeout,
     };
 }
 

@@ -350,8 +350,23 @@ static void take_count(Scan *scan, const char *text)
     }
 }
 
-/* An unanswered directory is gone or replaced, as the listings above it will show. */
-static void take_silence(Scan *scan, const bool *ended)
+static bool holds_changes(const Node *directory)
+{
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, directory->directory->entries);
+    for (gpointer value; g_hash_table_iter_next(&entries, NULL, &value);) {
+        const Entry *entry = value;
+        const Node *node = entry->node;
+        if (entry->pins ? !(node && node->is_local)
+                        : node && node->directory && holds_changes(node))
+            return true;
+    }
+    return false;
+}
+
+/* An unanswered directory is gone or replaced, as the listings above it will show. One that held
+ * changes keep in the tree shows just those. `empty` has the reply's times. */
+static void take_silence(Scan *scan, const bool *ended, Listing empty)
 {
     for (guint i = 0; i < scan->asked->len; i++) {
         Asked *asked = scan->asked->pdata[i];
@@ -367,6 +382,11 @@ static void take_silence(Scan *scan, const bool *ended)
         }
         if (pull_may_have_raced(scan->pull, node, scan->tick))
             continue;
+        if (node->names && (node->names->pins || holds_changes(node))) {
+            empty.self = node->attr;
+            merge_listing(scan->pull->cache->tree, node, &empty, scan->pull->differences);
+            continue;
+        }
         for (const Node *above = node; asked->awaited && above->names; above = above->names->parent)
             tree_distrust(above->names->parent);
         fail_asked(scan, asked, node, -ESTALE);
@@ -445,7 +465,11 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
     }
     take_block(scan, &block, false);
     moves_end(scan->pull, moving);
-    take_silence(scan, ended);
+    take_silence(scan, ended,
+                 (Listing){.complete = true,
+                           .tick = tick,
+                           .clock = block.listing.clock,
+                           .now = block.listing.now});
     pull_announce(scan->pull, tick - 1);
     for (guint i = 0; i < awaited->len; i++)
         tree_release(scan->pull->cache->tree, awaited->pdata[i]);

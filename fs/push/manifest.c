@@ -66,7 +66,7 @@ static void look_ahead(GArray *tasks)
         const Change *change = task->change;
         if (change->flags & CHANGE_BACKUP)
             task->successor = g_hash_table_lookup(replacers, change->subject);
-        if (change->kind == CHANGE_PUT)
+        if (change->kind == CHANGE_PUT || change->kind == CHANGE_RENAME)
             g_hash_table_insert(replacers, change->victim, task->change);
         if (!(change->flags & CHANGE_DOUBTFUL))
             continue;
@@ -289,6 +289,8 @@ static void add_content_fields(GString *fields, const Task *task)
         quote_assign_number(fields, "keep", layer->keep);
     if (change->arrived)
         quote_assign_number(fields, "arrived", change->arrived);
+    if (change->kind == CHANGE_RENAME && S_ISDIR(change->mode) && change->subject->exists)
+        quote_assign_number(fields, "inode", change->subject->attr.inode);
     if (task->successor)
         quote_assign_number(fields, "successor", task->successor->number);
 

@@ -56,6 +56,15 @@ static bool is_spilling_to(const Entry *entry)
     return entry && entry->node && entry->node->open && entry->node->open->spill_to == entry;
 }
 
+/* Whether it would give a spill its name, and a piece has yet to arrive. */
+static bool awaits_pieces(const Change *change)
+{
+    if (change->kind != CHANGE_RENAME || change->stuck || !change_path_is_hidden(change->source))
+        return false;
+    const GList *piece = g_queue_find(&change->subject->changes, change)->prev;
+    return piece && ((const Change *)piece->data)->state != CHANGE_DELIVERED;
+}
+
 /* A file renamed aside waits while its successor is written, or while its editor is held up. */
 static bool awaits_successor(const Cache *cache, const Change *change, PlanFilter filter,
                              gint64 now)
@@ -66,7 +75,9 @@ static bool awaits_successor(const Cache *cache, const Change *change, PlanFilte
         return false;
     const Change *successor =
         change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
-    return (waited < 0 && !change->urgency) || (successor && successor->state == CHANGE_DRAFT) ||
+    return (waited < 0 && !change->urgency) ||
+           (successor && (successor->state == CHANGE_DRAFT ||
+                          (successor != change && awaits_pieces(successor)))) ||
            is_spilling_to(change->from) ||
            (change->kind == CHANGE_RENAME && filter.editor_delay && waited < filter.editor_delay);
 }

@@ -16,7 +16,7 @@ lock_seconds=60
 # with_change CHANGE COMMAND...: runs COMMAND with the change's fields, which docs/protocol.md lists.
 with_change() {
     local number kind path source keep key version digest victim_key victim victim_digest mode \
-        mtime size bytes arrived slot ranges successor appends backup copies doubtful durable \
+        mtime size bytes arrived inode slot ranges successor appends backup copies doubtful durable \
         exclusive fleeting forced from_hidden hidden overrides sets_mode sets_mtime sheltered sparse stale
     eval "$1"
     local change=$1 staged=$stage/$slot/${path##*/} data=$stage/$number.data
@@ -213,6 +213,14 @@ run_steps() {
     done
 }
 
+part_from_backups() {
+    local each spent_nests=()
+    for each in "${changes[@]}"; do
+        [[ $each == *backup=* ]] && with_change "$each" part_from_backup
+    done
+    remove_spent_nests
+}
+
 # Fails if the batch needs a blob that is not here.
 run_batch() {
     local said restaged=''
@@ -229,6 +237,7 @@ run_batch() {
         with_whole_payload stage_files || return
     fi
     run_steps
+    [[ $stopped ]] && part_from_backups
     remove_stage
     note Z
     [[ -e $work/ballast ]] || head -c "$ballast_bytes" /dev/zero >"$work/ballast" 2>/dev/null

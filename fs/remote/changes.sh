@@ -296,8 +296,13 @@ check_source() {
     examine "$source"
     inode=$found_inode twins=
     examine "$path"
-    [[ $found_inode == "$inode" ]] && twins=1 && return
+    [[ $found_inode == "$inode" && (-L $path || $path -ef $source) ]] && twins=1 && return
     is_subject "$source" || { may_proceed && outcome=differed; }
+}
+
+# The sandbox has made one of the two folders a symlink to the other.
+is_one_name() {
+    [[ ${source##*/} == "${path##*/}" && ${source%/*} -ef ${path%/*} ]]
 }
 
 # A backup must not stay a hard link to the file, or the next save would overwrite both. So it waits
@@ -311,6 +316,7 @@ change_link() {
     fi
     [[ -z $backup || -w ${source%/*} ]] || fail 'Permission denied' || return
     check_source || return
+    is_one_name && { fail 'File exists' || return; }
     [[ $twins ]] && return
     [[ -z $hidden ]] || make_nest_for "$path" || return
     if [[ -z ${seen[$path]} ]]; then
@@ -332,12 +338,25 @@ copy_or_link() {
     copy_whole "$source" "$1" || { rm -f -- "$1" && return 1; }
 }
 
+# The batch has stopped. If that was before the successor, the two names must part after all.
+part_from_backup() {
+    local copy
+    [[ $backup && $successor && $path -ef $source && ! -L $path && ! -L $source ]] && choose_nest || return 0
+    copy=$nest/$number.copy
+    copy_whole "$source" "$copy" && mv -fT -- "$copy" "$path" || rm -f -- "$copy"
+} 2>/dev/null
+
 change_rename() {
     local twins
     examine "$path"
     [[ ${seen[$source]} != "l $found_inode "* ]] && has_moved_in && return
     # shellcheck disable=SC2053 # The pattern is meant to match as one.
     [[ $doubtful && -z ${seen[$source]} && ${seen[$path]%|*} == ${version%|*} ]] && return
+    # The sandbox has made the same move.
+    if [[ -z ${seen[$source]} && $inode && $found_inode == "$inode" ]] || { [[ $found_inode ]] && is_one_name; }; then
+        outcome=differed
+        return
+    fi
     check_source || return
     if [[ $twins ]]; then
         attempt rm -f -- "$source"

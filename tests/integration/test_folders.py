@@ -1,0 +1,77 @@
+"""The sandbox moves, removes or swaps what unsent changes count on."""
+
+import pytest
+
+from faulting import LONG_TTL, await_strike, files, held, strike
+from harness import eventually, random_bytes
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def cross(sandbox, mounter):
+    """Runs a script on each side of a seed, of which ours arrives second. Returns the mount."""
+    def run(seed, ours, theirs):
+        sandbox.run(seed)
+        mount = mounter(LONG_TTL)
+        mount.run("ls -lR")
+        # Two batches that hang keep all that follows unsent, so that it folds.
+        strike(sandbox, "hang", "apply")
+        for number in (1, 2):
+            mount.run(f"mkdir plug{number}")
+            await_strike(sandbox, "hang", number)
+        mount.run(ours)
+        sandbox.run(theirs)
+        sandbox.clear_faults()
+        mount.sync(check=False)
+        return mount
+    return run
+
+
+def test_a_move_between_two_folders_that_have_become_one_keeps_the_file(sandbox, cross):
+    mount = cross("mkdir old new; echo precious > old/f", "mv old/f new/f",
+                  "mv old/f new; rmdir old; ln -s new old")
+    mount.sync()
+    assert sandbox.read("new/f") == b"precious\n"
+
+
+def test_a_folder_that_both_sides_move_alike_takes_our_writes(sandbox, cross):
+    cross("mkdir d", "mv d e; echo mine > e/f", "mv d e").sync()
+    assert files(sandbox.path) == {"e/f": b"mine\n"}
+
+
+def test_a_backup_parts_from_its_file_when_the_successor_is_refused(sandbox, cross):
+    mount = cross("echo precious > a; echo c > c", "mv a a.old; mv c a", "rm c")
+    mount.islofs("--salvage", sandbox.local, check=True)
+    mount.run("echo new > a")
+    mount.sync()
+    assert (sandbox.read("a.old"), sandbox.read("a")) == (b"precious\n", b"new\n")
+
+
+@pytest.mark.parametrize("ours, theirs", ["ab", "ba"])
+def test_a_write_goes_by_the_hard_link_that_was_opened(sandbox, cross, ours, theirs):
+    cross("echo old > a; ln a b", f"echo mine >> {ours}", f"echo new > t; mv t {theirs}").sync()
+    assert files(sandbox.path) == {ours: b"old\nmine\n", theirs: b"new\n"}
+
+
+@pytest.mark.parametrize("theirs", ["rm -r d", "mv d e", "rm -r d; echo file > d"])
+def test_what_is_held_in_a_folder_that_has_gone_can_be_rescued(sandbox, cross, theirs):
+    mount = cross("mkdir -p d/s; touch d/other", "echo mine > d/s/f", theirs)
+    assert held(mount) == {"d/s/f": "ENOTDIR" if "file" in theirs else "ENOENT"}
+    mount.exec("--no-sync", "true", check=True)
+    assert mount.run("find d").stdout.split() == ["d", "d/s", "d/s/f"]
+    mount.run("set -e; cp d/s/f rescued; rm -r d")
+    mount.sync()
+    assert sandbox.read("rescued") == b"mine\n"
+    assert ("file" in theirs) == (b"file\n" in files(sandbox.path).values())
+
+
+def test_salvage_takes_a_large_file_whole_while_its_pieces_are_on_their_way(sandbox, cross):
+    mount = cross("mkdir d", "mv d e", "rmdir d")
+    data = random_bytes(20 * MIB)
+    sandbox.configure(latency=1)
+    (mount.path / "e/big").write_bytes(data)
+    mount.islofs("--salvage", sandbox.local, check=True)
+    assert (sandbox.local / "e/big").read_bytes() == data
+    mount.sync()
+    assert eventually(lambda: not files(sandbox.path))
