@@ -87,6 +87,7 @@ void cache_free(Cache *cache)
 {
     g_assert_null(cache->open_files.head);
     shown_free(cache->shown);
+    g_clear_pointer(&cache->link_names, g_hash_table_destroy);
     backlog_free(cache->backlog);
     tree_free(cache->tree);
     store_free(cache->store);

@@ -10,7 +10,8 @@ typedef struct {
     Tree *tree;
     Backlog *backlog;
     Shown *shown;
-    char *sandbox; /* which one it is, if the cache is to last */
+    char *sandbox;          /* which one it is, if the cache is to last */
+    GHashTable *link_names; /* for own_links.c, which makes it */
     GQueue open_files;
     guint64 unsent_limit; /* writers wait while more bytes than this are unsent */
     gint64 clock_offset;  /* seconds by which the sandbox's clock is ahead */

@@ -18,7 +18,9 @@ void open_file_acquire(Cache *cache, Node *node, bool writes)
 {
     if (!node->open) {
         node->open = g_new(OpenFile, 1);
-        *node->open = (OpenFile){.node = tree_hold(node), .queued.data = node->open};
+        *node->open = (OpenFile){.node = tree_hold(node),
+                                 .first_generation = node->generation,
+                                 .queued.data = node->open};
         g_queue_push_tail_link(&cache->open_files, &node->open->queued);
         cache_content(cache, node);
         if (!node->names)

@@ -22,4 +22,7 @@ struct OpenFile {
     Entry *spill_to;
     Base *spill_victim;
     ChangeFlags spill_flags;
+    guint32 first_generation; /* of the node */
+    pid_t informed;           /* who has last had its attributes, and of which version */
+    guint32 informed_edits;
 };

@@ -39,6 +39,7 @@ typedef struct {
     gint64
         stirred_until; /* up to this second of the sandbox's clock, we may have moved its times */
     guint64 stirred_tick;
+    gint64 passed_at; /* when a lookup that may have come by its old name last ended a wait */
     gint64 used_at;
     GList use;
 } Directory;

@@ -3,22 +3,33 @@
 
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
+#include "cache/backlog/open_state.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/view.h"
 #include "fs/push/push.h"
 
 #include <errno.h>
 
+static void note_stat(const Request *request)
+{
+    Node *node = request->node;
+    pid_t caller = fuse_req_ctx(request->req)->pid;
+    shown_note_file(request->mount->cache->shown, node, caller);
+    if (node->open) {
+        node->open->informed = caller;
+        node->open->informed_edits = node->edits;
+    }
+}
+
 static int handle_getattr(Request *request)
 {
     int result = request_need_attributes(request, request->node);
     if (!result)
         result = pointers_need(request);
-    if (!result && request->file.fh && S_ISREG(request->node->attr.mode))
-        result = files_check_end(request);
     if (!result && request->flags)
-        shown_note_file(request->mount->cache->shown, request->node,
-                        fuse_req_ctx(request->req)->pid);
+        note_stat(request);
+    else if (!result && S_ISREG(request->node->attr.mode))
+        result = files_check_end(request);
     return result ? result : view_reply_attributes(request);
 }
 
@@ -110,11 +121,10 @@ static int handle_setattr(Request *request)
 static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int which,
                        struct fuse_file_info *file)
 {
-    request_run(
-        &(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
-                   .mode = status->st_mode, .mtime = status->st_mtim, .is_by_name = true,
-                   .path_use = !file && (which & FUSE_SET_ATTR_SIZE) ? PATH_CHANGED : PATH_UNUSED,
-                   .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
+    request_run(&(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
+                           .mode = status->st_mode, .mtime = status->st_mtim, .is_by_name = true,
+                           .changes_path = !file && (which & FUSE_SET_ATTR_SIZE),
+                           .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
 }
 
 static int handle_access(Request *request)

@@ -179,7 +179,7 @@ static int handle_open(Request *request)
 static void on_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
     request_run(&(Request){req, handle_open, id, .file = *file, .is_by_name = true,
-                           .path_use = opens_for_writing(file) ? PATH_CHANGED : PATH_UNUSED});
+                           .changes_path = opens_for_writing(file)});
 }
 
 /* The caller never got the file, so it must not stay, least of all as a lock. */
@@ -264,7 +264,7 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
                       struct fuse_file_info *file)
 {
     request_run(&(Request){req, handle_create, parent, .name = name, .mode = mode, .file = *file,
-                           .is_by_name = true, .path_use = PATH_CHANGED});
+                           .is_by_name = true, .changes_path = true});
 }
 
 static int handle_read(Request *request)
@@ -320,7 +320,7 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 int files_check_end(Request *request)
 {
     Handle *handle = request_handle(&request->file);
-    return read_guard_check_end(&handle->guard, handle->node);
+    return read_guard_check_end(&handle->guard, handle->node, fuse_req_ctx(request->req)->pid);
 }
 
 static void give_up_save(Request *request, int error)

@@ -73,15 +73,29 @@ static const char *find_harm(const Request *request, const char *target)
                           : harmless_check_relative(target, request->mount->options->mountpoint);
 }
 
-/* Follows `path`, which a link in `directory` has and whose text stays inside. If it reaches a link
- * of the user's that leads out, sets `*outer` to where it goes from there. */
+/* Each link on the way is judged by itself, so only the names in this text matter. */
+static bool may_pass_own_link(Cache *cache, const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++) {
+        if (own_links_has_name(cache, *name))
+            return true;
+    }
+    return false;
+}
+
+/* Follows `path`, which a link in `directory` has. If links of the user's take it out of the mount,
+ * sets
+ * `*outer` to where it goes from there. */
 static int find_way_out(Request *request, Node *directory, const char *path, guint links,
                         char **outer)
 {
     const Mount *mount = request->mount;
     if (*path == '/') {
-        directory = tree_root(mount->cache->tree);
-        path = mounts_path_below(path, mount->options->mountpoint);
+        const char *below = mounts_path_below(path, mount->options->mountpoint);
+        *outer = below ? NULL : g_strdup(path);
+        directory = below ? tree_root(mount->cache->tree) : NULL;
+        path = below;
     }
     Node *node = directory;
     while (node && node->directory && *(path += strspn(path, "/"))) {
@@ -92,6 +106,8 @@ static int find_way_out(Request *request, Node *directory, const char *path, gui
         /* The kernel will get no further either. */
         if (result)
             return result == -EACCES || result == -EFBIG ? 0 : result;
+        if (g_str_equal(name, "..") && !node->names)
+            *outer = g_strconcat(name, path, NULL);
         if (g_str_equal(name, ".."))
             node = node->names ? node->names->parent : NULL;
         else if (!g_str_equal(name, "."))
@@ -99,11 +115,9 @@ static int find_way_out(Request *request, Node *directory, const char *path, gui
     }
     if (!node || !node->target || links >= HARMLESS_MOST_LINKS)
         return 0;
-    g_autofree char *inner = inner_target(mount, node);
-    g_autofree char *own = inner ? NULL : own_target(mount, node);
-    if (own)
-        *outer = g_strconcat(own, path, NULL);
-    g_autofree char *further = inner ? g_strconcat(inner, path, NULL) : NULL;
+    g_autofree char *own = own_target(mount, node);
+    g_autofree char *target = own ? g_strdup(own) : inner_target(mount, node);
+    g_autofree char *further = target ? g_strconcat(target, path, NULL) : NULL;
     return further ? find_way_out(request, directory, further, links + 1, outer) : 0;
 }
 
@@ -132,7 +146,8 @@ static int handle_readlink(Request *request)
     g_autofree char *own = own_target(request->mount, node);
     g_autofree char *inner = own ? NULL : inner_target(request->mount, node);
     g_autofree char *outer = own || inner ? NULL : g_strdup(node->target);
-    if (inner && node->names && !request->mount->options->unsafe_links)
+    if (inner && node->names && !request->mount->options->unsafe_links &&
+        may_pass_own_link(request->mount->cache, inner))
         result = find_way_out(request, node->names->parent, inner, 0, &outer);
     if (result)
         return result;

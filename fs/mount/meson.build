@@ -9,6 +9,7 @@ mount_sources = files(
   'links.c',
   'mount.c',
   'names.c',
+  'old_names.c',
   'pointers.c',
   'read_guard.c',
   'request.c',

@@ -8,6 +8,7 @@
 #include "fs/base/clock.h"
 #include "fs/mount/git_locks.h"
 #include "fs/mount/links.h"
+#include "fs/mount/old_names.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/retry.h"
 #include "fs/mount/view.h"
@@ -68,6 +69,8 @@ static int handle_lookup(Request *request)
         result = scanner_need_newer(request->mount->scanner, request->node, request->tick);
     if (result)
         return result;
+    if (request->has_waited)
+        old_names_note_delay(request);
     retry_note_lookup(request->mount, fuse_req_ctx(request->req)->pid, request->node, entry);
     shown_note_lookup(request->mount->cache->shown, request->node, request->name,
                       fuse_req_ctx(request->req)->pid);
@@ -80,7 +83,7 @@ static int handle_lookup(Request *request)
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_lookup, parent, .name = name, .path_use = PATH_WALKED});
+    request_run(&(Request){req, handle_lookup, parent, .name = name});
 }
 
 static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
@@ -131,10 +134,11 @@ static int handle_make(Request *request)
     return result ? result : request_confirm(request, view_reply_entry);
 }
 
+/* The kernel does not repeat a bind(). */
 static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
-    request_run(
-        &(Request){req, handle_make, parent, .name = name, .mode = mode, .path_use = PATH_CHANGED});
+    request_run(&(Request){req, handle_make, parent, .name = name, .mode = mode,
+                           .changes_path = !S_ISSOCK(mode)});
 }
 
 static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
@@ -145,7 +149,7 @@ static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t
 static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
     request_run(&(Request){req, handle_make, parent, .name = name, .other_name = target,
-                           .mode = S_IFLNK | 0777, .path_use = PATH_CHANGED});
+                           .mode = S_IFLNK | 0777, .changes_path = true});
 }
 
 /* The lookup of the new name comes second, and may find the old one replaced on every try. */
@@ -194,7 +198,7 @@ static int handle_link(Request *request)
 static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
     request_run(&(Request){req, handle_link, parent, id, .name = name, .is_by_name = true,
-                           .path_use = PATH_CHANGED});
+                           .changes_path = true});
 }
 
 static int check_may_lose_name(Request *request, const Entry *entry)
@@ -263,13 +267,13 @@ static int handle_remove(Request *request)
 
 static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    request_run(&(Request){req, handle_remove, parent, .name = name, .path_use = PATH_CHANGED});
+    request_run(&(Request){req, handle_remove, parent, .name = name, .changes_path = true});
 }
 
 static void on_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     request_run(&(Request){req, handle_remove, parent, .name = name, .mode = S_IFDIR,
-                           .path_use = PATH_CHANGED});
+                           .changes_path = true});
 }
 
 static bool is_within(const Node *node, const Node *directory)
@@ -379,7 +383,7 @@ static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
                       const char *new_name, unsigned int flags)
 {
     request_run(&(Request){req, handle_rename, parent, new_parent, name, new_name,
-                           .flags = (int)flags, .path_use = PATH_CHANGED});
+                           .flags = (int)flags, .changes_path = true});
 }
 
 void names_register(struct fuse_lowlevel_ops *operations)

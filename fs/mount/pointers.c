@@ -1,6 +1,7 @@
 #include "fs/mount/pointers.h"
 
 #include "cache/backlog/draft.h"
+#include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
 #include "cache/tree/programs.h"
 
@@ -119,8 +120,11 @@ int pointers_adopt(Mount *mount, Node *node)
     g_autoptr(GString) text = read_stored(mount, node);
     if (!text || !translate(mount, node, text, false))
         return 0;
+    struct timespec mtime = node->attr.mtime;
     open_file_acquire(mount->cache, node, true);
     int result = store(mount->cache, node, text, 0);
+    if (!result)
+        result = edit_set_attributes(mount->cache, node, CHANGE_SETS_MTIME, 0, mtime);
     if (!result)
         result = draft_finish(mount->cache, node);
     open_file_release(mount->cache, node, true);

@@ -1,4 +1,5 @@
 #include "fs/mount/read_guard.h"
+#include "cache/backlog/open_state.h"
 
 #include <errno.h>
 #include <string.h>
@@ -8,13 +9,20 @@
 /* How far behind them a reader can be. */
 #define UNREAD_BYTES (256 << 10)
 
+/* The kernel reads ahead to the end, and after a change asks again for what is not read yet. So
+ * does one who has finished and seeks back, which is likelier after a stat, and certain for a
+ * mapping. */
+static bool may_be_behind(const ReadGuard *guard, guint64 offset)
+{
+    guint64 got = guard->sampled.end;
+    return guard->calls_read && offset + GUARD_PAGE_BYTES < got && got - offset <= UNREAD_BYTES &&
+           (got <= UNREAD_BYTES || !guard->is_informed);
+}
+
 static bool is_under_way(const ReadGuard *guard, guint64 offset)
 {
     guint64 got = guard->sampled.end;
-    /* The kernel reads ahead to the end, and after a change asks again for what is not read yet. */
-    bool is_early =
-        got < guard->size || (offset + GUARD_PAGE_BYTES < got && got - offset <= UNREAD_BYTES);
-    return got && is_early && offset <= guard->reach &&
+    return got && (got < guard->size || may_be_behind(guard, offset)) && offset <= guard->reach &&
            MAX(offset, got) - MIN(offset, got) <= READAHEAD_BYTES;
 }
 
@@ -49,10 +57,15 @@ int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed)
     return result ? result : memcmp(found, guard->sample, size) == 0 ? 0 : -ESTALE;
 }
 
-int read_guard_check_end(ReadGuard *guard, const Node *file)
+int read_guard_check_end(ReadGuard *guard, const Node *file, pid_t reader)
 {
     guint64 got = guard->sampled.end;
-    if (got >= guard->size || guard->edits == file->edits || file->attr.size > got || !got)
+    guard->calls_read = guard->generation != file->generation;
+    guard->is_informed =
+        file->open->informed == reader && file->open->informed_edits == file->edits;
+    /* One who has got no further may be after a header, as SQLite is. */
+    if (guard->is_informed || got <= UNREAD_BYTES || got >= guard->size ||
+        guard->edits == file->edits || file->attr.size > got)
         return 0;
     /* The kernel sends no read for a new start either, until it has the size. */
     read_guard_clear(guard);
@@ -111,6 +124,7 @@ void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const
     guard->generation = file->generation;
     guard->ctime = file->attr.ctime;
     guard->size = file->attr.size;
+    guard->calls_read = false;
     if (!guard->reach || range.end <= guard->sampled.end)
         return;
     add_to_sum(guard, file, range, bytes);

@@ -22,6 +22,7 @@ typedef struct {
     guint64 asked,
         confirmed; /* lengths, of which the sandbox is asked, or has said, that it still has them */
     bool in_doubt; /* the version has changed since */
+    bool calls_read, is_informed; /* since the version changed */
 } ReadGuard;
 
 /* Ends the pass. */
@@ -30,8 +31,9 @@ void read_guard_clear(ReadGuard *guard);
 /* Zero if `range` may be read. -ENODATA if `*needed` must be fetched first. */
 int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed);
 
-/* ESTALE, once, if the file now ends before the pass has got to its old end. */
-int read_guard_check_end(ReadGuard *guard, const Node *file);
+/* Call when the kernel asks for the size in the course of a read(). ESTALE, once, if that would end
+ * the pass early, unless the reader has seen it in a stat. */
+int read_guard_check_end(ReadGuard *guard, const Node *file, pid_t reader);
 /* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
 int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range);
 void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes);

@@ -4,6 +4,7 @@
 #include "fs/base/clock.h"
 #include "fs/carrier/process.h"
 #include "fs/mount/caller.h"
+#include "fs/mount/old_names.h"
 #include "fs/mount/retry.h"
 #include "fs/pull/locks.h"
 #include "fs/pull/scanner.h"
@@ -21,7 +22,8 @@ static void conclude(Request *request, int result)
     Tree *tree = request->mount->cache->tree;
     if (result && request->on_failure)
         request->on_failure(request, result);
-    if (result == -ESTALE && (request->is_by_name || request->path_use) && !request->is_last_try)
+    if (result == -ESTALE && (request->is_by_name || request->changes_path) &&
+        !request->is_last_try)
         retry_expect(request->mount, fuse_req_ctx(request->req)->pid);
     if (result)
         fuse_reply_err(request->req, -result);
@@ -107,26 +109,12 @@ static int judge_wait(const Request *request)
                : MUST_WAIT;
 }
 
-/* The kernel remembers a name for a moment after the mount has found its file elsewhere. */
-static bool may_have_come_by_old_name(const Request *request, const Node *node)
+/* With `then`, the change is made already. */
+static int run_handler(Request *request)
 {
-    for (; node && node->names; node = node->names->parent) {
-        if (node->left_at > request->repeated_at &&
-            request->began_at < node->left_at + MOUNT_KERNEL_MEMORY + MOUNT_KERNEL_TICK)
-            return true;
-    }
-    return false;
-}
-
-/* ESTALE has the kernel look the whole path up again. With `then`, the change is made already. */
-static int run_handler(Request *request, bool has_waited)
-{
-    bool needs_path = request->path_use == PATH_CHANGED || (request->path_use && has_waited);
-    if (needs_path && !request->then &&
-        (may_have_come_by_old_name(request, request->node) ||
-         may_have_come_by_old_name(request, request->other)))
-        return -ESTALE;
-    return request->handler(request);
+    return request->changes_path && !request->then && old_names_mislead(request)
+               ? -ESTALE
+               : request->handler(request);
 }
 
 void request_run(Request *request)
@@ -140,14 +128,14 @@ void request_run(Request *request)
     /* For a node that was evicted, the kernel looks the name up again. */
     bool is_known = request->node && (request->other || !request->other_id);
     request->repeated_at = retry_since(mount, fuse_req_ctx(request->req)->pid);
-    bool ends_retry = is_known && (request->is_by_name || request->path_use == PATH_CHANGED);
+    bool ends_retry = is_known && (request->is_by_name || request->changes_path);
     request->is_last_try = ends_retry &&
                            retry_is_last(mount, fuse_req_ctx(request->req)->pid,
                                          request->other ? request->other : request->node) &&
                            request->is_by_name;
     /* A call that waited on this mount would wait on itself. */
     int result = process_is_ours(fuse_req_ctx(request->req)->pid) ? -EACCES
-                 : is_known                                       ? run_handler(request, false)
+                 : is_known                                       ? run_handler(request)
                                                                   : -ESTALE;
     if (result == MUST_WAIT)
         result = judge_wait(request);
@@ -162,7 +150,8 @@ void request_run_parked(Mount *mount)
     for (GList *item = mount->parked.head, *next; item; item = next) {
         Request *request = item->data;
         next = item->next;
-        int result = run_handler(request, true);
+        request->has_waited = true;
+        int result = run_handler(request);
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
          * EINTR from a file for those. */
         if (result == MUST_WAIT && request->interrupted &&

@@ -13,13 +13,6 @@ typedef struct Request Request;
 /* Returns zero once it has replied, MUST_WAIT, or a negative errno for the reply. */
 typedef int (*Handler)(Request *request);
 
-/* For a request that must not follow a file which the sandbox has moved away from its path. */
-typedef enum {
-    PATH_UNUSED,
-    PATH_WALKED, /* only a wait could make that matter */
-    PATH_CHANGED,
-} PathUse;
-
 struct Request {
     fuse_req_t req;
     Handler handler;
@@ -32,8 +25,8 @@ struct Request {
     mode_t mode;
     struct timespec mtime;
     struct fuse_file_info file;
-    bool is_by_name; /* may get ESTALE for a replaced file, and then has a last try */
-    PathUse path_use;
+    bool is_by_name;   /* may get ESTALE for a replaced file, and then has a last try */
+    bool changes_path; /* and so must not follow a file that the sandbox has moved from there */
 
     /* Set by request_run. The nodes are held while it lasts. */
     Mount *mount;
@@ -47,7 +40,7 @@ struct Request {
     bool checked;      /* for a handler that must not repeat its first half */
     bool must_confirm; /* the cache cannot foresee the outcome, so the change waits as under -o sync
                         */
-    bool waits_on_push, interrupted, takes_back, has_followed;
+    bool has_waited, waits_on_push, interrupted, takes_back, has_followed;
     Barrier barrier;
     Query *query;
     Handler then;

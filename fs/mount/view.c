@@ -1,6 +1,7 @@
 #include "fs/mount/view.h"
 
 #include "cache/backlog/inodes.h"
+#include "cache/backlog/open_state.h"
 #include "fs/base/clock.h"
 #include "fs/mount/links.h"
 #include "fs/mount/pointers.h"
@@ -58,7 +59,7 @@ static double timeout_for(Mount *mount, const Node *node)
 /* Each read of a file that has changed under its readers must then ask, for their guards' sake. */
 static double attributes_timeout(const Node *node, double timeout)
 {
-    return node->open && node->opened_generation != node->generation ? 0 : timeout;
+    return node->open && node->open->first_generation != node->generation ? 0 : timeout;
 }
 
 struct fuse_entry_param view_entry(Mount *mount, Node *node)

@@ -27,13 +27,13 @@ needs_override() {
 }
 
 # overriding FUNCTION ARGUMENT...: the new shell gets our functions and our lower-case variables.
+# shellcheck disable=SC2016 # For eval, and for that shell.
 overriding() {
-    local names is_overriding=1
-    # shellcheck disable=SC2016 # For eval.
+    local names is_overriding=1 overridden=("$@")
     eval "names=($(printf '${!%s@} ' {a..z}))"
-    unshare -r bash <(
+    BASH_ENV='' unshare -r bash <(
         declare -f
         declare -p "${names[@]}"
-        echo 'shopt -s nullglob; choose_attributes 0 \( -gid 0 -printf a -o -true \); "$@"'
-    ) "$@"
+        echo 'shopt -s nullglob; choose_attributes 0 \( -gid 0 -printf a -o -true \); "${overridden[@]}"'
+    )
 }

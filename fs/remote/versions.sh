@@ -133,9 +133,13 @@ name_conflict() {
     done
 }
 
-# Not the owner, which the root of a user namespace would try to keep, and fail.
+# The root of a user namespace would try to keep another's owner, and fail.
 copy_whole() {
-    attempt cp -RT --preserve=mode,timestamps -- "$@"
+    if [[ $is_overriding && -f $1 && ! -L $1 && ! (-O $1 && -G $1) ]]; then
+        attempt cp -T --preserve=mode,timestamps -- "$@" && attempt chmod ug-s -- "$2"
+    else
+        attempt cp -RpT -- "$@"
+    fi
 }
 
 # is_kept ln|cp: whether an earlier try has kept the very version that is at $path now.

@@ -161,3 +161,10 @@ def test_the_sandboxs_link_cannot_lead_out_through_one_of_ours(sandbox, mounter,
     assert mount.run("cat ours second data/private").stdout == "secret" * 3
     for number in range(len(targets)):
         assert "Permission denied" in mount.run(f"cat l{number}", check=False).stderr
+
+
+def test_a_link_that_stays_inside_is_shown_whatever_it_passes(sandbox, mounter):
+    sandbox.run("mkdir a b; echo text > b/f; ln -s mine/f theirs; ln -s b/f plain")
+    mount = mounter("ttl=600")
+    mount.run("ln -s a/../b mine")
+    assert mount.run("cat theirs plain").stdout == "text\n" * 2

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import mmap
 import os
+import sqlite3
 import subprocess
 import threading
 
@@ -100,6 +101,30 @@ def test_a_read_that_meets_a_rewrite_fails(sandbox, mounter, size, taken, new_si
             while os.read(fd, 65536):
                 pass
     assert (mount.path / "f").read_bytes() == b"n" * new_size
+
+
+@pytest.mark.parametrize("size", [100_000, MIB])
+def test_a_mapping_shows_a_patch_near_its_end(sandbox, mounter, size):
+    sandbox.write("f", b"o" * size)
+    mount = mounter()
+    script = f"""import mmap, os, subprocess, sys
+data = mmap.mmap(os.open("f", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+assert data[:].count(b"o") == len(data)
+subprocess.run([sys.argv[1], "-c", "printf N | dd of=f bs=1 seek={size - 9000} conv=notrunc"])
+os.stat("f")
+print(data[-9000:][:2].decode())"""
+    result = mount.run(f"/usr/bin/python3 - {mounter.program('islofs-exec')} <<'.'\n{script}\n.")
+    assert result.stdout == "No\n"
+
+
+def test_an_open_database_can_be_queried_after_the_sandbox_has_shrunk_it(sandbox, mounter):
+    sandbox.run("""sqlite3 db 'CREATE TABLE small(n); INSERT INTO small VALUES (1);
+        CREATE TABLE big(b); INSERT INTO big VALUES (randomblob(2000000))'""")
+    mount = mounter()
+    with contextlib.closing(sqlite3.connect(mount.path / "db")) as database:
+        assert database.execute("SELECT n FROM small").fetchall() == [(1,)]
+        mount.exec("sqlite3", "db", "DROP TABLE big; UPDATE small SET n = 2; VACUUM", check=True)
+        assert database.execute("SELECT n FROM small").fetchall() == [(2,)]
 
 
 def test_a_rewrite_between_the_look_and_the_copy_is_not_taken_for_an_append(sandbox, mounter):

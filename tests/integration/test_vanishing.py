@@ -240,3 +240,15 @@ def test_a_change_does_not_follow_a_rename_that_was_shown(sandbox, mounter, belo
             path.unlink()
         mount.sync()
         assert sandbox.read(f"{name}.bak{below}") == b"precious"
+
+
+def test_a_save_does_not_follow_a_folder_that_its_own_lookup_finds_moved(sandbox, mounter):
+    sandbox.write("d/x", "precious")
+    sandbox.run("mkdir {1..30}")
+    mount = mounter("ttl=3")
+    # Once d is out of use, a look at the root leaves its listing expired.
+    mount.run("cat d/x; ls {1..30}; sleep 10; ls -f; sleep 0.8")
+    sandbox.run("mv d d.bak; mkdir d; echo second > d/x")
+    mount.run("echo mine > d/x")
+    mount.sync()
+    assert sandbox.read("d.bak/x") == b"precious"
