@@ -98,7 +98,10 @@ static bool remove_work(Link *link)
 bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **error)
 {
     LinkIdentity *identity = link_identity(link);
+    /* Or the stream would open now, and look for a directory that is about to go. */
+    char *fresh = g_steal_pointer(&identity->work);
     g_autoptr(GBytes) found = run(link, "last_batch", (const char *[]){work, NULL}, NULL, error);
+    identity->work = fresh;
     if (found && g_bytes_get_size(found)) {
         g_autofree char *number = g_strndup(g_bytes_get_data(found, NULL), g_bytes_get_size(found));
         g_ascii_string_to_unsigned(number, 10, 0, G_GUINT64_CONSTANT(1) << 48, last_batch, NULL);

@@ -249,3 +249,14 @@ def test_check_reports_the_round_trip(sandbox, mounter, via):
     options = ["-o", f"via=ssh {sandbox.host}"] if via else []
     result = mounter.islofs(*options, "--check", sandbox.name)
     assert result.returncode == 0 and "ms a round trip" in result.stdout
+
+
+def test_the_stream_opens_at_its_first_try_after_a_crash(sandbox, mounter):
+    sandbox.setup_ssh()
+    mount = mounter("debug")
+    mount.run("echo saved > f")
+    mount.kill()
+    sandbox.configure(latency=0.3, ssh_round_trip=0.1)
+    mount.remount().sync()
+    eventually(lambda: mount.exec("true") and mount.status()["carrier"] == "ssh")
+    assert "no stream" not in mount.log()
