@@ -70,7 +70,7 @@ static int handle_lookup(Request *request)
     if (result)
         return result;
     if (request->has_waited)
-        old_names_note_delay(request);
+        old_names_note_delay(request->node, request->began_at, request->repeated_at);
     retry_note_lookup(request->mount, fuse_req_ctx(request->req)->pid, request->node, entry);
     shown_note_lookup(request->mount->cache->shown, request->node, request->name,
                       fuse_req_ctx(request->req)->pid);

@@ -3,10 +3,11 @@
  */
 #pragma once
 
-#include "fs/mount/request.h"
+#include "fs/mount/mount.h"
 
-/* Whether the request may have reached its nodes by such a name. */
-bool old_names_mislead(const Request *request);
+/* Whether a request may have reached `node`, which may be NULL, by such a name. `repeated_at` is
+ * when the kernel began to look its path up again, or zero. */
+bool old_names_mislead(const Node *node, gint64 began_at, gint64 repeated_at);
 
 /* Call when a lookup has waited, since the change that it is part of then comes that much later. */
-void old_names_note_delay(const Request *lookup);
+void old_names_note_delay(const Node *directory, gint64 began_at, gint64 repeated_at);

@@ -112,9 +112,10 @@ static int judge_wait(const Request *request)
 /* With `then`, the change is made already. */
 static int run_handler(Request *request)
 {
-    return request->changes_path && !request->then && old_names_mislead(request)
-               ? -ESTALE
-               : request->handler(request);
+    bool is_misled = request->changes_path && !request->then &&
+                     (old_names_mislead(request->node, request->began_at, request->repeated_at) ||
+                      old_names_mislead(request->other, request->began_at, request->repeated_at));
+    return is_misled ? -ESTALE : request->handler(request);
 }
 
 void request_run(Request *request)

@@ -343,7 +343,7 @@ part_from_backup() {
     local copy
     [[ $backup && $successor && $path -ef $source && ! -L $path && ! -L $source ]] && choose_nest || return 0
     copy=$nest/$number.copy
-    copy_whole "$source" "$copy" && mv -fT -- "$copy" "$path" || rm -f -- "$copy"
+    { copy_whole "$source" "$copy" && mv -fT -- "$copy" "$path"; } || rm -f -- "$copy"
 } 2>/dev/null
 
 change_rename() {
