@@ -238,7 +238,7 @@ def test_a_worktree_that_rsync_puts_back_works_in_the_sandbox(sandbox, mounter):
     sandbox.run(f"mkdir repo; cd repo; {SEED.format('')}; git worktree add -q ../w")
     mount = mounter()
     mount.run(f"set -e; rsync -a w {sandbox.local}; rm -r w; rsync -a {sandbox.local}/w .")
-    assert mount.run("git -C w status --short").stdout == ""
+    assert mount.run(f"git -C w status --short; rsync -ain {sandbox.local}/w/.git w").stdout == ""
     mount.sync()
     assert sandbox.run("git -C w status --short").stdout == ""
 

@@ -324,6 +324,16 @@ def test_rename_exchange_swaps_names_of_any_kind(sandbox, mounter, is_sent):
     assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
 
 
+def test_rename_exchange_fails_at_the_call_if_the_sandbox_has_removed_a_name(sandbox, mounter):
+    sandbox.run("echo a > a; echo b > b")
+    mount = mounter("ttl=600")
+    sandbox.run("rm a")
+    with fails_with(errno.ENOENT):
+        renameat2(mount.path / "a", mount.path / "b", RENAME_EXCHANGE)
+    mount.sync()
+    assert names(sandbox.path) == ["b"]
+
+
 def test_other_rename_flags_are_refused_rather_than_ignored(tree, sandbox):
     with fails_with(errno.EINVAL):
         renameat2(tree.path / "file", tree.path / "other", RENAME_WHITEOUT)

@@ -146,6 +146,20 @@ def test_an_append_that_fails_on_a_full_disk_leaves_the_sandboxs_lines(sandbox, 
     assert b"theirs\n" in log and mount.status()["conflicts"] == []
 
 
+def test_salvage_gives_only_the_part_of_an_append_that_has_not_arrived(sandbox, mounter):
+    sandbox.configure(disk_size=2 * MIB)
+    sandbox.write("log", "start\n")
+    ours = random_bytes(500_000)
+    hook = ('dd() { [[ $* == *oflag=append* && ! -e filler ]] && '
+            'head -c 1400K /dev/zero > filler; command dd "$@"; }')
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    append(mount.path / "log", ours)
+    eventually(lambda: held(mount))
+    mount.islofs("--salvage", sandbox.local, check=True)
+    rest = (sandbox.local / "log.appended").read_bytes()
+    assert len(rest) < len(ours) and sandbox.read("log") + rest == b"start\n" + ours
+
+
 def test_a_full_sandbox_makes_no_conflict_with_our_own_bytes(sandbox, mounter):
     sandbox.configure(disk_size=MIB)
     sandbox.run("for f in a b c; do echo old > $f; done; ln a twin")
