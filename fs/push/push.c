@@ -453,8 +453,17 @@ static int admit_to_backlog(Pusher *pusher, guint64 own_bytes)
     return is_bearable ? 0 : first_held_error(cache->backlog);
 }
 
+static bool has_sent_change(const Base *file)
+{
+    for (const GList *item = file->changes.head; item; item = item->next) {
+        if (((const Change *)item->data)->state == CHANGE_SENT)
+            return true;
+    }
+    return false;
+}
+
 /* The mount shows what the sandbox has appended to a file only once none of our appends is pending.
- */
+ * A writer waits only for what has left, since the rest may in turn be waiting for that writer. */
 static int admit_to_shared_log(Pusher *pusher, Node *file)
 {
     const Change *last = file->base ? g_queue_peek_tail(&file->base->changes) : NULL;
@@ -462,8 +471,10 @@ static int admit_to_shared_log(Pusher *pusher, Node *file)
         carrier_health(pusher->pull->carrier).state != LINK_UP)
         return 0;
     int result = draft_finish(pusher->pull->cache, file);
-    launch_after(pusher, 0);
-    return result ? result : MUST_WAIT;
+    if (result)
+        return result;
+    launch(pusher);
+    return file->base && has_sent_change(file->base) ? MUST_WAIT : 0;
 }
 
 static int admit_to_disk(Pusher *pusher, guint64 own_bytes, guint64 bytes, guint64 tick)

@@ -215,3 +215,18 @@ def test_a_write_that_is_accepted_passes_a_closed_folder(sandbox, mounter, scrip
     mount.sync()
     assert sandbox.read("a/f") == b"x\ny\n"
     assert sandbox.run("stat -c %a a").stdout == "644\n"
+
+
+def test_a_program_can_append_to_a_file_that_it_has_just_renamed_unseen(sandbox, mounter):
+    sandbox.write("log", "start\n")
+    mount = mounter("ttl=0.2", SHORT_TIMEOUT)
+    assert (mount.path / "log").read_text() == "start\n"
+    sandbox.run("echo theirs >> log")
+    outwait(0.2)
+    # A rename to a backup's name waits for as long as its program is held up.
+    (mount.path / "log").rename(mount.path / "log~")
+    for line in ("one", "two"):
+        with open(mount.path / "log~", "a") as log:
+            print(line, file=log)
+    mount.sync()
+    assert files(sandbox.path) == {"log~": b"start\ntheirs\none\ntwo\n"}
