@@ -44,7 +44,7 @@ read_ledger() {
         K) kept[${words[1]}]=${record#K * } ;;
         L) loans+=("${record#L }") ;;
         M) moving[${words[1]}]=${record#M * } ;;
-        P) started[${words[1]}]=${words[2]} ;;
+        P) started[${words[1]}]=${words[2]} vetted[${words[1]}]=${vetted[${words[1]}]:-${words[3]}} ;;
         R) [[ ${words[3]} == differed ]] && differing[${words[2]}]=1 ;;
         U) unstaged[${words[1]}]=${record#U * } ;;
         Z) finished=1 ;;
@@ -254,7 +254,7 @@ apply() {
     fi
     local changes=("${@:2:words}") scan=("${@:words+2}") ledger=$work/ledger.$batch
     local begun_step=0 ended_step=0 stopped='' finished='' has_staged='' loans=()
-    local -A differing=() started=() moving=() kept=() unstaged=()
+    local -A differing=() started=() vetted=() moving=() kept=() unstaged=()
     umask 022
     raise_floor "$floor"
     exec 8>>"$ledger" && flock -w "$lock_seconds" 8 || exit "$broken"

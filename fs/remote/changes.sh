@@ -58,9 +58,18 @@ writing() {
     fi
 }
 
+# From here on the file's version is no guide, so the ledger says which inode had the expected one.
 start_in_place() {
+    examine "$path"
+    [[ $outcome == ok ]] || found_inode=none
     started[$number]=$1
-    note "P $number $1"
+    note "P $number $1 $found_inode"
+}
+
+# Whether an earlier try, which was killed, has begun on this very file and found it as expected.
+is_vetted() {
+    examine "$path"
+    [[ $found_inode && ${vetted[$number]} == "$found_inode" ]]
 }
 
 # Only the owner may set a time, and a write by anyone else is none the worse for it.
@@ -239,7 +248,7 @@ patch_at_end() {
         look "$path"
     fi
     [[ ${seen[$path]} == f* ]] || fail 'No such file or directory' || return
-    if [[ ${started[$number]} ]]; then
+    if is_vetted; then
         [[ ${started[$number]} == $((size - bytes + arrived)) ]] || outcome=differed
     elif ! is_subject "$path"; then
         may_proceed || return
@@ -249,7 +258,7 @@ patch_at_end() {
 }
 
 patch_in_place() {
-    if [[ -z ${started[$number]} ]]; then
+    if ! is_vetted; then
         [[ -z $stale ]] && is_subject "$path" || keep_conflict cp || return
         start_in_place 0
     fi
@@ -259,7 +268,7 @@ patch_in_place() {
 
 # With the file gone, nothing is left to set, and nothing is lost.
 change_attr() {
-    [[ ${started[$number]} ]] || is_subject "$path" || outcome=differed
+    is_vetted || is_subject "$path" || outcome=differed
     [[ ${seen[$path]:0:1} == "${version:0:1}" ]] || return 0
     start_in_place 0
     examine "$path"

@@ -8,7 +8,7 @@
 # replaced.
 #
 # KEEP is in a folder of ours, which can vanish. So three more words follow: how TO's
-# "INODE SIZE SECONDS " should begin at the last moment; the conflict copy that TO becomes
+# "INODE SIZE SECONDS " should begin, just before and after; the conflict copy that TO becomes
 # otherwise; and the number of the change.
 move_words=7
 
@@ -18,8 +18,9 @@ move_words=7
 # shellcheck disable=SC2016 # This is perl.
 mover='$/ = $\ = "\0"; $| = 1; ($rename, $write) = map { 0 + $_ } @ARGV; chomp(@words = <STDIN>);
 sub move { my ($from, $to, $flags) = @_; !syscall($rename, -100, $from, -100, $to, $flags) }
+sub differs { $expected && (@found = lstat $_[0]) && index("@found[1, 7, 9] ", $expected) }
 while (($how, $from, $to, $keep, $expected, $copy) = splice @words, 0, 7) {
-    $changed = $expected && (@found = lstat $to) && index("@found[1, 7, 9] ", $expected);
+    $changed = differs($to);
     if ($changed) { $keep = $copy; $how = "swap" if $from }
     if ($how eq "add") { $done = move($from, $to, 1) }
     elsif ($how eq "remove" && $changed) { $done = move($to, $keep, 1) }
@@ -33,6 +34,7 @@ while (($how, $from, $to, $keep, $expected, $copy) = splice @words, 0, 7) {
         $done = move($to, $from, 2);
         if ($done && $keep ne $from && !move($from, $keep, $changed ? 1 : 0)) { local $!; $done = !move($to, $from, 2) }
     }
+    $changed ||= $done && $keep && differs($keep) && move($keep, $copy, 1);
     print !$done ? "$!" : $changed ? "kept" : "";
 }'
 

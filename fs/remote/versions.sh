@@ -10,7 +10,7 @@ largest_digested=$((64 << 20))
 attempt() {
     said=$(exec 2>&1; "$@") && return
     local status=$?
-    said=${said% (os error *)}
+    said=${said% (os error *)} said=${said:-$1 ended with status $status}
     return "$status"
 }
 

@@ -192,3 +192,24 @@ def test_a_save_does_not_follow_a_file_that_the_sandbox_has_renamed(sandbox, mou
     (mount.path / "f").write_text("mine")
     mount.sync()
     assert files(sandbox.path) == {"f": b"mine", "backup": b"old"}
+
+
+@pytest.mark.parametrize("ours", [lambda path: append(path, b"mine"), patch,
+                                  lambda path: path.chmod(0o600)], ids=["append", "patch", "chmod"])
+@pytest.mark.parametrize("is_early", [True, False], ids=["before", "between"])
+def test_a_change_in_place_that_is_resumed_tells_a_file_of_the_same_size_from_its_own(
+        sandbox, mounter, is_early, ours):
+    sandbox.write("f", "old")
+    theirs = "printf new > t; touch -r f t; mv t f"
+    kill = f"{'true' if is_early else theirs}; kill -KILL 0"
+    hooks = [once(tool, "[[ $* == *of=./f* || $* == *600* ]]", kill, "before")
+             for tool in ("dd", "chmod")]
+    mount = mounter(LONG_TTL, hooked(sandbox, "\n".join(hooks)))
+    assert read(mount.path / "f") == "old"
+    if is_early:
+        sandbox.run(theirs)
+    ours(mount.path / "f")
+    mount.sync()
+    assert (sandbox.tmp / "raced").exists()
+    assert any(data.startswith(b"new") for data in files(sandbox.path).values())
+    eventually(lambda: files(mount.path) == files(sandbox.path), 10)

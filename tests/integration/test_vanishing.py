@@ -104,6 +104,21 @@ def test_such_a_write_is_kept_although_our_folders_vanish_next(
     assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
 
 
+@pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
+def test_a_write_after_the_last_look_is_kept_although_our_folders_vanish_next(
+        sandbox, mounter, ours):
+    sandbox.run("touch f; echo mine > g")
+    racer = ('BEGIN { *CORE::GLOBAL::rename = sub { mkdir "/tmp/raced" and '
+             'system "echo theirs >> f"; CORE::rename($_[0], $_[1]) } }')
+    mount = mounter(LONG_TTL, hooked(
+        sandbox, f"""perl() {{ command perl -e '{racer}' "$@" && rm -rf .islofs-*; }}"""))
+    mount.run(ours)
+    mount.sync()
+    [conflict] = mount.status()["conflicts"]
+    assert sandbox.read(conflict["copy"]) == b"theirs\n"
+    assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
+
+
 @pytest.mark.parametrize("failure", ["return", "printf 'File exists\\0'; return"],
                          ids=["killed", "refused"])
 def test_a_copy_of_one_version_does_not_stand_for_the_next(sandbox, mounter, failure):
@@ -266,3 +281,14 @@ def test_a_save_does_not_follow_a_folder_that_its_own_lookup_finds_moved(sandbox
     mount.run("echo mine > d/x")
     mount.sync()
     assert sandbox.read("d.bak/x") == b"precious"
+
+
+def test_a_tool_that_is_killed_is_named_as_the_cause(sandbox, mounter):
+    sandbox.write("f", "old")
+    hook = 'dd() { [[ -e /tmp/cured ]] || kill -KILL $BASHPID; command dd "$@"; }'
+    mount = mounter(LONG_TTL, hooked(sandbox, hook))
+    append(mount.path / "f", b" mine")
+    assert "dd ended with status 137" in mount.sync(check=False).stderr
+    sandbox.run("touch /tmp/cured")
+    mount.sync()
+    assert files(sandbox.path) == {"f": b"old mine"}
