@@ -3,6 +3,8 @@
 
 # Deeper directories wait for a call of their own.
 guessed_levels=16
+# Entries of git's new object folders that come unasked.
+most_new_objects=1000
 # For finding where something has moved to.
 search_seconds=2
 
@@ -43,6 +45,25 @@ widen_guesses() {
         done
         ((budget > 0)) && guessed+=("${level[@]}")
     done
+}
+
+# A commit makes folders for its objects, and the next git command would ask for each in turn.
+list_new_objects() {
+    local path stores=() found folders=()
+    local -A is_listed=()
+    for path in "${whole[@]}"; do
+        is_listed[$path]=1
+        [[ $path == *.git/objects ]] && stores+=("$path")
+    done
+    ((${#stores[@]})) || return 0
+    mapfile -d '' found < <(find_each stores -mindepth 1 -maxdepth 1 -type d -name '??' \
+        -newerct "$since" -print0 2>/dev/null)
+    for path in "${found[@]}"; do
+        [[ ${is_listed[$path]} ]] || folders+=("$path")
+    done
+    ((${#folders[@]})) || return 0
+    printf 'G\0'
+    list folders "$most_new_objects"
 }
 
 # find_moved "INODE PATH"...: of those that have left their paths, lists the directories that lead
@@ -113,6 +134,8 @@ scan() {
     if ((budget)); then
         printf 'G\0'
         list guessed $((budget + ${#guessed[@]} + 1))
+    else
+        list_new_objects
     fi
     # After the listings, so that any rename which they show is found.
     ((${#followed[@]})) && find_moved "${followed[@]}"

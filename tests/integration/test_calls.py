@@ -126,14 +126,16 @@ def test_git_status_takes_a_few_calls_and_then_none(sandbox, mounter, seeded):
     assert traffic.names == []
 
 
-def test_git_status_after_a_commit_in_the_sandbox_makes_one_download(sandbox, mounter, seeded):
-    sandbox.run(WORKLOAD["git"].prepare + "mkdir -p .git/objects/{{0..9},{a..f}}{{0..9},{a..f}}")
+@pytest.mark.parametrize("packing", ["", "git gc -q"], ids=["loose", "packed"])
+def test_git_status_after_a_commit_in_the_sandbox_makes_one_download(
+        sandbox, mounter, seeded, packing):
+    sandbox.run(WORKLOAD["git"].prepare + packing)
     mount = mounter(*PATIENT)
     run(mount, "git")
     mount.exec("git", "commit", "-qam", "edit", check=True)
     output, traffic = run(mount, "git-behind")
     assert output == "?? src/untracked\n"
-    assert traffic.names.count("read_files") == 1
+    assert traffic.names.count("read_files") == 1 and "scan" not in traffic.names
 
 
 @pytest.mark.parametrize("name", ["rsync", "cp"])
