@@ -192,6 +192,24 @@ def test_what_may_have_run_is_held_when_the_ledger_is_gone(sandbox, mounter):
     assert files(sandbox.path) == {"log": b"start\nonce\ntheirs\n"}
 
 
+@pytest.mark.parametrize("has_run", [True, False], ids=["applied", "not-applied"])
+def test_a_ledger_of_another_format_is_finished_or_held(sandbox, mounter, has_run):
+    sandbox.write("log", "start\n")
+    mount = mounter(LONG_TTL, hooked(sandbox, f"""dd() {{
+        [[ $* == *oflag=append* ]] && mkdir /tmp/raced 2>/dev/null || {{ command dd "$@"; return; }}
+        {'command dd "$@"' if has_run else ''}
+        sed -zi 's/^H .*/H 1/' "$ledger"
+        kill -KILL 0
+    }}"""))
+    append(mount.path / "log", b"once\n")
+    result = mount.sync(check=False)
+    assert (sandbox.tmp / "raced").exists()
+    assert bool(result.returncode) == ("may have been applied" in result.stderr) == has_run
+    mount.islofs("--salvage", sandbox.local, check=True)
+    mount.unmount()
+    assert files(sandbox.path) == {"log": b"start\nonce\n"}
+
+
 def test_a_disk_known_to_be_full_fails_the_write_and_keeps_the_old_file(sandbox, mounter):
     sandbox.write("f", "old")
     sandbox.configure(disk_size=MIB)
