@@ -13,6 +13,7 @@ struct Backlog {
     GHashTable *by_number;
     guint held, moves;
     bool serves_root;
+    pid_t caller;
     guint64 bytes;
     GArray *owed_rows; /* of applied changes, where a full disk has kept us from deleting them */
 };
@@ -41,13 +42,26 @@ Base *backlog_base(Backlog *backlog, Node *node)
     return base_ref(node->base);
 }
 
+Base *backlog_base_of(Backlog *backlog, const Attr *attr)
+{
+    Base base = {journal_next_number(backlog->journal), 1, .attr = *attr, .exists = true};
+    return g_memdup2(&base, sizeof base);
+}
+
 /* With nothing left pending, the node shows what the sandbox reported. */
 static void adopt_base(Backlog *backlog, Node *node, const Base *base)
 {
     node->settled = tree_tick(backlog->tree);
     if (!base->exists || !tree_visible_name(node))
         return;
-    if (S_ISREG(node->attr.mode)) {
+    if (S_ISREG(node->attr.mode) && S_ISREG(base->attr.mode)) {
+        /* The changes were folded away after one of them had found another version. */
+        if (base->has_unseen_writes && node->content &&
+            !time_equal(node->attr.ctime, base->attr.ctime)) {
+            content_forget(node->content);
+            node->generation++;
+            tree_distrust_names(node);
+        }
         node->attr.size = base->attr.size;
         node->attr.mtime = base->attr.mtime;
     }
@@ -108,11 +122,6 @@ static int compare_numbers(gconstpointer a, gconstpointer b, gpointer data)
     return ((const Change *)a)->number < ((const Change *)b)->number ? -1 : 1;
 }
 
-static bool is_move(const Change *change)
-{
-    return change->kind == CHANGE_RENAME || change->kind == CHANGE_LINK;
-}
-
 /* Puts `change` before `sibling`, or last. */
 static void enqueue(Backlog *backlog, Change *change, Change *sibling)
 {
@@ -129,7 +138,7 @@ static void enqueue(Backlog *backlog, Change *change, Change *sibling)
     if (change->from && !sibling)
         change->from->last_change = change->number;
     backlog->held += change->error != 0;
-    backlog->moves += is_move(change);
+    backlog->moves += change_has_source_path(change);
     backlog_recount(backlog, change);
 }
 
@@ -141,7 +150,7 @@ static void dequeue(Backlog *backlog, Change *change)
     if (change->subject)
         g_queue_remove(&change->subject->changes, change);
     backlog->held -= change->error != 0;
-    backlog->moves -= is_move(change);
+    backlog->moves -= change_has_source_path(change);
     backlog->bytes -= change->bytes;
     change_free(backlog, change);
 }
@@ -192,6 +201,59 @@ void backlog_serve_root(Backlog *backlog)
     backlog->serves_root = true;
 }
 
+void backlog_set_caller(Backlog *backlog, pid_t caller)
+{
+    backlog->caller = caller;
+}
+
+static pid_t callers_session(const Backlog *backlog)
+{
+    return backlog->caller ? MAX(getsid(backlog->caller), 0) : 0;
+}
+
+bool backlog_is_latest(const Change *change, const Change *until, const Revision *revision)
+{
+    for (const GList *item = change->queued.next; item && item->data != until; item = item->next) {
+        const Change *later = item->data;
+        if (later->stored && !(revision && g_ptr_array_find(revision->dropped, later, NULL)))
+            return false;
+    }
+    return true;
+}
+
+void backlog_place_draft(Backlog *backlog, Change *draft)
+{
+    if (draft->stored || !draft->queued.data)
+        return;
+    char *path = draft->at ? tree_entry_path(backlog->tree, draft->at) : NULL;
+    if (path) {
+        g_free(draft->path);
+        draft->path = path;
+    }
+    if (!draft->queued.next)
+        return;
+    g_hash_table_remove(backlog->by_number, draft);
+    draft->number = journal_next_number(backlog->journal);
+    g_hash_table_add(backlog->by_number, draft);
+    g_queue_unlink(&backlog->changes, &draft->queued);
+    g_queue_push_tail_link(&backlog->changes, &draft->queued);
+    g_queue_remove(&draft->subject->changes, draft);
+    g_queue_push_tail(&draft->subject->changes, draft);
+    if (draft->at)
+        draft->at->last_change = draft->number;
+}
+
+bool backlog_make_whole(Backlog *backlog, Change *patch)
+{
+    Content *content = patch->node ? patch->node->content : NULL;
+    if (!content || content_fill_layer(content, patch->layer) != 0)
+        return false;
+    patch->kind = CHANGE_PUT;
+    patch->victim = base_ref(patch->subject);
+    backlog_recount(backlog, patch);
+    return true;
+}
+
 const GList *backlog_first(const Backlog *backlog)
 {
     return backlog->changes.head;
@@ -219,7 +281,8 @@ char *backlog_sandbox_path(const Backlog *backlog, const Node *node)
         return path;
     for (const GList *item = backlog->changes.tail; item; item = item->prev) {
         const Change *change = item->data;
-        if (is_move(change) && change->node && change_path_is_within(path, change->path)) {
+        if (change_has_source_path(change) && change->node &&
+            change_path_is_within(path, change->path)) {
             char *earlier = g_strconcat(change->source, path + strlen(change->path), NULL);
             g_free(path);
             path = earlier;
@@ -243,6 +306,7 @@ static Change *change_new(Revision *revision, guint64 number, ChangeKind kind, N
         .kind = kind,
         .node = node ? tree_hold(node) : NULL,
         .made_at = g_get_real_time() / G_USEC_PER_SEC,
+        .session = callers_session(revision->backlog),
     };
     g_ptr_array_add(revision->added, change);
     return change;
@@ -264,7 +328,6 @@ Change *revision_add(Revision *revision, ChangeKind kind, Node *node, Entry *at)
 
 Change *revision_replace(Revision *revision, Change *former, ChangeKind kind)
 {
-    revision_drop(revision, former);
     Change *change = change_new(revision, former->number, kind, NULL);
     change->flags = former->flags & CHANGE_OVERRIDES;
     return change;
@@ -279,6 +342,10 @@ void revision_drop(Revision *revision, Change *change)
 
 void revision_store(Revision *revision, Change *change)
 {
+    Backlog *backlog = revision->backlog;
+    backlog_place_draft(backlog, change);
+    if (change->queued.data && backlog->caller && change->session != callers_session(backlog))
+        change->session = 0;
     g_ptr_array_add(revision->stored, change);
 }
 
@@ -291,6 +358,7 @@ static void inherit(Change *heir, const GPtrArray *dropped)
         heir->made_at = MIN(heir->made_at, former->made_at);
         heir->urgency = MAX(heir->urgency, former->urgency);
         heir->durable |= former->durable;
+        heir->session = heir->session == former->session ? heir->session : 0;
     }
 }
 
@@ -379,6 +447,7 @@ static void set_batch(Change *change, guint64 batch, const char *work)
 {
     change_set_state(change, batch ? CHANGE_SENT : CHANGE_READY);
     change->batch = batch;
+    change->is_returning = false;
     g_free(change->work);
     change->work = g_strdup(work);
 }
@@ -424,9 +493,6 @@ static void take_back(Backlog *backlog, const Outcome *outcome, GPtrArray *to_st
     g_ptr_array_add(to_store, change);
     if (outcome->unsure)
         change->flags |= CHANGE_DOUBTFUL;
-    Base *found = change->victim ? change->victim : change->subject;
-    if (outcome->digest && found)
-        g_strlcpy(found->digest, outcome->digest, sizeof found->digest);
     if (outcome->partial)
         outcome_take_partial(outcome);
     bool can_repeat =
@@ -435,18 +501,21 @@ static void take_back(Backlog *backlog, const Outcome *outcome, GPtrArray *to_st
         set_held(backlog, change, outcome->error, outcome->cause);
         change->refused_in = batch;
         change->misses = 0;
+        change->was_examined = change->needs_folders = change->is_in_place = false;
         if (change->asked_again)
             change_retry(change);
         else
             change->urgency = URGENCY_NONE;
     }
+    if ((change->flags & CHANGE_DAMAGED) && change->state != CHANGE_HELD)
+        set_held(backlog, change, EIO, BACKLOG_DAMAGED_CAUSE);
     change->asked_again = false;
 }
 
 /* The pieces of a spill stay until it has its name, unless the first has been let go. */
 static bool is_kept_piece(const Change *change)
 {
-    if (!change->layer || !change_path_is_hidden(change->path))
+    if (!change_is_piece(change))
         return false;
     const GList *before = g_queue_find(&change->subject->changes, change)->prev;
     return before ? ((const Change *)before->data)->state == CHANGE_DELIVERED
@@ -458,7 +527,7 @@ static void keep_piece(Backlog *backlog, Change *piece, GPtrArray *to_store)
     piece->flags &= ~CHANGE_DOUBTFUL;
     change_set_state(piece, CHANGE_DELIVERED);
     piece->batch = 0;
-    piece->asked_again = false;
+    piece->asked_again = piece->is_returning = false;
     g_clear_pointer(&piece->work, g_free);
     set_held(backlog, piece, 0, NULL);
     backlog_recount(backlog, piece);

@@ -28,17 +28,36 @@ void backlog_free(Backlog *backlog);
 /* Has changes from now on pass the modes of the sandbox user's own folders. */
 void backlog_serve_root(Backlog *backlog);
 
-/* The items are Changes, oldest first. */
+/* Changes from now on are made by the process `caller`, or by nobody in particular if it is zero.
+ */
+void backlog_set_caller(Backlog *backlog, pid_t caller);
+
+/* The items are Changes, in the order in which they are to be applied. */
 const GList *backlog_first(const Backlog *backlog);
 const GList *backlog_last(const Backlog *backlog);
 Change *backlog_find(const Backlog *backlog, guint64 number);
 BacklogTotals backlog_totals(const Backlog *backlog);
+
+/* Whether no complete change lies between `change` and `until`, or the end if that is NULL. Those
+ * that `revision` drops do not count; it may be NULL. Only then can the two be joined without
+ * altering the order in which the sandbox sees things. */
+bool backlog_is_latest(const Change *change, const Change *until, const Revision *revision);
+
+/* A draft is about to be journalled for the first time, and so takes its place in the order: last,
+ * under the path that its file has now. Does nothing to any other change. */
+void backlog_place_draft(Backlog *backlog, Change *draft);
+
+/* Makes a patch that is under way a save of the whole file, from the cached bytes beneath it.
+ * Returns false if some of those are not cached. */
+bool backlog_make_whole(Backlog *backlog, Change *patch);
 
 /* Call after writing to the layer of a pending change. */
 void backlog_recount(Backlog *backlog, Change *change);
 
 /* The node's base, made from its attributes if it has none. Release it with base_unref. */
 Base *backlog_base(Backlog *backlog, Node *node);
+/* A base for a file that the sandbox has, and that the mount does not show. */
+Base *backlog_base_of(Backlog *backlog, const Attr *attr);
 Base *base_ref(Base *base);
 void base_unref(Backlog *backlog, Base *base);
 
@@ -50,7 +69,7 @@ Revision revision_begin(Backlog *backlog);
 /* A new last change, to `node` (or NULL) at `at` (NULL for the root). Fill it in before commit. */
 Change *revision_add(Revision *revision, ChangeKind kind, Node *node, Entry *at);
 
-/* A new change in the place of `former`, with its path. It names no base yet. */
+/* A new change in the place of `former`, which has been dropped. It has no path or base yet. */
 Change *revision_replace(Revision *revision, Change *former, ChangeKind kind);
 
 void revision_drop(Revision *revision, Change *change);

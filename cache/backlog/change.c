@@ -23,10 +23,7 @@ bool change_path_is_within(const char *path, const char *directory)
 static bool is_way_closed(const Entry *entry, guint32 wanted)
 {
     for (; entry; entry = entry->parent->names, wanted = X_OK) {
-        const Attr *folder = &entry->parent->attr;
-        /* A scan may have found it in the middle of a loan: see fs/remote/loans.sh. */
-        bool may_be_lent = (folder->mode & (S_ISVTX | S_IWOTH)) == S_ISVTX;
-        if (may_be_lent || !attr_allows(folder, wanted))
+        if (!attr_allows(&entry->parent->attr, wanted))
             return true;
     }
     return false;
@@ -46,6 +43,41 @@ bool change_path_is_hidden(const char *path)
     return slash && tree_is_hidden_name(slash + 1);
 }
 
+/* In a journal of format 1, the hidden name is that of the file itself. */
+char *change_hidden_folder(const char *path)
+{
+    if (!change_path_is_hidden(path))
+        return NULL;
+    const char *name = path;
+    while (!tree_is_hidden_name(name = strchr(name, '/') + 1))
+        continue;
+    return g_strndup(path, (gsize)(strchrnul(name, '/') - path));
+}
+
+bool change_is_piece(const Change *change)
+{
+    return change->layer && change_path_is_hidden(change->path);
+}
+
+bool change_ends_spill(const Change *change)
+{
+    return change->kind == CHANGE_RENAME && change_path_is_hidden(change->source);
+}
+
+bool base_has_patch(const Base *base, const Change *except)
+{
+    for (const GList *item = base->changes.head; item; item = item->next) {
+        const Change *change = item->data;
+        if (change == except)
+            continue;
+        if (change->kind == CHANGE_PUT && change_replaces_all(change))
+            return false;
+        if (change->kind == CHANGE_PATCH && !(change->flags & CHANGE_APPENDS))
+            return true;
+    }
+    return false;
+}
+
 void change_set_state(Change *change, ChangeState state)
 {
     static const guint NEXT[] = {
@@ -61,7 +93,7 @@ void change_set_state(Change *change, ChangeState state)
 
 void change_retry(Change *change)
 {
-    if (change->state == CHANGE_HELD)
+    if (change->state == CHANGE_HELD && !(change->flags & CHANGE_DAMAGED))
         change_set_state(change, CHANGE_READY);
 }
 

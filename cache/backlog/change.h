@@ -33,6 +33,7 @@ typedef enum {
     CHANGE_COPIES = 1 << 12,    /* a backup whose successor was given up */
     /* 1 << 13 is how the journal stores CHANGE_DELIVERED. */
     CHANGE_OVERRIDES = 1 << 14, /* allowed, though a folder on its way is closed to its owner */
+    CHANGE_REWRITES = 1 << 15,  /* ends a spill whose file was emptied, rather than made anew */
 } ChangeFlags;
 
 /* docs/architecture.md has the diagram. change_set_state allows only its arrows. */
@@ -48,6 +49,7 @@ typedef enum {
 typedef enum {
     URGENCY_NONE,
     URGENCY_BARRIER,
+    URGENCY_PRECEDES, /* an urgent change does not depend on it, but must not pass it */
     URGENCY_FSYNC,
 } Urgency;
 
@@ -81,11 +83,20 @@ typedef struct {
     guint64 refused_in; /* the batch of its last refusal */
     Urgency urgency;
     bool stored;
-    bool durable;     /* an fsync waits for it, so the sandbox flushes it to its disk */
-    bool asked_again; /* after the try that is under way began */
-    guint misses;     /* tries in a row that the sandbox has spoilt by removing our files */
-    int stuck;        /* the errno of this held change, or of one that it depends on */
+    bool durable;      /* an fsync waits for it, so the sandbox flushes it to its disk */
+    bool asked_again;  /* after the try that is under way began */
+    guint misses;      /* tries in a row that something in the sandbox has spoilt */
+    pid_t session;     /* of the process that made it, or zero if that is not one known session */
+    bool is_returning; /* it is sent, but its batch will not run now */
+    /* What earlier tries have shown of the sandbox. */
+    bool was_examined;  /* a guard has failed, and the file that was found has been compared */
+    bool needs_folders; /* one on its way is missing */
+    bool is_in_place;   /* a rename cannot replace its file without loss */
+    int stuck;          /* the errno of this held change, or of one that it depends on */
 } Change;
+
+/* After so many misses, a file is taken to change all the time. */
+#define CHANGE_BUSY_MISSES 3
 
 /* Whether the sandbox cannot have seen it, so that it may still be altered or dropped. */
 static inline bool change_is_foldable(const Change *change)
@@ -106,12 +117,28 @@ static inline bool change_creates(const Change *change)
            change->kind == CHANGE_FIFO;
 }
 
+static inline bool change_has_source_path(const Change *change)
+{
+    return change->kind == CHANGE_RENAME || change->kind == CHANGE_LINK;
+}
+
+/* Whether its file afterwards is a new one, or has only our bytes. A create that would not have
+ * emptied the file, as for `>> f`, appends if the sandbox turns out to have one. */
+static inline bool change_replaces_all(const Change *change)
+{
+    bool appends = (change->flags & CHANGE_APPENDS) && !change->victim && change->subject->exists;
+    return change->kind == CHANGE_PUT ? !appends : change_creates(change);
+}
+
 /* A chmod that gives a directory's owner every right, and so may cure a refusal inside. */
 static inline bool change_opens_directory(const Change *change)
 {
     return change->kind == CHANGE_ATTR && S_ISDIR(change->mode) &&
            (change->flags & CHANGE_SETS_MODE) && (change->mode & S_IRWXU) == S_IRWXU;
 }
+
+/* Whether a pending change but `except` writes over part of the file, other than at its end. */
+bool base_has_patch(const Base *base, const Change *except);
 
 void change_set_state(Change *change, ChangeState state);
 /* Gives a held change another try. */
@@ -126,6 +153,12 @@ bool change_meets_closed_folder(const Change *change, bool is_roots);
 
 /* Whether `path` is a temporary name of ours. */
 bool change_path_is_hidden(const char *path);
+/* The hidden folder that such a path is in, or NULL for any other path. */
+char *change_hidden_folder(const char *path);
+/* Whether it is one of the pieces of a spill, or the rename that gives those their name. */
+bool change_is_piece(const Change *change);
+bool change_ends_spill(const Change *change);
+
 const char *change_kind_name(ChangeKind kind);
 
 /* The path as a person would write it, relative to the mount point. */

@@ -4,6 +4,7 @@
 #include "cache/backlog/spill.h"
 
 #include <errno.h>
+#include <string.h>
 
 /* Each range costs the sandbox a process. */
 #define MOST_RANGES 512
@@ -42,7 +43,7 @@ static void link_backup(Cache *cache, OpenFile *file)
         (draft->flags & CHANGE_EXCLUSIVE))
         return;
     Revision revision = revision_begin(cache->backlog);
-    draft->victim = fold_vacancy(&revision, draft->at, file->vacated_by);
+    draft->victim = fold_vacancy(&revision, draft->at, file->vacated_by, draft);
     if (revision_commit(&revision) != 0)
         base_unref(cache->backlog, g_steal_pointer(&draft->victim));
 }
@@ -56,12 +57,47 @@ void draft_create(Cache *cache, Node *node, Entry *entry, ChangeFlags flags)
         link_backup(cache, node->open);
 }
 
+/* Returns whether the draft is gone. */
+static bool drop_draft(Cache *cache, OpenFile *file)
+{
+    Node *node = file->node;
+    Change *draft = file->draft;
+    bool creates = change_creates(draft);
+    Revision revision = revision_begin(cache->backlog);
+    revision_drop(&revision, draft);
+    Layer *layer = layer_ref(draft->layer);
+    Entry *entry = tree_pin(draft->at);
+    bool gone = revision_commit(&revision) == 0;
+    if (gone) {
+        file->draft = NULL;
+        content_remove_layer(node->content, layer);
+        node->attr.size = file->before.size;
+        node->attr.mtime = file->before.mtime;
+        node->generation++;
+    }
+    if (gone && creates)
+        tree_lose_name(cache->tree, entry);
+    tree_unpin(cache->tree, entry);
+    layer_unref(layer);
+    return gone;
+}
+
+/* A draft that the journal will never take would fail every barrier for good. */
+static int drop_if_hopeless(Cache *cache, OpenFile *file, int error)
+{
+    if ((error == -ENAMETOOLONG || error == -ESTALE) && !file->draft->stored &&
+        drop_draft(cache, file))
+        file->failure = error;
+    return error;
+}
+
 /* Journals the draft as final, folded with what came before it. */
 static int finish_change(Cache *cache, OpenFile *file)
 {
     Change *draft = file->draft;
     if (!draft)
         return 0;
+    backlog_place_draft(cache->backlog, draft);
     Base *victim = base_ref(draft->victim);
     Revision revision = revision_begin(cache->backlog);
     if (change_is_rewrite(draft))
@@ -69,7 +105,7 @@ static int finish_change(Cache *cache, OpenFile *file)
     else if (draft->kind == CHANGE_PATCH)
         fold_patch(&revision, draft);
     else if (change_creates(draft) && !draft->victim && !(draft->flags & CHANGE_EXCLUSIVE))
-        draft->victim = fold_vacancy(&revision, draft->at, file->vacated_by);
+        draft->victim = fold_vacancy(&revision, draft->at, file->vacated_by, draft);
     if (draft->victim)
         draft->flags &= ~CHANGE_APPENDS;
 
@@ -85,7 +121,7 @@ static int finish_change(Cache *cache, OpenFile *file)
     if (result) {
         base_unref(cache->backlog, draft->victim);
         draft->victim = victim;
-        return result;
+        return drop_if_hopeless(cache, file, result);
     }
     base_unref(cache->backlog, victim);
     for (guint i = 0; i < obsolete->len; i++)
@@ -115,7 +151,7 @@ int draft_flush(Cache *cache, Node *node)
     revision_store(&revision, file->draft);
     int result = revision_commit(&revision);
     file->unflushed = result != 0;
-    return result;
+    return drop_if_hopeless(cache, file, result);
 }
 
 int draft_end_piece(Cache *cache, OpenFile *file)
@@ -142,7 +178,7 @@ static bool reopen_last(Cache *cache, OpenFile *file, Range range, ChangeFlags f
 {
     Node *node = file->node;
     Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
-    if (!last || !change_is_foldable(last) || last->urgency || last->at != node->names ||
+    if (!last || !fold_is_allowed(NULL, last, NULL) || last->urgency || last->at != node->names ||
         (last->flags & CHANGE_DAMAGED) || !can_take(last, range.start, range.end, flags) ||
         is_full(cache, last) || file->spill_to)
         return false;
@@ -180,6 +216,13 @@ static int return_home(Cache *cache, OpenFile *file, bool keeps_bytes)
     return result;
 }
 
+/* A folder can be moved to where the paths of its files are too long to reach them by. */
+static int check_path(const Cache *cache, const Node *node)
+{
+    g_autofree char *path = tree_path(cache->tree, node);
+    return path && strlen(path) >= PATH_MAX ? -ENAMETOOLONG : 0;
+}
+
 /* Finds, or begins, the layer for a write or truncation that touches `range`. */
 static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags, Layer **layer)
 {
@@ -200,8 +243,11 @@ static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags,
         result = draft_end_piece(cache, file);
     if (!result && file->draft &&
         (!can_take(file->draft, range.start, range.end, flags) ||
+         (file->draft->stored && !backlog_is_latest(file->draft, NULL, NULL)) ||
          (empties && (file->draft->kind != CHANGE_PUT || file->reopened))))
         result = finish_change(cache, file);
+    if (!result && !file->draft)
+        result = check_path(cache, node);
     if (result)
         return result;
 
@@ -290,32 +336,11 @@ int draft_publish(Cache *cache, Entry *entry, ChangeFlags flags)
     return result ? result : draft_finish(cache, node);
 }
 
-/* Returns whether the draft is gone. */
+/* Drops a save that would replace a file. Returns whether it did. */
 static bool abandon_draft(Cache *cache, OpenFile *file)
 {
-    Node *node = file->node;
-    Change *draft = file->draft;
     link_backup(cache, file);
-    if (!draft->victim)
-        return false;
-    bool rewrites = change_is_rewrite(draft);
-    Revision revision = revision_begin(cache->backlog);
-    revision_drop(&revision, draft);
-    Layer *layer = layer_ref(draft->layer);
-    Entry *entry = tree_pin(draft->at);
-    bool gone = revision_commit(&revision) == 0;
-    if (gone) {
-        file->draft = NULL;
-        content_remove_layer(node->content, layer);
-        node->attr.size = file->before.size;
-        node->attr.mtime = file->before.mtime;
-        node->generation++;
-    }
-    if (gone && !rewrites)
-        tree_lose_name(cache->tree, entry);
-    tree_unpin(cache->tree, entry);
-    layer_unref(layer);
-    return gone;
+    return file->draft->victim && drop_draft(cache, file);
 }
 
 void draft_fail(Cache *cache, Node *node, int error)

@@ -1,7 +1,7 @@
 /* Turns the writes to an open file into changes.
  *
- * Writes collect in a draft: a change that holds its place in the backlog but does not leave. A
- * close journals it, and the last close finishes it.
+ * Writes collect in a draft: a change that does not leave yet. A close journals it, which gives it
+ * its place in the order, after every change that is complete by then. The last close finishes it.
  *
  * Functions return a negative errno. */
 #pragma once

@@ -20,7 +20,7 @@ static Node *new_node(Cache *cache, const Node *parent, guint32 mode, const char
         .size = target ? strlen(target) : 0,
         .mtime = cache_time(cache),
         .device = parent->attr.device,
-        .mode = mode,
+        .mode = mode | (S_ISDIR(mode) ? parent->attr.mode & S_ISGID : 0),
         .links = S_ISDIR(mode) ? 2 : 1,
         .access = ACCESS_OWNER | (tree_root(cache->tree)->attr.access & ACCESS_ROOT),
     };
@@ -150,6 +150,7 @@ static bool fold_link_and_unlink(Cache *cache, Revision *revision, const Entry *
         link->node != entry->node)
         return false;
     revision_drop(revision, link);
+    revision_drop(revision, creation);
     fold_move_creation(revision, creation, link->at);
     return true;
 }
@@ -161,8 +162,9 @@ int edit_remove(Cache *cache, Entry *entry)
     int result = prepare_removal(cache, node);
     if (!result && !node->is_local) {
         Revision revision = revision_begin(cache->backlog);
-        Base *victim =
-            fold_link_and_unlink(cache, &revision, entry) ? NULL : fold_removal(&revision, entry);
+        Base *victim = fold_link_and_unlink(cache, &revision, entry)
+                           ? NULL
+                           : fold_removal(&revision, entry, false);
         if (victim) {
             Change *removal = revision_add(
                 &revision, node->directory ? CHANGE_RMDIR : CHANGE_UNLINK, NULL, entry);
@@ -195,13 +197,15 @@ static int journal_rename(Cache *cache, Entry *from, Entry *to)
     Node *node = from->node;
     Revision revision = revision_begin(cache->backlog);
     const Change *vacating = backlog_find(cache->backlog, to->last_change);
+    Change *creation = fold_sole_creation(node);
+    if (creation)
+        revision_drop(&revision, creation);
     Base *victim = NULL;
     if (to->node && !to->node->is_local)
-        victim = fold_removal(&revision, to);
+        victim = fold_removal(&revision, to, true);
     else if (!node->directory && (!vacating || vacating->node != node))
-        victim = fold_vacancy(&revision, to, to->last_change);
+        victim = fold_vacancy(&revision, to, to->last_change, NULL);
 
-    Change *creation = fold_sole_creation(node);
     Change *change = creation ? fold_move_creation(&revision, creation, to)
                               : add_move(cache, &revision, CHANGE_RENAME, from, to);
     change->victim = victim;
@@ -267,18 +271,19 @@ int edit_exchange(Cache *cache, Entry *one, Entry *other)
 }
 
 /* The unsent change that can carry the node's new attributes too. */
-static Change *find_carrier(const Cache *cache, const Node *node, bool only_opens)
+static Change *find_carrier(const Node *node, bool only_opens)
 {
     Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
     if (!last || !change_is_foldable(last) || last->kind == CHANGE_LINK ||
         last->kind == CHANGE_RENAME)
         return NULL;
     /* A directory's attributes must follow the changes inside it, unless they cure those. */
-    if (node->directory &&
-        (last->kind != CHANGE_ATTR ||
-         (backlog_last(cache->backlog)->data != last && !(only_opens && last->stuck))))
-        return NULL;
-    return last;
+    if (node->directory)
+        return last->kind == CHANGE_ATTR &&
+                       (backlog_is_latest(last, NULL, NULL) || (only_opens && last->stuck))
+                   ? last
+                   : NULL;
+    return !last->stored || fold_is_allowed(NULL, last, NULL) ? last : NULL;
 }
 
 static bool is_open_to_owner(guint32 mode)
@@ -289,8 +294,7 @@ static bool is_open_to_owner(guint32 mode)
 static int journal_attributes(Cache *cache, Node *node, ChangeFlags which, const Attr *attr)
 {
     Revision revision = revision_begin(cache->backlog);
-    Change *change =
-        find_carrier(cache, node, which == CHANGE_SETS_MODE && is_open_to_owner(attr->mode));
+    Change *change = find_carrier(node, which == CHANGE_SETS_MODE && is_open_to_owner(attr->mode));
     bool is_new = !change;
     if (is_new) {
         change = revision_add(&revision, CHANGE_ATTR, node, node->names);
@@ -322,8 +326,12 @@ int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mod
         attr.mode = (attr.mode & S_IFMT) | (mode & 07777);
     if (which & CHANGE_SETS_MTIME)
         attr.mtime = mtime;
-    int result =
-        node->unlinked || node->is_local ? 0 : journal_attributes(cache, node, which, &attr);
+    /* What is being written inside a folder could not arrive once that is closed. */
+    bool closes =
+        node->directory && is_open_to_owner(node->attr.mode) && !is_open_to_owner(attr.mode);
+    int result = closes ? open_file_finish_below(cache, node) : 0;
+    if (!result && !node->unlinked && !node->is_local)
+        result = journal_attributes(cache, node, which, &attr);
     if (!result) {
         node->attr.mode = attr.mode;
         node->attr.mtime = attr.mtime;

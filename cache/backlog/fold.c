@@ -1,6 +1,25 @@
 #include "cache/backlog/fold.h"
 
 #include "cache/backlog/open_state.h"
+#include "cache/tree/programs.h"
+
+bool fold_is_allowed(const Revision *revision, const Change *change, const Change *next)
+{
+    return change_is_foldable(change) &&
+           (change->error || change->stuck || backlog_is_latest(change, next, revision));
+}
+
+/* Whether all that the pending changes to the node do is to bring a new file to free names. */
+static bool is_unknown_to_sandbox(const Node *node)
+{
+    const GList *first = node->base ? node->base->changes.head : NULL;
+    for (const GList *item = first; item; item = item->next) {
+        const Change *change = item->data;
+        if (!change_is_foldable(change) || (change->victim && change->victim != change->subject))
+            return false;
+    }
+    return first && change_creates(first->data);
+}
 
 static bool has_pinned_entries(const Node *directory)
 {
@@ -21,11 +40,15 @@ void fold_pass_on_staleness(const Change *dropped)
 }
 
 /* `newest` is the last change to the node that happened under the name `entry`. */
-static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry)
+static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry,
+                    bool ignores_order)
 {
     bool dies = node->directory ? !has_pinned_entries(node) : node->attr.links <= 1;
     for (const GList *item = newest; item && change_is_foldable(item->data); item = item->prev) {
         Change *change = item->data;
+        if (!ignores_order && !change_path_is_hidden(change->path) &&
+            !fold_is_allowed(revision, change, NULL))
+            break;
         if (change->kind == CHANGE_LINK && (item != newest || change->at != entry))
             break;
         if (change->kind != CHANGE_LINK && !dies)
@@ -36,15 +59,15 @@ static Base *unwind(Revision *revision, Node *node, const GList *newest, const E
             break;
 
         fold_pass_on_staleness(change);
-        Base *left_behind =
-            change->kind == CHANGE_RENAME ? unwind(revision, node, item->prev, change->from) : NULL;
+        revision_drop(revision, change);
+        Base *left_behind = change->kind == CHANGE_RENAME
+                                ? unwind(revision, node, item->prev, change->from, ignores_order)
+                                : NULL;
         if (left_behind) {
             Change *removal = revision_replace(revision, change, CHANGE_UNLINK);
             removal->path = g_strdup(change->source);
             removal->at = tree_pin(change->from);
             removal->victim = left_behind;
-        } else {
-            revision_drop(revision, change);
         }
         if (change_creates(change) || change->kind == CHANGE_LINK || change->kind == CHANGE_RENAME)
             return base_ref(change->victim);
@@ -52,16 +75,21 @@ static Base *unwind(Revision *revision, Node *node, const GList *newest, const E
     return backlog_base(revision->backlog, node);
 }
 
-Base *fold_removal(Revision *revision, Entry *entry)
+Base *fold_removal(Revision *revision, Entry *entry, bool is_replaced)
 {
     Node *node = entry->node;
-    return unwind(revision, node, node->base ? node->base->changes.tail : NULL, entry);
+    return unwind(revision, node, node->base ? node->base->changes.tail : NULL, entry,
+                  !is_replaced && is_unknown_to_sandbox(node));
 }
 
-Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by)
+Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by, const Change *draft)
 {
     Change *last = backlog_find(revision->backlog, vacated_by);
     if (!last || !change_is_foldable(last) || g_ptr_array_find(revision->dropped, last, NULL))
+        return NULL;
+    /* vim syncs its swap file between renaming the old file aside and making the new one. */
+    bool begins_save = last->kind == CHANGE_RENAME && programs_is_backup(last->path);
+    if (!begins_save && !fold_is_allowed(revision, last, draft && draft->stored ? draft : NULL))
         return NULL;
     if (last->kind == CHANGE_UNLINK && last->at == entry) {
         revision_drop(revision, last);
@@ -72,6 +100,7 @@ Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by)
         !S_ISREG(last->node->attr.mode) || !attr_owned(&last->node->attr) ||
         g_queue_peek_tail(&last->subject->changes) != last)
         return NULL;
+    revision_drop(revision, last);
     Change *link = revision_replace(revision, last, CHANGE_LINK);
     link->flags |= CHANGE_BACKUP;
     /* It waits only for as long as its successor is a draft. */
@@ -125,7 +154,6 @@ Change *fold_move_creation(Revision *revision, Change *creation, Entry *entry)
     moved->flags = creation->flags & ~CHANGE_APPENDS;
     moved->source = g_strdup(creation->source);
     moved->layer = creation->layer ? layer_ref(creation->layer) : NULL;
-    revision_drop(revision, creation);
     return moved;
 }
 
@@ -134,7 +162,8 @@ void fold_rewrite(Revision *revision, Change *put)
     for (const GList *item = g_queue_find(&put->subject->changes, put)->prev; item;
          item = item->prev) {
         Change *earlier = item->data;
-        if (!change_is_foldable(earlier) || earlier->kind > CHANGE_ATTR || earlier->at != put->at)
+        if (!fold_is_allowed(revision, earlier, put) || earlier->kind > CHANGE_ATTR ||
+            earlier->at != put->at)
             return;
         /* The directory has been closed since the file was made in it. */
         if (change_creates(earlier) && !attr_allows(&put->at->parent->attr, W_OK))
@@ -164,7 +193,7 @@ void fold_patch(Revision *revision, Change *patch)
     const GList *before = g_queue_find(&patch->subject->changes, patch)->prev;
     Change *earlier = before ? before->data : NULL;
     /* One that grew the file made the bytes that this one keeps. */
-    if (earlier && earlier->kind == CHANGE_PATCH && change_is_foldable(earlier) &&
+    if (earlier && earlier->kind == CHANGE_PATCH && fold_is_allowed(revision, earlier, patch) &&
         !earlier->flags && !patch->flags && earlier->at == patch->at &&
         earlier->layer->keep == earlier->layer->size &&
         covers(&patch->layer->written, &earlier->layer->written))

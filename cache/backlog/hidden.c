@@ -29,7 +29,7 @@ void hidden_end(Cache *cache, OpenFile *file)
 void hidden_remove(Cache *cache, OpenFile *file)
 {
     Revision revision = revision_begin(cache->backlog);
-    Base *left = file->hidden->node ? fold_removal(&revision, file->hidden) : NULL;
+    Base *left = file->hidden->node ? fold_removal(&revision, file->hidden, false) : NULL;
     if (left)
         revision_add(&revision, CHANGE_UNLINK, NULL, file->hidden)->victim = left;
     g_array_append_val(revision.deleted_rows, file->litter_row);

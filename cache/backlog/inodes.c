@@ -38,10 +38,18 @@ void inodes_move(Tree *tree, Journal *journal, Node *node, const Attr *attr, GAr
     tree_identify(tree, node, attr->inode, attr->device);
 }
 
-void inodes_give_up(Tree *tree, Journal *journal, Node *node)
+void inodes_renumber(Tree *tree, Journal *journal, Node *node, const Attr *attr)
 {
     g_autoptr(GArray) aliases = g_array_new(FALSE, FALSE, sizeof(InodeAlias));
     add_vacancy(journal, node, aliases);
     journal_write(journal, &(JournalWrite){.aliases = aliases});
-    tree_identify(tree, node, G_MAXUINT64, node->attr.device);
+    tree_identify(tree, node, attr->inode, attr->device);
+    node->shown_inode = 0;
+}
+
+void inodes_give_up(Tree *tree, Journal *journal, Node *node)
+{
+    guint64 shown = inodes_shown(journal, node);
+    inodes_renumber(tree, journal, node, &(Attr){G_MAXUINT64, .device = node->attr.device});
+    node->shown_inode = shown;
 }

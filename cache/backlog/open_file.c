@@ -24,7 +24,7 @@ void open_file_acquire(Cache *cache, Node *node, bool writes)
         g_queue_push_tail_link(&cache->open_files, &node->open->queued);
         cache_content(cache, node);
         if (!node->names)
-            content_keep(node->content);
+            content_keep(node->content, true);
     }
     OpenFile *file = node->open;
     file->handles++;
@@ -99,6 +99,34 @@ int open_file_finish_all(Cache *cache)
     for (GList *item = cache->open_files.head; item; item = item->next) {
         int failure = draft_finish(cache, ((OpenFile *)item->data)->node);
         result = result ? result : failure;
+    }
+    return result;
+}
+
+void open_file_finish_followed(Cache *cache)
+{
+    for (GList *item = cache->open_files.head; item; item = item->next) {
+        const OpenFile *file = item->data;
+        if (file->draft && file->draft->stored && !backlog_is_latest(file->draft, NULL, NULL))
+            draft_finish(cache, file->node);
+    }
+}
+
+static bool is_below(const Node *node, const Node *directory)
+{
+    while (node != directory && node->names)
+        node = node->names->parent;
+    return node == directory;
+}
+
+int open_file_finish_below(Cache *cache, const Node *directory)
+{
+    int result = 0;
+    for (GList *item = cache->open_files.head; item && !result; item = item->next) {
+        const OpenFile *file = item->data;
+        const Node *place = file->spill_to ? file->spill_to->parent : file->node;
+        if (is_below(place, directory))
+            result = draft_finish(cache, file->node);
     }
     return result;
 }

@@ -15,6 +15,13 @@ void open_file_close_all(Cache *cache);
 void open_file_free_all(Cache *cache);
 
 int open_file_finish_all(Cache *cache);
+/* Only those of the files in `directory`, or further down. */
+int open_file_finish_below(Cache *cache, const Node *directory);
+
+/* A close has journalled a draft while another descriptor stays open. What was written is complete,
+ * so the changes that follow it cannot pass it. This finishes such drafts, and they need not wait.
+ */
+void open_file_finish_followed(Cache *cache);
 
 /* Ends a piece of every draft, for when together they hold too much. */
 void open_file_end_pieces(Cache *cache);

@@ -19,8 +19,14 @@ bool outcome_is_ours(const Outcome *outcome)
     const Attr *after = &outcome->attr;
     if (outcome->differed || !outcome->has_attr)
         return false;
+    bool is_new = change_replaces_all(change);
+    if (!is_new && change->subject->has_unseen_writes)
+        return false;
     if (!S_ISREG(after->mode))
         return true;
+    if (!is_new && !change_ends_spill(change) && !(change->flags & CHANGE_COPIES) &&
+        !attr_same_file(before, after))
+        return false;
     bool sets_mtime = change->layer || (change->flags & CHANGE_SETS_MTIME);
     bool mtime_fits = sets_mtime ? !attr_owned(after) ||
                                        is_rounding_of(after->mtime, change->mtime) || !change->layer
@@ -35,20 +41,23 @@ void outcome_move_bases(const Outcome *outcome, bool ours, Tree *tree, Journal *
     Base *subject = change->subject;
     if (change->victim && change->victim != subject) {
         change->victim->attr.ctime = (struct timespec){0};
+        change->victim->attr.links = MAX(change->victim->attr.links, 2) - 1;
         g_ptr_array_add(write->bases, change->victim);
     }
     if (!subject)
         return;
-    bool starts_afresh = change->kind == CHANGE_PUT || outcome->rescued;
-    subject->has_unseen_writes =
-        (subject->has_unseen_writes && !starts_afresh) || (!ours && !outcome->rescued);
+    subject->has_unseen_writes = !ours;
     subject->exists = true;
     if (change->layer || !ours)
         subject->digest[0] = '\0';
     if (outcome->has_attr) {
         subject->attr = outcome->attr;
-        if (subject->node && change->node)
+        bool is_placed = ours || change_creates(change) || change->kind == CHANGE_PUT;
+        if (subject->node && change->node && (is_placed || change->node->directory))
             inodes_move(tree, journal, change->node, &outcome->attr, write->aliases);
+        else if (subject->node && change->node &&
+                 !attr_same_file(&change->node->attr, &outcome->attr))
+            inodes_renumber(tree, journal, change->node, &outcome->attr);
     }
     g_ptr_array_add(write->bases, subject);
 }
@@ -67,14 +76,14 @@ void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 
         freshness_make_born(&node->directory->fresh, ours, now, tick);
     if (ours)
         return;
-    if (node->content)
+    /* A patch that follows needs the bytes that it was written over. */
+    if (node->content && !base_has_patch(change->subject, change))
         content_forget(node->content);
     node->moved_unread = change->kind == CHANGE_RENAME && S_ISREG(node->attr.mode);
-    /* With the sandbox's version kept, the writer is not stale for its next write. */
-    node->edits += !outcome->rescued;
+    node->edits++;
     node->generation++;
-    node->changed_at = outcome->rescued ? node->changed_at : outcome->attr.ctime;
-    node->is_unheard = !outcome->rescued;
+    node->changed_at = outcome->attr.ctime;
+    node->is_unheard = true;
     tree_distrust_names(node);
 }
 
@@ -88,13 +97,12 @@ void outcome_take_partial(const Outcome *outcome)
     if (!subject || !subject->exists || !outcome->has_attr)
         return;
     bool has_foreign_bytes =
-        (outcome->differed && !outcome->rescued) ||
-        (appends && outcome->attr.size != change->layer->size - bytes + change->arrived);
+        appends && outcome->attr.size != change->layer->size - bytes + change->arrived;
     subject->has_unseen_writes = has_foreign_bytes || (subject->has_unseen_writes && appends);
     subject->attr = outcome->attr;
     subject->digest[0] = '\0';
     change->flags &= ~CHANGE_STALE;
-    if (subject->node && subject->node->content)
+    if (has_foreign_bytes && subject->node && subject->node->content)
         content_forget(subject->node->content);
 }
 

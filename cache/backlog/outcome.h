@@ -3,19 +3,17 @@
 
 #include "cache/backlog/journal.h"
 
-/* With neither `applied` nor `error`, it never got to it. */
+/* With neither `applied` nor `error`, the change is to be sent again. */
 typedef struct {
     Change *change;
     bool applied;
-    bool differed; /* the file there was not the version that we knew */
-    bool rescued;  /* and that version has been kept as a conflict copy */
-    bool unsure;   /* it failed, but an earlier try may have applied it */
-    bool again;    /* it failed since the sandbox removed a file of ours */
-    bool lost;     /* and that file held the earlier pieces of a spill */
-    bool partial;  /* it failed after writing in place */
+    bool differed; /* what the sandbox has there is not what the mount shows */
+    bool unsure;   /* an earlier try may have applied it */
+    bool again; /* something in the sandbox spoilt this try, so the error counts only in the end */
+    bool lost;  /* the sandbox has removed the earlier pieces of its spill */
+    bool partial; /* it has begun to write in place, and has not finished */
     bool flushed, flush_failed;
-    guint64 arrived;
-    const char *digest; /* of the version that a failed change found, and had expected */
+    guint64 arrived; /* of a partial append */
     bool has_attr;
     Attr attr; /* of the file afterwards */
     int error;

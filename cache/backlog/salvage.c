@@ -119,8 +119,7 @@ static int write_bytes(Salvage *salvage, const GPtrArray *changes, guint index)
 /* The sandbox has the bytes of a spilled file, under a name that the mount does not show. */
 static bool is_spilled(const Change *change)
 {
-    return change->kind == CHANGE_RENAME && change->subject->exists &&
-           change_path_is_hidden(change->source) &&
+    return change_ends_spill(change) && change->subject->exists &&
            ((const Change *)change->subject->changes.head->data)->kind != CHANGE_PUT;
 }
 
@@ -175,17 +174,14 @@ static int reveal_spilled(Cache *cache, const GPtrArray *changes, const char *mo
     Revision revision = revision_begin(cache->backlog);
     for (guint i = 0; i < changes->len; i++) {
         const Change *held = changes->pdata[i];
-        if (held->kind != CHANGE_RENAME || !change_path_is_hidden(held->source))
+        if (!change_ends_spill(held))
             continue;
         if (!is_spilled(held)) {
             spill_add_cleanup(&revision, held->source);
             continue;
         }
-        g_autofree char *directory = g_strdup(held->source);
-        char *slash = directory;
-        while (!tree_is_hidden_name((slash = strchr(slash + 1, '/')) + 1))
-            continue;
-        *slash = '\0';
+        g_autofree char *hidden = change_hidden_folder(held->source);
+        g_autofree char *directory = g_path_get_dirname(hidden);
         Change *rename = revision_add(&revision, CHANGE_RENAME, NULL, NULL);
         g_free(rename->path);
         rename->path = g_strdup_printf("%s%.*s.salvaged-%" G_GUINT64_FORMAT, directory,

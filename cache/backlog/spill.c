@@ -23,10 +23,11 @@ int spill_start(Cache *cache, OpenFile *file)
         return result;
     Revision revision = revision_begin(cache->backlog);
     Base *victim = draft->victim ? base_ref(draft->victim)
-                                 : fold_vacancy(&revision, draft->at, file->vacated_by);
+                                 : fold_vacancy(&revision, draft->at, file->vacated_by, draft);
     revision_drop(&revision, draft);
     Entry *destination = tree_pin(draft->at);
-    ChangeFlags flags = draft->flags & CHANGE_STALE;
+    ChangeFlags flags =
+        (draft->flags & CHANGE_STALE) | (change_is_rewrite(draft) ? CHANGE_REWRITES : 0);
     Base *former = base_ref(node->base);
     detach_base(cache, node);
     Base *fresh = node->base;
@@ -75,6 +76,9 @@ int spill_finish(Cache *cache, OpenFile *file)
     rename->source = tree_entry_path(cache->tree, file->hidden);
     rename->victim = base_ref(file->spill_victim);
     rename->flags = file->spill_flags;
+    /* The file takes the old one's mode, unless it has been given another meanwhile. */
+    if (file->spill_victim && file->spill_victim->attr.mode != rename->mode)
+        rename->flags |= CHANGE_SETS_MODE;
     g_array_append_val(revision.deleted_rows, file->litter_row);
     int result = revision_commit(&revision);
     if (!result) {
@@ -110,7 +114,7 @@ bool spill_is_backed(const Node *node)
 
 bool spill_is_stuck_piece(const Change *change)
 {
-    if (!change->layer || !change_path_is_hidden(change->path) ||
+    if (!change_is_piece(change) ||
         ((const Change *)change->subject->changes.head->data)->kind != CHANGE_PUT)
         return false;
     for (const GList *item = change->subject->changes.head; item; item = item->next) {
@@ -154,7 +158,7 @@ void spill_discard(Cache *cache, Node *node)
         Change *change = item->data;
         if (change->state == CHANGE_SENT || change->state == CHANGE_DRAFT)
             return;
-        if (!hidden && change->kind == CHANGE_RENAME && change_path_is_hidden(change->source))
+        if (!hidden && change_ends_spill(change))
             hidden = g_strdup(change->source);
         g_ptr_array_add(changes, change);
     }

@@ -140,10 +140,10 @@ bool content_expire(Content *content, gint64 before)
     return is_due;
 }
 
-void content_keep(Content *content)
+void content_keep(Content *content, bool is_kept)
 {
-    content->kept = true;
-    leave_queue(content);
+    content->kept = is_kept;
+    mark_used(content);
 }
 
 static void remove_cached(Content *content, const char *path)
@@ -386,6 +386,37 @@ void content_remove_layer(Content *content, Layer *layer)
         return;
     content->layers = g_slist_remove(content->layers, layer);
     layer_unref(layer);
+}
+
+int content_fill_layer(Content *content, Layer *layer)
+{
+    const GSList *oldest = g_slist_last(content->layers);
+    GSList alone = {layer};
+    Content beneath = {.cached = content->cached, .layers = &alone};
+    Range gap;
+    if (!oldest || oldest->data != layer ||
+        content_find_gap(&beneath, (Range){0, layer->keep}, &gap))
+        return -ENODATA;
+    g_autofree char *path = cache_path(content);
+    int result = 0;
+    for (guint64 start = 0, end; start < layer->keep && !result; start = end) {
+        end = layer->keep;
+        if (!ranges_probe(&layer->written, start, &end))
+            result = disk_copy(path, start, layer->path, start, end - start);
+    }
+    Ranges before = {0};
+    ranges_assign(&before, layer->written.items, layer->written.count);
+    ranges_add(&layer->written, 0, layer->keep);
+    if (!result)
+        result = layer_seal(layer);
+    if (result) {
+        ranges_assign(&layer->written, before.items, before.count);
+        layer_trim(layer);
+    } else {
+        layer->keep = 0;
+    }
+    ranges_clear(&before);
+    return result;
 }
 
 static int merge_layer(const Layer *layer, const char *path)

@@ -20,8 +20,10 @@ bool store_has_shelved(const Store *store, ShelfLabel label);
 Content *content_new(Store *store);
 void content_free(Content *content);
 
-/* The cached bytes can no longer be fetched again, so they stay, whatever the cap. */
-void content_keep(Content *content);
+/* The cached bytes can no longer be fetched again, so they stay, whatever the cap; or they can
+ * again.
+ */
+void content_keep(Content *content, bool is_kept);
 
 /* Finds the first stretch of `wanted` that only the sandbox has. */
 bool content_find_gap(const Content *content, Range wanted, Range *gap);
@@ -58,6 +60,10 @@ int content_open_cached(const Content *content, guint64 *size);
 
 void content_push_layer(Content *content, Layer *layer);
 void content_remove_layer(Content *content, Layer *layer);
+
+/* Copies into the oldest layer the cached bytes that show through it, so that it has the whole
+ * file. Returns a negative errno: ENODATA if some are not cached. */
+int content_fill_layer(Content *content, Layer *layer);
 
 /* The sandbox has applied the oldest layer, which thus becomes cached bytes. */
 void content_settle_layer(Content *content, Layer *layer);

@@ -163,17 +163,32 @@ const char *programs_pointer_prefix(const Entry *entry)
                : NULL;
 }
 
-char *programs_order_scope(const char *path)
+/* A bare repository may have any name. Before anything is listed, only its refs give it away. */
+static const char *find_bare_refs(const char *path, const Entry *entry)
 {
-    if (!programs_is_lock(path))
+    const char *refs = strstr(path, "/refs/");
+    bool is_ref =
+        refs && (g_str_has_prefix(refs, "/refs/heads/") || g_str_has_prefix(refs, "/refs/tags/") ||
+                 (entry && programs_git_directory(entry->parent)));
+    return is_ref ? refs : NULL;
+}
+
+char *programs_conflict_place(const char *path, const Entry *entry)
+{
+    const char *git = strstr(path, "/.git/");
+    const char *inside = git ? git : find_bare_refs(path, entry);
+    if (!inside)
         return g_strdup(path);
-    const char *end = strstr(path, "/.git/");
-    if (end)
-        return g_strndup(path, (gsize)(end - path) + strlen("/.git"));
-    /* A bare repository may have any name. */
-    end = strstr(path, "/worktrees/");
-    end = end ? end : strstr(path, "/refs/");
-    return end ? g_strndup(path, (gsize)(end - path)) : g_strdup(path);
+    g_autofree char *name = g_strdelimit(g_strdup(inside + (git ? 2 : 1)), "/", '_');
+    return g_strdup_printf("%.*s/%s", (int)(inside - path), path, name);
+}
+
+bool programs_is_expendable(const char *path, const Entry *entry)
+{
+    static const char *const NAMES[] = {"COMMIT_EDITMSG", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE",
+                                        NULL};
+    return g_strv_contains(NAMES, strrchr(path, '/') + 1) &&
+           (strstr(path, "/.git/") || (entry && tree_child(entry->parent, "HEAD")));
 }
 
 bool programs_is_backup(const char *name)

@@ -1,5 +1,4 @@
-/* All that the mount knows of the habits of particular programs. Their counterparts in the sandbox
- * are in fs/remote/programs.sh. */
+/* All that the mount knows of the habits of particular programs. */
 #pragma once
 
 #include "cache/tree/tree.h"
@@ -29,9 +28,12 @@ bool programs_same_git_index(GBytes *one, GBytes *other);
 /* For a file that joins a worktree and its repository: what comes before the path. Else NULL. */
 const char *programs_pointer_prefix(const Entry *entry);
 
-/* The path that a change to `path` is ordered against. git writes objects and then publishes them
- * through a lock, and counts on that order. So a lock stands for its whole repository. */
-char *programs_order_scope(const char *path);
+/* The path after which a conflict copy of `path` is named. git would take a stray file among its
+ * refs or objects for corruption, so those go beside the repository. `entry` may be NULL. */
+char *programs_conflict_place(const char *path, const Entry *entry);
+/* Every commit, merge or fetch overwrites these, so a version of one is not worth a conflict copy.
+ */
+bool programs_is_expendable(const char *path, const Entry *entry);
 
 /* Editors rename a file to such a name when they begin to save it. */
 bool programs_is_backup(const char *name);
@@ -44,5 +46,5 @@ bool programs_is_set_apart(const Entry *entry);
  * read along with it: a ref or an index leads to the objects of the last commit. */
 Node *programs_pointed_into(const Entry *file);
 
-/* The name of the SQLite database whose log is called `name`, or NULL. */
+/* The name of the SQLite database whose log is called `name`, or NULL. A path gives a path. */
 char *programs_database_of(const char *name);

@@ -344,7 +344,9 @@ void tree_set_entry(Tree *tree, Entry *entry, Node *node)
         *link = entry;
     }
     if (former && !former->names && former->open && former->content)
-        content_keep(former->content);
+        content_keep(former->content, true);
+    if (node && node->content)
+        content_keep(node->content, false);
     if (former)
         collect(tree, former);
 }

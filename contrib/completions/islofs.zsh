@@ -23,6 +23,7 @@ _islofs_options() {
         'sync[every change waits for the sandbox]' \
         'create[let the CLI create a missing sandbox]' \
         'inline[use no islo cp]' \
+        'nohelper[apply changes with shell commands]' \
         'unsafe_links[show symlinks that leave the mount]' \
         'offline[show what was last known while the link is down]' \
         'watch[how long a quiet watch keeps the sandbox awake]:seconds' \

@@ -1,6 +1,7 @@
 #include "fs/base/gzip.h"
 
 #include <gio/gio.h>
+#include <libdeflate.h>
 
 #define STEP_BYTES (64 << 10)
 
@@ -23,10 +24,15 @@ static GBytes *convert(GConverter *converter, const guint8 *data, gsize length, 
     return length ? NULL : g_byte_array_free_to_bytes(g_steal_pointer(&output));
 }
 
+/* The quickest level: on any link but a slow one, a higher one takes longer than it saves. */
 GBytes *gzip_pack(const void *data, gsize length)
 {
-    g_autoptr(GZlibCompressor) packer = g_zlib_compressor_new(G_ZLIB_COMPRESSOR_FORMAT_GZIP, 4);
-    return convert(G_CONVERTER(packer), length ? data : "", length, G_MAXUINT);
+    struct libdeflate_compressor *packer = libdeflate_alloc_compressor(1);
+    gsize size = libdeflate_gzip_compress_bound(packer, length);
+    void *packed = g_malloc(size);
+    size = libdeflate_gzip_compress(packer, length ? data : "", length, packed, size);
+    libdeflate_free_compressor(packer);
+    return g_bytes_new_take(g_realloc(packed, size), size);
 }
 
 GBytes *gzip_unpack(const void *data, gsize length, gsize limit)

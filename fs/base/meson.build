@@ -4,7 +4,7 @@ base_sources = files(
   'quote.c',
   'text.c',
 )
-base_dependencies = [gio]
+base_dependencies = [gio, deflate]
 base = declare_dependency(
   link_with: static_library(
     'base',

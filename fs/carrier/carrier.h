@@ -44,7 +44,6 @@ typedef void (*CallDone)(GBytes *reply, GBytes *payload, const GError *error, gp
 typedef struct Carrier Carrier;
 struct Carrier {
     void (*call)(Carrier *carrier, Call *call, CallDone done, gpointer data);
-    bool (*takes)(const Call *call);
     LinkHealth (*health)(const Carrier *carrier);
     void (*hurry)(Carrier *carrier);
     void (*close)(Carrier *carrier);
@@ -55,12 +54,6 @@ struct Carrier {
 static inline void carrier_call(Carrier *carrier, Call *call, CallDone done, gpointer data)
 {
     carrier->call(carrier, call, done, data);
-}
-
-/* Whether the call, with a kilobyte more of arguments, is small enough to be made at any time. */
-static inline bool carrier_takes(const Carrier *carrier, const Call *call)
-{
-    return carrier->takes(call);
 }
 
 static inline LinkHealth carrier_health(const Carrier *carrier)

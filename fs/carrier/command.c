@@ -21,9 +21,8 @@ typedef struct {
 /* The first that matches counts. */
 static const Needs NEEDS[] = {
     {"apply",
-     {remote_blob, remote_records, remote_override, remote_mounts, remote_flush, remote_programs,
-      remote_versions, remote_moves, remote_delta, remote_stage, remote_loans, remote_changes,
-      remote_apply},
+     {remote_blob, remote_records, remote_override, remote_mounts, remote_flush, remote_delta,
+      remote_ledger, remote_look, remote_stage, remote_steps, remote_apply},
      .scans = true},
     {"exec_start",
      {remote_blob, remote_records, remote_override, remote_mounts, remote_exec, remote_exec_start},
@@ -82,7 +81,7 @@ static void add_operation(GString *text, const Call *call, guint count)
     g_string_append_printf(text, " unpacked %s %s", call->operation, encoded);
 }
 
-Command *command_new(const Call *call, const char *const *wrappers, gsize spare)
+Command *command_new(const Call *call, const char *const *wrappers)
 {
     g_autoptr(Command) command = g_new(Command, 1);
     *command = (Command){g_strdup(call->operation), g_string_new(NULL), g_string_new(NULL)};
@@ -90,7 +89,7 @@ Command *command_new(const Call *call, const char *const *wrappers, gsize spare)
         add_scripts(command->scripts, call->operation, wrappers && *wrappers, optional > 0);
         add_words(g_string_truncate(command->words, 0), wrappers);
         add_operation(command->words, call, call->arguments->len - call->optional + optional);
-        if (command->scripts->len + command->words->len + spare <= COMMAND_BYTES)
+        if (command->scripts->len + command->words->len <= COMMAND_BYTES)
             return g_steal_pointer(&command);
         if (!optional)
             return NULL;
@@ -130,8 +129,7 @@ char *command_token(void)
 char *command_all_scripts(void)
 {
     return g_strconcat(remote_call, remote_blob, remote_records, remote_override, remote_mounts,
-                       remote_flush, remote_programs, remote_versions, remote_moves, remote_delta,
-                       remote_stage, remote_loans, remote_changes, remote_apply, remote_read,
-                       remote_scan, remote_session, remote_exec, remote_exec_start, remote_watch,
-                       remote_serve, NULL);
+                       remote_flush, remote_delta, remote_ledger, remote_look, remote_stage,
+                       remote_steps, remote_apply, remote_read, remote_scan, remote_session,
+                       remote_exec, remote_exec_start, remote_watch, remote_serve, NULL);
 }

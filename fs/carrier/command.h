@@ -6,9 +6,8 @@
 typedef struct Command Command;
 
 /* `wrappers` are functions of blob.sh to run the operation under, with their arguments, or NULL.
- * Leaves off optional arguments as need be. NULL if it is too long for the CLI all the same, or
- * would be with `spare` bytes more. */
-Command *command_new(const Call *call, const char *const *wrappers, gsize spare);
+ * Leaves off optional arguments as need be. NULL if it is too long for the CLI all the same. */
+Command *command_new(const Call *call, const char *const *wrappers);
 void command_free(Command *command);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Command, command_free)
 

@@ -205,7 +205,7 @@ static bool run(Exchange *exchange, const char *const *receiver)
     if (exchange->call->most_back)
         g_strv_builder_add(builder, "sending");
     g_auto(GStrv) wrappers = g_strv_builder_end(builder);
-    Command *command = command_new(exchange->call, (const char *const *)wrappers, 0);
+    Command *command = command_new(exchange->call, (const char *const *)wrappers);
     if (!command)
         return false;
     exchange->running = g_cancellable_new();

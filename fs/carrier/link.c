@@ -3,9 +3,6 @@
 #include "fs/base/clock.h"
 #include "fs/carrier/exchange.h"
 
-/* What carrier_takes promises, and the words that hand over a payload. */
-#define SPARE_BYTES 4096
-
 struct Link {
     Carrier carrier;
     Standing standing;
@@ -17,12 +14,6 @@ static void start_call(Carrier *carrier, Call *call, CallDone done, gpointer dat
 {
     Link *link = (Link *)carrier;
     exchange_start(link->queue, call, &link->exchanges, done, data);
-}
-
-static bool takes_call(const Call *call)
-{
-    g_autoptr(Command) command = command_new(call, NULL, SPARE_BYTES);
-    return command != NULL;
 }
 
 static LinkHealth tell_health(const Carrier *carrier)
@@ -46,7 +37,7 @@ Link *link_new(const LinkConfig *config)
 {
     Link *link = g_new(Link, 1);
     *link = (Link){
-        .carrier = {start_call, takes_call, tell_health, hurry_calls, close_calls, config->timeout},
+        .carrier = {start_call, tell_health, hurry_calls, close_calls, config->timeout},
         .standing = {*config, .needs_list = true},
     };
     link->queue = queue_new(&link->standing);

@@ -325,9 +325,9 @@ static void wake(Queue *queue)
     g_autoptr(Call) call = call_new("wake", CALL_PATIENT);
     if (is_wiped)
         call_add_all(call, (const char *[]){identity->fingerprint, identity->work, NULL});
-    take_precaution(
-        queue, &(Errand){ERRAND_RUN, CALL_PATIENT, command_new(call, NULL, 0), command_token()},
-        is_wiped ? NULL : identity->work, on_woken);
+    take_precaution(queue,
+                    &(Errand){ERRAND_RUN, CALL_PATIENT, command_new(call, NULL), command_token()},
+                    is_wiped ? NULL : identity->work, on_woken);
 }
 
 static gboolean on_timer(gpointer data)

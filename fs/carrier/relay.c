@@ -244,7 +244,7 @@ Relay *relay_new(int socket, Carrier *own)
         stream ? g_dbus_connection_new_sync(
                      stream, NULL, G_DBUS_CONNECTION_FLAGS_AUTHENTICATION_CLIENT, NULL, NULL, NULL)
                : NULL;
-    Relay relay = {{relay_call, own->takes, relay_health, relay_hurry, relay_close, own->timeout},
+    Relay relay = {{relay_call, relay_health, relay_hurry, relay_close, own->timeout},
                    own,
                    connection,
                    g_cancellable_new()};

@@ -50,7 +50,7 @@ static Errand as_command(const Errand *copy, guint64 offset)
     }
     g_bytes_unref(copy->bytes);
     g_free(copy->name);
-    return (Errand){ERRAND_RUN, copy->flags, command_new(call, NULL, 0), command_token()};
+    return (Errand){ERRAND_RUN, copy->flags, command_new(call, NULL), command_token()};
 }
 
 static void start_part(Part *part)

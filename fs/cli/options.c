@@ -35,6 +35,7 @@ static const char MOUNT_OPTIONS[] =
     "  offline                While the link is down, show what was last known\n"
     "  create                 Let the CLI create the sandbox if it is missing\n"
     "  inline                 Use no `islo cp`; file bytes then show in `islo logs`\n"
+    "  nohelper               Apply changes with shell commands, and upload no helper\n"
     "  unsafe_links           Show symlinks that leave the mount\n"
     "  nonempty               Mount although the mount point holds files\n"
     "  uid=N, gid=N           The owner to show for every file (you)\n"
@@ -176,7 +177,7 @@ static bool take_option(Options *options, const char *option, GError **error)
     } flags[] = {{"sync", &options->sync},           {"create", &options->create},
                  {"inline", &options->inline_bytes}, {"unsafe_links", &options->unsafe_links},
                  {"nonempty", &options->nonempty},   {"debug", &options->debug},
-                 {"offline", &options->offline}};
+                 {"offline", &options->offline},     {"nohelper", &options->no_helper}};
     for (gsize i = 0; i < G_N_ELEMENTS(flags); i++) {
         if (g_str_equal(name, flags[i].name)) {
             *flags[i].flag = true;

@@ -75,6 +75,9 @@ static void print_mount(const cJSON *status)
         printf("  carrier     %s\n", text(status, "carrier"));
     if (*text(status, "carrier_note"))
         printf("  stream      %s\n", text(status, "carrier_note"));
+    if (*text(status, "executor"))
+        printf("  executor    %s%s%s\n", text(status, "executor"),
+               *text(status, "executor_note") ? ": " : "", text(status, "executor_note"));
     if (member(link, "last_error_seconds"))
         printf("  last error  %" G_GUINT64_FORMAT " s ago: %s\n",
                number(link, "last_error_seconds"), text(link, "last_error"));

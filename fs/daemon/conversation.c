@@ -251,12 +251,10 @@ static GPtrArray *choose_salvage(Mount *mount, bool is_gone)
             change_set_state(change, CHANGE_HELD);
     }
     plan_mark_stuck(mount->cache);
-    if (is_gone)
-        push_abandon(mount->pusher);
     for (const GList *item = backlog_first(mount->cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (change->state != CHANGE_DRAFT && (change->stuck || spill_is_stuck_piece(change) ||
-                                              (is_gone && !push_is_sending(mount->pusher))))
+        if (change->state != CHANGE_DRAFT &&
+            (change->stuck || spill_is_stuck_piece(change) || is_gone))
             g_ptr_array_add(changes, change);
     }
     return changes;
@@ -280,6 +278,8 @@ static cJSON *answer_salvage(Conversation *conversation)
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) files = salvage_changes(
         mount->cache, changes, folder, is_gone ? NULL : mount->options->mountpoint, &error);
+    if (files && is_gone)
+        push_abandon(mount->pusher);
     push_now(mount->pusher);
     mount_update_busy(mount);
     if (!files)

@@ -86,6 +86,9 @@ cJSON *status_describe(Mount *mount, const Link *link)
 
     status_add_text(status, "carrier", link_carrier_name(link));
     status_add_text(status, "carrier_note", health.no_stream);
+    const char *why_shell = push_why_shell(mount->pusher);
+    status_add_text(status, "executor", why_shell ? "shell" : "helper");
+    status_add_text(status, "executor_note", why_shell);
     cJSON *way = cJSON_AddObjectToObject(status, "link");
     status_add_text(way, "state", STATES[health.state]);
     status_add_text(way, "last_error", health.last_error);

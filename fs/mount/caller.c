@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define SIGNAL_BIT(number) (G_GUINT64_CONSTANT(1) << ((number)-1))
 #define ENDING_SIGNALS                                                                             \
@@ -24,6 +25,11 @@ bool caller_is_ending(pid_t pid)
         return true;
     guint64 pending = signal_set(status, "\nSigPnd:") | signal_set(status, "\nShdPnd:");
     return pending & ~signal_set(status, "\nSigBlk:") & ENDING_SIGNALS;
+}
+
+pid_t caller_session(pid_t pid)
+{
+    return pid ? MAX(getsid(pid), 0) : 0;
 }
 
 bool caller_is_writing(pid_t pid, const char *path)

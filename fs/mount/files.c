@@ -419,7 +419,9 @@ static int handle_fsync(Request *request)
         result = git_locks_make_plain(request->mount, tree_visible_name(request->node));
     if (result || request->node->is_local)
         return result ? result : request_reply_ok(request);
-    request->barrier = (Barrier){.file = request->node->id, .durable = true};
+    request->barrier = (Barrier){.file = request->node->id,
+                                 .durable = true,
+                                 .session = caller_session(fuse_req_ctx(request->req)->pid)};
     return request_await_barrier(request, request_reply_flushed);
 }
 

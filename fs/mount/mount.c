@@ -1,6 +1,7 @@
 #include "fs/mount/mount.h"
 
 #include "fs/base/clock.h"
+#include "fs/push/executor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +16,8 @@ void mount_begin_calls(Mount *mount)
     mount->scanner = scanner_new(mount->pull);
     mount->fetcher = fetcher_new(mount->pull);
     mount->follower = follower_new(mount->pull, mount->options->watch);
-    mount->pusher = pusher_new(mount->pull, mount->scanner);
+    g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
+    mount->pusher = pusher_new(mount->pull, mount->scanner, helper);
 }
 
 void mount_end_calls(Mount *mount)

@@ -115,7 +115,13 @@ static int run_handler(Request *request)
     bool is_misled = request->changes_path && !request->then &&
                      (old_names_mislead(request->node, request->began_at, request->repeated_at) ||
                       old_names_mislead(request->other, request->began_at, request->repeated_at));
-    return is_misled ? -ESTALE : request->handler(request);
+    if (is_misled)
+        return -ESTALE;
+    Backlog *backlog = request->mount->cache->backlog;
+    backlog_set_caller(backlog, fuse_req_ctx(request->req)->pid);
+    int result = request->handler(request);
+    backlog_set_caller(backlog, 0);
+    return result;
 }
 
 void request_run(Request *request)

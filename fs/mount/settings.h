@@ -25,7 +25,7 @@ typedef struct {
     gint64 ttl, timeout, watch;
     guint64 cache_size, attr_cache_size;
     guint32 uid, gid; /* to show */
-    bool sync, create, inline_bytes, unsafe_links, nonempty, offline, debug;
+    bool sync, create, inline_bytes, unsafe_links, nonempty, offline, no_helper, debug;
     GString *fuse; /* the options for libfuse, each after a comma */
 } Options;
 

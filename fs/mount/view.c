@@ -10,6 +10,8 @@
 #include <string.h>
 
 #define PREFERRED_IO (128 << 10)
+/* A directory's size in the sandbox moves when our changes arrive, and tar would see it change. */
+#define DIRECTORY_BYTES 4096
 
 /* The sandbox's count lacks what is unsent, and has our hidden folders. But it is the newer one if
  * the directory has changed there since its listing. */
@@ -27,6 +29,8 @@ struct stat view_stat(Mount *mount, Node *node)
     g_autofree char *target = node->target ? links_target(mount, node) : NULL;
     g_autoptr(GString) pointer = pointers_shown(mount, node);
     guint64 size = target ? strlen(target) : pointer ? pointer->len : attr->size;
+    if (node->directory)
+        size = DIRECTORY_BYTES;
     bool is_named = node == tree_root(mount->cache->tree) || tree_visible_name(node);
     return (struct stat){
         .st_ino = inodes_shown(mount->cache->journal, node),

@@ -155,7 +155,15 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
     if (file->settled > download->tick)
         return false;
     const Change *oldest = g_queue_peek_head(&file->base->changes);
-    if (!attr_same_writing(&file->base->attr, attr) && !(oldest && oldest->state == CHANGE_SENT))
+    bool is_other = !attr_same_writing(&file->base->attr, attr);
+    bool is_sent = oldest && oldest->state == CHANGE_SENT;
+    /* A patch over the bytes of another version would show a file that nobody wrote. */
+    if ((is_other || file->base->has_unseen_writes) && base_has_patch(file->base, NULL)) {
+        if (!is_sent)
+            pull_fail(download->pull, file, -ESTALE);
+        return false;
+    }
+    if (is_other && !is_sent)
         content_forget(cache_content(download->pull->cache, file));
     return true;
 }

@@ -31,17 +31,41 @@ GPtrArray *reuse_list_paths(const Cache *cache)
     return paths;
 }
 
+/* Adds to `suspects` the open file that a record of a whole listing shows to have changed. */
+static void note_listed(const Cache *cache, const Records *records, const char *text,
+                        GPtrArray *suspects)
+{
+    Attr attr;
+    Node *node = record_attr(records, &text, &attr) && S_ISREG(attr.mode)
+                     ? tree_find_file(cache->tree, &attr)
+                     : NULL;
+    if (is_watched(node) && time_is_later(attr.ctime, node->attr.ctime) &&
+        !g_ptr_array_find(suspects, node, NULL))
+        g_ptr_array_add(suspects, node);
+}
+
 void reuse_take(Cache *cache, GBytes *reply)
 {
+    g_autoptr(GPtrArray) suspects = g_ptr_array_new();
     Records records = records_begin(reply);
     const char *text = NULL;
-    for (char tag; (tag = records_next(&records, &text));) {
+    bool is_whole = false;
+    for (char tag; cache->open_files.length && (tag = records_next(&records, &text));) {
+        is_whole = tag == 'W' || (is_whole && tag != 'E');
+        if (tag == '1' && is_whole)
+            note_listed(cache, &records, text, suspects);
+        if (tag != 'C')
+            continue;
         Attr file;
         struct timespec birth;
-        if (tag != 'C' || !record_birth(&records, text, &file, &birth))
-            continue;
+        bool has_birth = record_birth(&records, text, &file, &birth);
         Node *node = tree_find_file(cache->tree, &file);
-        if (is_watched(node) && time_is_later(birth, node->attr.ctime))
+        g_ptr_array_remove_fast(suspects, node);
+        if (has_birth && is_watched(node) && time_is_later(birth, node->attr.ctime))
             inodes_give_up(cache->tree, cache->journal, node);
     }
+    /* These lost their names between the listing and the births. A program that replaces a file
+     * again and again does that, and the listing may have shown one of the files in between. */
+    for (guint i = 0; i < suspects->len; i++)
+        inodes_give_up(cache->tree, cache->journal, suspects->pdata[i]);
 }

@@ -38,60 +38,90 @@ static void add_header(GByteArray *tar, char type, const char *name, const char 
     g_snprintf(header + 148, 8, "%06o", sum);
 }
 
-static void add_text_member(GByteArray *tar, char type, const char *text, gsize size)
+static void add_member(GByteArray *tar, char type, const char *name, const void *bytes, gsize size)
 {
-    add_header(tar, type, "-", "", 0, size);
-    memcpy(extend(tar, size), text, size);
+    add_header(tar, type, name, "", 0600, size);
+    memcpy(extend(tar, size), bytes, size);
 }
 
-/* Long names go in GNU's own records, which unlike pax are never taken for UTF-8. */
-static void add_member(GByteArray *tar, const Task *task, char type, const char *name)
+/* As touch and tar read it. */
+static char *format_time(struct timespec time)
 {
-    const Change *change = task->change;
-    const char *target = type == SYMTYPE ? change->source : "";
-    bool is_final = task->slot && !task->sparse;
-    if (is_final) {
-        g_autofree char *time = manifest_format_time(change->mtime);
-        g_autofree char *record =
-            g_strdup_printf("%zu mtime=%s\n", strlen("00 mtime=\n") + strlen(time), time);
-        add_text_member(tar, 'x', record, strlen(record));
+    if (time.tv_sec < 0 && time.tv_nsec)
+        return g_strdup_printf("-%lld.%09ld", -(long long)(time.tv_sec + 1),
+                               1000000000 - time.tv_nsec);
+    return g_strdup_printf("%lld.%09ld", (long long)time.tv_sec, time.tv_nsec);
+}
+
+static void add_step_list(GByteArray *tar, const StepList *list)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (guint i = 0; i < list->steps->len; i++) {
+        const Step *step = &g_array_index(list->steps, Step, i);
+        g_autofree char *mtime = format_time(step->mtime);
+        g_string_append_printf(text,
+                               "%s %" G_GUINT64_FORMAT "%s -%s %06o %s %" G_GUINT64_FORMAT
+                               " %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT,
+                               step->operation, step->change->number,
+                               step->is_preparation ? "+" : "", step->flags, step->mode, mtime,
+                               step->size, step->keep, step->length, step->digest_limit);
+        const char *fields[] = {step->path,         step->guard, step->source,
+                                step->source_guard, step->copy,  step->ranges};
+        for (gsize field = 0; field < G_N_ELEMENTS(fields); field++)
+            g_string_append(g_string_append_c(text, '\0'), fields[field] ? fields[field] : "");
+        g_string_append_c(text, '\0');
     }
-    if (strlen(name) >= NAME_FIELD)
-        add_text_member(tar, 'L', name, strlen(name) + 1);
-    if (strlen(target) >= NAME_FIELD)
-        add_text_member(tar, 'K', target, strlen(target) + 1);
-    add_header(tar, type, name, target, is_final ? change->mode : 0600,
-               type == REGTYPE ? task_bytes(task) : 0);
+    g_string_append_len(text, STEPS_END, sizeof STEPS_END);
+    add_member(tar, REGTYPE, MEMBER_STEPS, text->str, text->len);
 }
 
-static char member_type(const Change *change)
+static int read_layer(const Step *step, char *body)
 {
-    if (change->layer)
-        return REGTYPE;
-    return change->kind == CHANGE_SYMLINK ? SYMTYPE : FIFOTYPE;
-}
-
-static int add_task(GByteArray *tar, const Task *task)
-{
-    const Change *change = task->change;
-    const Layer *layer = change->layer;
-    bool is_final = task->slot && !task->sparse;
-    g_autofree char *name = is_final
-                                ? g_strdup_printf("%u%s", task->slot, strrchr(change->path, '/'))
-                                : g_strdup_printf("%" G_GUINT64_FORMAT ".data", change->number);
-    add_member(tar, task, member_type(change), name);
-    if (!layer)
-        return 0;
-    char *body = extend(tar, task_bytes(task));
-    int result = 0;
+    const Layer *layer = step->change->layer;
+    guint64 skip = step->skip;
     guint64 taken = 0;
+    int result = 0;
     for (guint i = 0; i < layer->written.count && !result; i++) {
-        const Range *range = &layer->written.items[i];
-        result = disk_read(layer->path, body + (is_final ? range->start : taken),
-                           range->end - range->start, range->start);
-        taken += range->end - range->start;
+        Range range = layer->written.items[i];
+        guint64 skipped = MIN(skip, range.end - range.start);
+        range.start += skipped;
+        skip -= skipped;
+        result = disk_read(layer->path, body + (step->fills_holes ? range.start : taken),
+                           range.end - range.start, range.start);
+        taken += range.end - range.start;
     }
     return result;
+}
+
+/* A long target goes in GNU's own record, which unlike pax is never taken for UTF-8. */
+static int add_bytes(GByteArray *tar, const Step *step, guint index)
+{
+    bool is_ready = g_str_equal(step->operation, "put") && step->length == step->size;
+    const char *target = S_ISLNK(step->mode) ? step->source : "";
+    if (is_ready) {
+        g_autofree char *time = format_time(step->mtime);
+        g_autofree char *record =
+            g_strdup_printf("%zu mtime=%s\n", strlen("00 mtime=\n") + strlen(time), time);
+        add_member(tar, 'x', "-", record, strlen(record));
+    }
+    if (strlen(target) >= NAME_FIELD)
+        add_member(tar, 'K', "-", target, strlen(target) + 1);
+    char name[16];
+    g_snprintf(name, sizeof name, "%u", index);
+    int type = step->change->layer ? REGTYPE : *target ? SYMTYPE : FIFOTYPE;
+    add_header(tar, (char)type, name, target, is_ready ? step->mode : 0600, step->length);
+    return step->change->layer ? read_layer(step, extend(tar, step->length)) : 0;
+}
+
+/* Growing the array would copy it, and for a moment take twice its memory. */
+static guint estimate_size(const StepList *list, GBytes *helper)
+{
+    guint64 size = helper ? g_bytes_get_size(helper) : 0;
+    for (guint i = 0; i < list->steps->len; i++) {
+        const Step *step = &g_array_index(list->steps, Step, i);
+        size += BLOCK + (step->has_member ? 4 * BLOCK + step->length : 0);
+    }
+    return (guint)size + 8 * BLOCK;
 }
 
 /* Compressing what does not shrink would take longer than sending it. */
@@ -103,16 +133,20 @@ static bool is_worth_packing(const GByteArray *tar)
     return g_bytes_get_size(sample) < SAMPLE_BYTES * 2 / 3;
 }
 
-int archive_build(const GArray *tasks, DeltaSource *source, Archive *archive)
+int archive_build(const StepList *list, GBytes *helper, DeltaSource *source, Archive *archive)
 {
-    g_autoptr(GByteArray) tar = g_byte_array_new();
-    for (guint i = 0; i < tasks->len; i++) {
-        const Task *task = &g_array_index(tasks, Task, i);
-        bool has_member = task->slot || task->change->layer;
-        int result =
-            has_member && !(task->change->flags & CHANGE_DAMAGED) ? add_task(tar, task) : 0;
+    g_autoptr(GByteArray) tar = g_byte_array_sized_new(estimate_size(list, helper));
+    add_step_list(tar, list);
+    if (helper)
+        add_member(tar, REGTYPE, MEMBER_HELPER, g_bytes_get_data(helper, NULL),
+                   g_bytes_get_size(helper));
+    bool has_file_bytes = false;
+    for (guint i = 0; i < list->steps->len; i++) {
+        const Step *step = &g_array_index(list->steps, Step, i);
+        int result = step->has_member ? add_bytes(tar, step, i) : 0;
         if (result)
             return result;
+        has_file_bytes |= step->has_member && step->length;
     }
     extend(tar, (gsize)2 * BLOCK);
     GByteArray *delta = source ? delta_make(source, tar->data, tar->len) : NULL;
@@ -124,7 +158,7 @@ int archive_build(const GArray *tasks, DeltaSource *source, Archive *archive)
     archive->packed = is_worth_packing(tar);
     g_autoptr(GBytes) bytes = archive->packed ? gzip_pack(tar->data, tar->len)
                                               : g_byte_array_free_to_bytes(g_steal_pointer(&tar));
-    archive->payload = payload_new(bytes, manifest_has_bytes(tasks));
+    archive->payload = payload_new(bytes, has_file_bytes);
     return 0;
 }
 

@@ -1,8 +1,10 @@
-/* Packs the files of a batch as a tar stream, which sets their modes and times without a fork. */
+/* Packs a batch as a tar stream: the list of its steps, and then the bytes that they need. The
+ * shell executor unpacks that with one process, which also sets each file's mode and mtime. */
 #pragma once
 
+#include "fs/carrier/call.h"
 #include "fs/push/delta.h"
-#include "fs/push/manifest.h"
+#include "fs/push/step.h"
 
 typedef struct {
     Payload *payload;
@@ -11,6 +13,6 @@ typedef struct {
 } Archive;
 
 /* Reads only what cannot change while the batch is under way, so it may run in another thread.
- * `source` may be NULL. Returns a negative errno. */
-int archive_build(const GArray *tasks, DeltaSource *source, Archive *archive);
+ * `helper` and `source` may be NULL. Returns a negative errno. */
+int archive_build(const StepList *list, GBytes *helper, DeltaSource *source, Archive *archive);
 void archive_clear(Archive *archive);

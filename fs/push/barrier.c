@@ -74,7 +74,7 @@ int barrier_begin(Pusher *pusher, Barrier *barrier)
     if (barrier->general)
         push_retry_held(pusher);
     else
-        plan_spread_urgency(cache);
+        plan_spread_urgency(cache, barrier->session);
     push_now(pusher);
     return 0;
 }
@@ -126,7 +126,7 @@ void barrier_take_back(Pusher *pusher, const Barrier *barrier)
     for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (is_own(barrier, change) && change->stuck && change->state != CHANGE_SENT &&
-            change->state != CHANGE_DRAFT && change->born == change->number)
+            change->state != CHANGE_DRAFT && change->born > barrier->after)
             g_ptr_array_add(failed, change);
     }
     backlog_discard(pull->cache->backlog, failed);

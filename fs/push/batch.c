@@ -3,13 +3,14 @@
 #include "fs/base/clock.h"
 #include "fs/base/quote.h"
 #include "fs/base/text.h"
-#include "fs/pull/scanner.h"
+#include "fs/pull/records.h"
 #include "fs/push/archive.h"
+#include "fs/push/compile.h"
+#include "fs/push/decide.h"
 
 #include <errno.h>
 #include <string.h>
 
-#define LONGEST_CAUSE 200
 #define FIRST_PAUSE (100 * MILLISECOND)
 #define HURRIED_PAUSE SECOND
 #define LONGEST_PAUSE (30 * SECOND)
@@ -19,6 +20,7 @@ typedef enum {
     BATCH_RESTING, /* until its timer */
     BATCH_PACKING,
     BATCH_CALLING,
+    BATCH_WAITING,  /* for the earlier batches to be settled */
     BATCH_STRANDED, /* the sandbox is gone, so only someone who waits has it tried again */
     BATCH_STOPPING, /* its packing or its call has yet to end */
     BATCH_STOPPED,
@@ -28,23 +30,33 @@ typedef enum {
 typedef enum {
     PAST_NOTHING,
     PAST_TRIED,
-    PAST_REPLAYED, /* an earlier mount sent it */
+    PAST_RECALLED, /* an earlier mount sent it */
 } Past;
 
 struct Batch {
     BatchOwner *owner;
     Pull *pull;
-    GArray *tasks;
-    guint64 number, bytes;
+    PlanKind kind;
+    GPtrArray *changes;
+    StepList steps;
+    guint64 number;
     char *work;
-    CallFlags flags;
     BatchState state;
     Past past;
+
+    GPtrArray *earlier; /* the batches that it follows, until each is settled */
+    guint64 floor;      /* the lowest ledger that a call of its may read */
+    bool is_cancelled;  /* it is not to run, if it has not begun */
+    GBytes *reply;      /* that has come before those of the earlier batches */
+
     Archive archive;
     Original original;   /* that the archive may be a delta of */
+    GBytes *helper;      /* if the archive brings it */
     bool brings_payload; /* in its next try, as opposed to asking the ledger first */
     bool goes_by_cli;    /* as of its packing */
     char *no_payload;    /* why none can be brought */
+
+    bool asks_for_helper; /* in the try that is under way */
     Scan *trailing;
     guint64 tick;
     guint tries, timer;
@@ -57,7 +69,6 @@ static void set_state(Batch *batch, BatchState state)
 {
     g_warn_if_fail(batch->state < BATCH_STOPPING || state == BATCH_STOPPED);
     g_warn_if_fail((state == BATCH_RESTING) == (batch->timer != 0));
-    g_warn_if_fail(!batch->trailing || state == BATCH_CALLING || state >= BATCH_STOPPING);
     batch->state = state;
 }
 
@@ -67,142 +78,6 @@ static bool stops_now(Batch *batch)
     if (batch->state == BATCH_STOPPING)
         set_state(batch, BATCH_STOPPED);
     return batch->state == BATCH_STOPPED;
-}
-
-/* Its first argument is left for the settings. */
-static Call *call_for(const GArray *tasks, CallFlags flags)
-{
-    Call *call = call_new("apply", flags);
-    call_add(call, "");
-    manifest_add_fields(tasks, call);
-    return call;
-}
-
-void batch_fit(const Carrier *carrier, GPtrArray *changes)
-{
-    for (; changes->len > 1; g_ptr_array_set_size(changes, (int)(changes->len * 2 / 3))) {
-        g_autoptr(GArray) tasks = manifest_new(changes);
-        g_autoptr(Call) call = call_for(tasks, 0);
-        if (carrier_takes(carrier, call))
-            return;
-    }
-}
-
-static bool has_flag(const Batch *batch, ChangeFlags flag)
-{
-    for (guint i = 0; i < batch->tasks->len; i++) {
-        if (g_array_index(batch->tasks, Task, i).change->flags & flag)
-            return true;
-    }
-    return false;
-}
-
-static Call *build_call(Batch *batch)
-{
-    Call *call = call_for(batch->tasks, batch->flags);
-    GString *settings = g_string_new(NULL);
-    quote_assign_number(settings, "batch", batch->number);
-    quote_assign_number(settings, "floor", batch->owner->floor(batch->owner->data));
-    quote_assign_number(settings, "words", call->arguments->len - 1);
-    quote_assign(settings, "needs_blob", manifest_needs_blob(batch->tasks) ? "1" : "");
-    quote_assign(settings, "meets_closed", has_flag(batch, CHANGE_OVERRIDES) ? "1" : "");
-    quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
-    quote_assign(settings, "original", batch->archive.is_delta ? batch->original.path : NULL);
-    /* Its end has the errno. */
-    const char *cause = batch->no_payload ? batch->no_payload : "";
-    quote_assign(settings, "no_blob", cause + strlen(cause) - MIN(strlen(cause), LONGEST_CAUSE));
-    g_free(call->arguments->pdata[0]);
-    call->arguments->pdata[0] = g_string_free(settings, FALSE);
-    if (batch->trailing) {
-        g_auto(GStrv) words = scan_arguments(batch->trailing);
-        call_add_optional(call, (const char *const *)words);
-    }
-    call->progress = &batch->owner->progress_at;
-    return call;
-}
-
-/* A trailing scan names directories by their paths before the batch, and looks at them after it. */
-static bool moves_a_directory(const Batch *batch)
-{
-    for (guint i = 0; i < batch->tasks->len; i++) {
-        const Change *change = g_array_index(batch->tasks, Task, i).change;
-        if (change->kind == CHANGE_RENAME && S_ISDIR(change->mode))
-            return true;
-    }
-    return false;
-}
-
-static void end_trailing(Batch *batch, GBytes *reply)
-{
-    if (batch->trailing)
-        scanner_end_trailing(batch->owner->scanner, g_steal_pointer(&batch->trailing), reply);
-}
-
-static void settle(Batch *batch, const Ledger *ledger, GArray *outcomes, GBytes *reply)
-{
-    Pull *pull = batch->pull;
-    bool trailing_holds =
-        reply && batch->trailing && scanner_trailing_holds(batch->owner->scanner, batch->trailing);
-    if (has_flag(batch, CHANGE_EXCLUSIVE))
-        pull_invalidate(pull);
-    batch->owner->judged(batch, ledger, batch->owner->data);
-    batch->owner->progress_at = clock_now();
-    backlog_settle(pull->cache->backlog, (const Outcome *)(gconstpointer)outcomes->data,
-                   outcomes->len, clock_now(), tree_tick(pull->cache->tree));
-    pull->last_settled = tree_tick(pull->cache->tree);
-    g_autoptr(GBytes) scan = trailing_holds
-                                 ? g_bytes_new_from_bytes(reply, ledger->length,
-                                                          g_bytes_get_size(reply) - ledger->length)
-                                 : NULL;
-    end_trailing(batch, scan);
-    batch->owner->ended(batch, batch->owner->data);
-    batch_free(batch);
-}
-
-/* Without a ledger the changes go back to the backlog, in doubt if a try may have got through. */
-static void give_up(Batch *batch)
-{
-    g_autoptr(GArray) outcomes = g_array_new(FALSE, FALSE, sizeof(Outcome));
-    for (guint i = 0; i < batch->tasks->len; i++) {
-        Outcome outcome = {g_array_index(batch->tasks, Task, i).change,
-                           .unsure = batch->past != PAST_NOTHING};
-        g_array_append_val(outcomes, outcome);
-    }
-    settle(batch, NULL, outcomes, NULL);
-}
-
-/* The sandbox has put something in a directory that the mount showed as empty. Had the rmdir come a
- * moment later it would have failed, so the directory stays. One that waits is told so. */
-static bool keeps_directory(Outcome *outcome)
-{
-    Change *change = outcome->change;
-    if (change->kind != CHANGE_RMDIR || outcome->error != ENOTEMPTY ||
-        change->urgency == URGENCY_FSYNC)
-        return false;
-    g_autofree char *path = text_printable(change_shown_path(change->path));
-    g_message("%s stays, since the sandbox has put files in it", path);
-    *outcome = (Outcome){change, .applied = true, .differed = true};
-    return true;
-}
-
-static void take_outcomes(Batch *batch, Ledger *ledger, GBytes *reply)
-{
-    g_autoptr(GPtrArray) causes = g_ptr_array_new_with_free_func(g_free);
-    for (guint i = 0; i < ledger->outcomes->len; i++) {
-        Outcome *outcome = &g_array_index(ledger->outcomes, Outcome, i);
-        if (!outcome->error)
-            continue;
-        if (keeps_directory(outcome))
-            continue;
-        bool damaged = outcome->change->flags & CHANGE_DAMAGED;
-        const char *ending = outcome->error == EIO ? outcome->cause : g_strerror(outcome->error);
-        g_ptr_array_add(causes, damaged ? g_strdup(BACKLOG_DAMAGED_CAUSE)
-                                        : text_summary(ending, strlen(ending)));
-        outcome->cause = causes->pdata[causes->len - 1];
-    }
-    if (ledger->space)
-        pull_take_space(batch->pull, ledger->space, batch->tick);
-    settle(batch, ledger, ledger->outcomes, reply);
 }
 
 static gboolean on_pause_over(gpointer data)
@@ -220,12 +95,173 @@ static void rest(Batch *batch, gint64 pause)
     set_state(batch, BATCH_RESTING);
 }
 
+static bool has_flag(const Batch *batch, ChangeFlags flag)
+{
+    for (guint i = 0; i < batch->changes->len; i++) {
+        if (((const Change *)batch->changes->pdata[i])->flags & flag)
+            return true;
+    }
+    return false;
+}
+
+static void cancel(Batch *batch)
+{
+    batch->is_cancelled = true;
+    for (guint i = 0; i < batch->changes->len; i++)
+        ((Change *)batch->changes->pdata[i])->is_returning = true;
+}
+
+static char *describe_settings(const Batch *batch, bool has_payload)
+{
+    const BatchOwner *owner = batch->owner;
+    guint64 floor = batch->floor;
+    for (guint i = 0; i < owner->batches->len; i++)
+        floor = MIN(floor, ((const Batch *)owner->batches->pdata[i])->floor);
+    g_autoptr(GString) earlier = g_string_new(NULL);
+    for (guint i = 0; i < batch->earlier->len && !batch->is_cancelled; i++)
+        g_string_append_printf(earlier, "%" G_GUINT64_FORMAT " ",
+                               ((const Batch *)batch->earlier->pdata[i])->number);
+    GString *settings = g_string_new(NULL);
+    quote_assign_number(settings, "batch", batch->number);
+    quote_assign_number(settings, "floor", floor);
+    quote_assign(settings, "earlier", earlier->str);
+    quote_assign_number(settings, "seconds",
+                        (guint64)(batch->pull->carrier->timeout / SECOND / 3 + 1));
+    quote_assign(settings, "mode", batch->is_cancelled ? "cancel" : "run");
+    quote_assign(settings, "meets_closed", has_flag(batch, CHANGE_OVERRIDES) ? "1" : "");
+    quote_assign(settings, "helper_sum",
+                 batch->asks_for_helper ? executor_helper_sum(owner->executor) : NULL);
+    if (has_payload) {
+        quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
+        quote_assign(settings, "original", batch->archive.is_delta ? batch->original.path : NULL);
+        quote_assign(settings, "brings_helper", batch->helper ? "1" : "");
+    }
+    return g_string_free(settings, FALSE);
+}
+
+/* A trailing scan names directories by their paths before the batches, and looks at them after. */
+static bool moves_a_directory(const Batch *batch)
+{
+    for (guint i = 0; i < batch->changes->len; i++) {
+        const Change *change = batch->changes->pdata[i];
+        if (change->kind == CHANGE_RENAME && S_ISDIR(change->mode))
+            return true;
+    }
+    return false;
+}
+
+static void end_trailing(Batch *batch, GBytes *reply)
+{
+    if (batch->trailing)
+        scanner_end_trailing(batch->owner->scanner, g_steal_pointer(&batch->trailing), reply);
+}
+
+static void settle(Batch *batch, GArray *outcomes, const GArray *conflicts)
+{
+    Cache *cache = batch->pull->cache;
+    if (outcomes->len) {
+        batch->owner->judged(outcomes, conflicts, batch->owner->data);
+        backlog_settle(cache->backlog, (const Outcome *)(gconstpointer)outcomes->data,
+                       outcomes->len, clock_now(), tree_tick(cache->tree));
+    }
+    g_array_unref(outcomes);
+}
+
+/* Its changes are settled. The batches that follow it run only if it ran whole. */
+static void finish(Batch *batch, bool is_whole, GBytes *scan)
+{
+    BatchOwner *owner = batch->owner;
+    owner->progress_at = clock_now();
+    batch->pull->last_settled = tree_tick(batch->pull->cache->tree);
+    end_trailing(batch, scan);
+    g_ptr_array_remove(owner->batches, batch);
+    batch->pull->batches--;
+    for (guint i = 0; i < owner->batches->len; i++) {
+        Batch *later = owner->batches->pdata[i];
+        if (!g_ptr_array_remove(later->earlier, batch))
+            continue;
+        if (!is_whole)
+            cancel(later);
+        if (later->state == BATCH_WAITING && !later->earlier->len)
+            rest(later, 0);
+    }
+    batch_free(batch);
+    owner->ended(owner->data);
+}
+
+/* Without a ledger the changes go back to the backlog, in doubt if a try may have got through. */
+static void give_up(Batch *batch)
+{
+    GArray *outcomes = g_array_new(FALSE, FALSE, sizeof(Outcome));
+    for (guint i = 0; i < batch->changes->len; i++) {
+        Outcome outcome = {batch->changes->pdata[i], .unsure = batch->past != PAST_NOTHING};
+        g_array_append_val(outcomes, outcome);
+    }
+    settle(batch, outcomes, NULL);
+    finish(batch, false, NULL);
+}
+
+/* The payload could not be delivered, so the next must be smaller: without the helper, without its
+ * largest files, or with fewer changes. */
+static void shrink_payload(Batch *batch, GArray *outcomes)
+{
+    guint64 largest = 0;
+    for (guint i = 0; i < outcomes->len; i++)
+        largest = MAX(largest, g_array_index(outcomes, Outcome, i).change->bytes);
+    if (batch->helper && largest < g_bytes_get_size(batch->helper)) {
+        executor_note_no_room(batch->owner->executor);
+        return;
+    }
+    if (!largest)
+        batch->owner->most_changes = outcomes->len / 8 + 1;
+    for (guint i = 0; i < outcomes->len; i++) {
+        Outcome *outcome = &g_array_index(outcomes, Outcome, i);
+        if (outcomes->len == 1 || outcome->change->bytes * 2 > largest) {
+            outcome->error = text_errno(batch->no_payload);
+            outcome->cause = batch->no_payload;
+        }
+    }
+}
+
+static void conclude(Batch *batch, GBytes *reply, Ledger *ledger)
+{
+    Pull *pull = batch->pull;
+    bool trailing_holds =
+        batch->trailing && scanner_trailing_holds(batch->owner->scanner, batch->trailing);
+    if (has_flag(batch, CHANGE_EXCLUSIVE))
+        pull_invalidate(pull);
+    struct statvfs space = {0};
+    if (ledger->space && record_space(ledger->space, &space))
+        pull_take_space(pull, ledger->space, batch->tick);
+    decide_about_backups(pull->cache, ledger->reports);
+    settle(batch, decide_done(ledger->reports), ledger->conflicts);
+    GArray *rest = decide_rest(pull->cache, ledger, (guint64)space.f_bavail * space.f_frsize);
+    if (batch->no_payload && rest->len == batch->changes->len)
+        shrink_payload(batch, rest);
+    else if (ledger->is_whole)
+        batch->owner->most_changes = MIN(2 * batch->owner->most_changes, BATCH_MOST_CHANGES);
+    settle(batch, rest, ledger->conflicts);
+    g_autoptr(GBytes) scan =
+        g_bytes_new_from_bytes(reply, ledger->length, g_bytes_get_size(reply) - ledger->length);
+    finish(batch, ledger->is_whole, trailing_holds ? scan : NULL);
+}
+
 /* The carrier backs off too, but any other call's success ends that. */
 static void try_again(Batch *batch)
 {
     batch->tries++;
-    rest(batch,
-         batch->tries < 4 ? 0 : MIN(FIRST_PAUSE << MIN(batch->tries - 4, 16), LONGEST_PAUSE));
+    if (batch->earlier->len)
+        set_state(batch, BATCH_WAITING);
+    else
+        rest(batch,
+             batch->tries < 4 ? 0 : MIN(FIRST_PAUSE << MIN(batch->tries - 4, 16), LONGEST_PAUSE));
+}
+
+static void give_up_payload(Batch *batch, char *cause)
+{
+    g_free(batch->no_payload);
+    batch->no_payload = cause;
+    cancel(batch);
 }
 
 static void take_failure(Batch *batch, const GError *error)
@@ -240,7 +276,7 @@ static void take_failure(Batch *batch, const GError *error)
     if (error->code != LINK_ERROR_LOST)
         batch->past = MAX(batch->past, PAST_TRIED);
     if (error->code == LINK_ERROR_UNDELIVERED)
-        batch->no_payload = g_strdup(error->message);
+        give_up_payload(batch, g_strdup(error->message));
     try_again(batch);
 }
 
@@ -253,19 +289,26 @@ static void give_up_delta(Batch *batch)
     archive_clear(&batch->archive);
 }
 
+static bool lacks_room(const Payload *payload, const char *figures)
+{
+    struct statvfs space;
+    return payload && figures && record_space(figures, &space) &&
+           space.f_bavail < g_bytes_get_size(payload->bytes) / space.f_frsize + 1;
+}
+
 static void take_unfinished(Batch *batch, const Ledger *ledger)
 {
-    if (batch->archive.is_delta && batch->brings_payload && ledger->state == LEDGER_NEEDS_BLOB)
+    bool needs_payload = ledger->state == LEDGER_NEEDS_PAYLOAD;
+    if (batch->archive.is_delta && batch->brings_payload && needs_payload)
         give_up_delta(batch);
-    const Payload *payload = batch->archive.payload;
-    batch->brings_payload = ledger->state == LEDGER_NEEDS_BLOB;
+    batch->brings_payload = needs_payload || ledger->state == LEDGER_QUEUED;
     if (!batch->brings_payload)
         batch->past = MAX(batch->past, PAST_TRIED);
     /* The CLI's own words for a full disk are not known. */
-    else if (payload && !batch->no_payload && ledger->room < g_bytes_get_size(payload->bytes))
-        batch->no_payload = g_strdup(g_strerror(ENOSPC));
+    if (needs_payload && lacks_room(batch->archive.payload, ledger->space))
+        give_up_payload(batch, g_strdup(g_strerror(ENOSPC)));
     /* Only an earlier mount can have raised the floor above a batch that has no outcome here. */
-    if (ledger->state == LEDGER_OBSOLETE && batch->past == PAST_REPLAYED)
+    if (ledger->state == LEDGER_OBSOLETE && batch->past == PAST_RECALLED)
         give_up(batch);
     else
         try_again(batch);
@@ -277,25 +320,43 @@ static void on_applied(GBytes *reply, GBytes *payload, const GError *error, gpoi
     if (stops_now(batch))
         return;
     g_autoptr(GBytes) records = reply ? g_bytes_ref(reply) : g_bytes_new(NULL, 0);
-    g_auto(Ledger) ledger = ledger_read(records, batch->tasks);
-    if (ledger.state == LEDGER_FINISHED) {
-        take_outcomes(batch, &ledger, reply);
-        return;
+    g_auto(Ledger) ledger = ledger_read(records, batch->changes);
+    if (ledger.state && batch->asks_for_helper)
+        executor_take_answer(batch->owner->executor, batch->work,
+                             batch->helper && ledger.state != LEDGER_NEEDS_PAYLOAD &&
+                                 batch->brings_payload && !batch->is_cancelled,
+                             ledger.helper_fault);
+    if (ledger.state == LEDGER_ENDED && batch->earlier->len) {
+        batch->reply = g_bytes_ref(reply);
+        set_state(batch, BATCH_WAITING);
+    } else if (ledger.state == LEDGER_ENDED) {
+        conclude(batch, reply, &ledger);
+    } else {
+        end_trailing(batch, NULL);
+        batch->failed_at = clock_now();
+        if (reply)
+            take_unfinished(batch, &ledger);
+        else
+            take_failure(batch, error);
     }
-    end_trailing(batch, NULL);
-    batch->failed_at = clock_now();
-    if (reply)
-        take_unfinished(batch, &ledger);
-    else
-        take_failure(batch, error);
 }
 
 static void apply(Batch *batch, Payload *payload)
 {
+    const Executor *executor = batch->owner->executor;
     set_state(batch, BATCH_CALLING);
-    if (has_flag(batch, CHANGE_EXCLUSIVE) && !moves_a_directory(batch))
+    batch->asks_for_helper =
+        executor_helper_sum(executor) &&
+        ((payload && batch->helper) || !executor_helper_to_bring(executor, batch->work));
+    CallFlags flags = batch->kind == PLAN_URGENT ? CALL_WAITED_ON : CALL_BACKGROUND;
+    Call *call = call_new("apply", flags | (batch->earlier->len ? CALL_PATIENT : 0));
+    g_ptr_array_add(call->arguments, describe_settings(batch, payload));
+    if (has_flag(batch, CHANGE_EXCLUSIVE) && !moves_a_directory(batch)) {
         batch->trailing = scanner_begin_trailing(batch->owner->scanner);
-    Call *call = build_call(batch);
+        g_auto(GStrv) words = scan_arguments(batch->trailing);
+        call_add_optional(call, (const char *const *)words);
+    }
+    call->progress = &batch->owner->progress_at;
     call->payload = payload;
     batch->tick = tree_tick(batch->pull->cache->tree);
     carrier_call(batch->pull->carrier, call, on_applied, batch);
@@ -304,8 +365,9 @@ static void apply(Batch *batch, Payload *payload)
 static void pack_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
 {
     Batch *batch = data;
-    int result = archive_build(batch->tasks, batch->original.path ? &batch->original.source : NULL,
-                               &batch->archive);
+    int result =
+        archive_build(&batch->steps, batch->helper,
+                      batch->original.path ? &batch->original.source : NULL, &batch->archive);
     if (!result && batch->goes_by_cli)
         payload_md5(batch->archive.payload);
     g_task_return_int(task, result);
@@ -315,66 +377,116 @@ static void on_packed(GObject *source, GAsyncResult *result, gpointer data)
 {
     Batch *batch = data;
     int failure = (int)g_task_propagate_int(G_TASK(result), NULL);
+    if (stops_now(batch))
+        return;
     if (failure)
-        batch->no_payload =
-            g_strdup_printf("its bytes cannot be read from the journal (%s)", g_strerror(-failure));
+        give_up_payload(batch, g_strdup_printf("its bytes cannot be read from the journal (%s)",
+                                               g_strerror(-failure)));
     if (batch->archive.is_delta && batch->owner->original.tick == batch->original.tick)
         batch->owner->original.source.hint = batch->original.source.hint;
-    if (!stops_now(batch))
-        try_next(batch);
+    try_next(batch);
+}
+
+static void pack(Batch *batch)
+{
+    g_autoptr(GTask) task = g_task_new(NULL, NULL, on_packed, batch);
+    g_task_set_task_data(task, batch, NULL);
+    batch->helper = executor_helper_to_bring(batch->owner->executor, batch->work);
+    batch->goes_by_cli = carrier_health(batch->pull->carrier).no_stream != NULL;
+    set_state(batch, BATCH_PACKING);
+    g_task_run_in_thread(task, pack_in_thread);
 }
 
 static void try_next(Batch *batch)
 {
-    if (g_strcmp0(batch->work, carrier_health(batch->pull->carrier).work) != 0) {
+    if (batch->reply) {
+        g_autoptr(GBytes) reply = g_steal_pointer(&batch->reply);
+        g_auto(Ledger) ledger = ledger_read(reply, batch->changes);
+        conclude(batch, reply, &ledger);
+    } else if (g_strcmp0(batch->work, carrier_health(batch->pull->carrier).work) != 0) {
         give_up(batch);
-    } else if (!batch->brings_payload || batch->no_payload) {
+    } else if (!batch->brings_payload || batch->is_cancelled) {
         apply(batch, NULL);
     } else if (batch->archive.payload) {
         apply(batch, batch->archive.payload);
     } else {
-        g_autoptr(GTask) task = g_task_new(NULL, NULL, on_packed, batch);
-        g_task_set_task_data(task, batch, NULL);
-        batch->goes_by_cli = carrier_health(batch->pull->carrier).no_stream != NULL;
-        set_state(batch, BATCH_PACKING);
-        g_task_run_in_thread(task, pack_in_thread);
+        pack(batch);
     }
 }
 
-Batch *batch_new(BatchOwner *owner, const GPtrArray *changes, bool replayed)
+static Batch *batch_new(BatchOwner *owner, PlanKind kind, GPtrArray *changes)
 {
     const Change *first = changes->pdata[0];
     Batch *batch = g_new(Batch, 1);
     *batch = (Batch){
         .owner = owner,
         .pull = owner->pull,
-        .tasks = manifest_new(changes),
+        .kind = kind,
+        .changes = g_ptr_array_ref(changes),
         .number = first->batch,
         .work = g_strdup(first->work),
-        .flags = CALL_BACKGROUND,
-        .past = replayed ? PAST_REPLAYED : PAST_NOTHING,
+        .earlier = g_ptr_array_new(),
+        .floor = first->batch,
     };
-    batch->brings_payload = !replayed && manifest_needs_blob(batch->tasks);
-    for (guint i = 0; i < changes->len; i++) {
-        const Change *change = changes->pdata[i];
-        batch->bytes += change->bytes;
-        if (change->urgency == URGENCY_FSYNC)
-            batch->flags = CALL_WAITED_ON;
-    }
-    if (batch->bytes >= ORIGINAL_LEAST_BYTES)
-        original_copy(&owner->original, owner->pull->cache, &batch->original);
+    g_ptr_array_add(owner->batches, batch);
+    owner->pull->batches++;
     rest(batch, 0);
     return batch;
 }
 
+static bool holds_any(const Batch *batch, const GPtrArray *changes)
+{
+    for (guint i = 0; i < changes->len; i++) {
+        if (((const Change *)changes->pdata[i])->batch == batch->number)
+            return true;
+    }
+    return false;
+}
+
+void batch_start(BatchOwner *owner, PlanKind kind, const Plan *plan)
+{
+    Cache *cache = owner->pull->cache;
+    Batch *batch = batch_new(owner, kind, plan->changes);
+    for (guint i = 0; i < owner->batches->len; i++) {
+        Batch *other = owner->batches->pdata[i];
+        if (holds_any(other, plan->earlier)) {
+            g_ptr_array_add(batch->earlier, other);
+            batch->floor = MIN(batch->floor, other->number);
+        }
+    }
+    batch->steps = compile_changes(cache->backlog, plan->earlier, plan->changes);
+    batch->brings_payload = true;
+    guint64 bytes = 0;
+    for (guint i = 0; i < plan->changes->len; i++)
+        bytes += ((const Change *)plan->changes->pdata[i])->bytes;
+    if (bytes >= ORIGINAL_LEAST_BYTES)
+        original_copy(&owner->original, cache, &batch->original);
+}
+
+void batch_recall(BatchOwner *owner, GPtrArray *changes)
+{
+    Batch *batch = batch_new(owner, PLAN_ORDERED, changes);
+    for (guint i = 0; i + 1 < owner->batches->len; i++)
+        g_ptr_array_add(batch->earlier, owner->batches->pdata[i]);
+    batch->past = PAST_RECALLED;
+    cancel(batch);
+}
+
+PlanKind batch_kind(const Batch *batch)
+{
+    return batch->kind;
+}
+
 bool batch_is_resting(const Batch *batch)
 {
-    return batch->state == BATCH_RESTING || batch->state == BATCH_STRANDED;
+    return batch->state == BATCH_RESTING || batch->state == BATCH_WAITING ||
+           batch->state == BATCH_STRANDED;
 }
 
 void batch_hurry(Batch *batch)
 {
-    if (batch_is_resting(batch) && clock_now() - batch->failed_at >= HURRIED_PAUSE)
+    if (batch_is_resting(batch) && batch->state != BATCH_WAITING &&
+        clock_now() - batch->failed_at >= HURRIED_PAUSE)
         rest(batch, 0);
 }
 
@@ -392,18 +504,11 @@ void batch_free(Batch *batch)
     end_trailing(batch, NULL);
     archive_clear(&batch->archive);
     original_clear(&batch->original);
-    g_array_unref(batch->tasks);
+    step_list_clear(&batch->steps);
+    g_ptr_array_unref(batch->changes);
+    g_ptr_array_unref(batch->earlier);
+    g_bytes_unref(batch->reply);
     g_free(batch->work);
     g_free(batch->no_payload);
     g_free(batch);
-}
-
-guint64 batch_number(const Batch *batch)
-{
-    return batch->number;
-}
-
-guint64 batch_bytes(const Batch *batch)
-{
-    return batch->bytes;
 }

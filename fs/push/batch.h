@@ -1,9 +1,15 @@
-/* Carries one batch to the sandbox, and tries until the ledger there gives an outcome on it. */
+/* Carries batches to the sandbox, and tries each until the ledger there gives its outcome.
+ *
+ * A batch may leave while earlier ones are under way. It then waits for them in the sandbox, and
+ * runs only if they ran whole, so keeping the order costs no round trip. Batches are settled here
+ * in the same order, whichever reply comes first. */
 #pragma once
 
 #include "fs/pull/scanner.h"
+#include "fs/push/executor.h"
 #include "fs/push/ledger.h"
 #include "fs/push/original.h"
+#include "fs/push/plan.h"
 
 typedef struct Batch Batch;
 
@@ -11,22 +17,26 @@ typedef struct Batch Batch;
 typedef struct {
     Pull *pull;
     Scanner *scanner;
-    gint64 progress_at; /* when a batch, or part of one, last arrived */
+    Executor *executor;
+    GPtrArray *batches; /* under way, oldest first */
     gpointer data;
-    /* The lowest number among the batches that still need their ledgers. */
-    guint64 (*floor)(gpointer data);
-    /* `ledger` is NULL if the ledger is lost. The changes are settled after this, and then `ended`
-     * runs. The batch is freed when that returns. */
-    void (*judged)(Batch *batch, const Ledger *ledger, gpointer data);
-    void (*ended)(Batch *batch, gpointer data);
+    /* Runs just before the outcomes are settled, and perhaps twice for one batch. */
+    void (*judged)(const GArray *outcomes, const GArray *conflicts, gpointer data);
+    void (*ended)(gpointer data);
+    gint64 progress_at; /* when a batch, or part of one, last arrived */
+    guint most_changes; /* in one batch; fewer after one was too large to deliver */
     Original original;
 } BatchOwner;
 
-/* Cuts `changes` down to what fits in one call. */
-void batch_fit(const Carrier *carrier, GPtrArray *changes);
+#define BATCH_MOST_CHANGES 4000
 
-/* `changes` are marked as sent. `replayed` says that an earlier mount may have sent them. */
-Batch *batch_new(BatchOwner *owner, const GPtrArray *changes, bool replayed);
+/* The plan's changes are marked as sent. */
+void batch_start(BatchOwner *owner, PlanKind kind, const Plan *plan);
+
+/* Learns what became of a batch that an earlier mount sent. It is cancelled if it has not begun. */
+void batch_recall(BatchOwner *owner, GPtrArray *changes);
+
+PlanKind batch_kind(const Batch *batch);
 
 /* Whether it is between tries, with no call under way. */
 bool batch_is_resting(const Batch *batch);
@@ -37,6 +47,3 @@ void batch_hurry(Batch *batch);
 /* Tries no more. Close the carrier, then free it. */
 void batch_stop(Batch *batch);
 void batch_free(Batch *batch);
-
-guint64 batch_number(const Batch *batch);
-guint64 batch_bytes(const Batch *batch);

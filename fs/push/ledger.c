@@ -1,225 +1,281 @@
 #include "fs/push/ledger.h"
 
 #include "fs/base/text.h"
+#include "fs/helper/format.h"
 #include "fs/pull/records.h"
 
+#include <errno.h>
 #include <string.h>
 
-/* A change may keep what it finds and then what it displaces, in a first try and in a second. */
-#define MOST_COPIES 4
+/* A change may keep what it finds, and what was written just as it ran. */
+#define MOST_COPIES 2
 
 typedef struct {
     Ledger *ledger;
     Records records;
     GHashTable *by_number;
-    GHashTable *attributes; /* path to the text of its latest S record */
-    bool has_outcome;
+    Report *report; /* that the following records are about, or NULL */
+    bool is_preparation;
+    bool takes_sightings; /* the look at hand is the first at this change to have a failed guard */
+    bool has_header, is_old_format;
+    GHashTable *old_attributes; /* path to the text of its latest S record */
+    bool has_old_steps;
 } Reading;
 
-static Outcome *outcome_for(const Reading *reading, const char **text)
+static Report *find_report(const Reading *reading, guint64 number)
+{
+    return g_hash_table_lookup(reading->by_number, &number);
+}
+
+/* A label is the number of a change. A step that only prepares for it has a + after that. */
+static bool read_label(Reading *reading, const char **text)
+{
+    char *end = NULL;
+    reading->report = find_report(reading, g_ascii_strtoull(*text, &end, 10));
+    reading->is_preparation = *end == '+';
+    end += reading->is_preparation;
+    *text = end + (*end == ' ');
+    reading->takes_sightings = false;
+    return reading->report != NULL;
+}
+
+static Attr read_attr(const Reading *reading, const char *text)
+{
+    Attr attr;
+    return record_attr(&reading->records, &text, &attr) ? attr : (Attr){0};
+}
+
+/* The helper gives an errno, and the shell the words of a tool. */
+static void read_cause(Ledger *ledger, Report *report, const char *text)
 {
     guint64 number = 0;
-    return record_number(text, &number) ? g_hash_table_lookup(reading->by_number, &number) : NULL;
-}
-
-static void read_attributes(Reading *reading, const char *text)
-{
-    const char *path = text;
-    Attr attr;
-    if (record_attr(&reading->records, &path, &attr) &&
-        g_hash_table_size(reading->attributes) <= reading->ledger->outcomes->len)
-        g_hash_table_insert(reading->attributes, (gpointer)path, (gpointer)text);
-}
-
-static void refuse(Outcome *outcome, const char *cause)
-{
-    outcome->applied = false;
-    outcome->error = text_errno(cause);
-    outcome->cause = cause;
-}
-
-static void take_attributes(const Reading *reading, Outcome *outcome)
-{
-    const Change *change = outcome->change;
-    const char *attributes = g_hash_table_lookup(reading->attributes, change->path);
-    outcome->has_attr = attributes && change->subject &&
-                        record_attr(&reading->records, &attributes, &outcome->attr) &&
-                        (outcome->attr.mode & S_IFMT) == (change->mode & S_IFMT);
-}
-
-static void take_word(const Reading *reading, Outcome *outcome, const char *word)
-{
-    outcome->rescued = g_str_has_prefix(word, "rescued");
-    outcome->differed = !g_str_has_prefix(word, "ok");
-    take_attributes(reading, outcome);
-}
-
-static void read_partial(const Reading *reading, const char *text)
-{
-    Outcome *outcome = outcome_for(reading, &text);
-    if (!outcome || !record_number(&text, &outcome->arrived))
+    bool is_number = g_ascii_string_to_unsigned(text, 10, 1, EHWPOISON, &number, NULL);
+    if (report->error)
         return;
-    outcome->partial = true;
-    take_word(reading, outcome, text);
+    report->error = is_number ? (int)number : text_errno(text);
+    g_autofree char *summary = text_summary(text, strlen(text));
+    report->cause = is_number || report->error != EIO
+                        ? g_strerror(report->error)
+                        : g_string_chunk_insert_const(ledger->causes, summary);
 }
 
-/* Only a word that is known to mean success counts as one. */
-static void read_result(Reading *reading, const char *text)
+static void read_copy(Reading *reading, const Report *report, const char *text)
 {
-    Outcome *outcome = outcome_for(reading, &text);
-    guint64 key = 0;
-    if (!outcome || !record_number(&text, &key))
-        return;
-    reading->has_outcome = true;
-    if (g_str_has_prefix(text, "ok") || g_str_has_prefix(text, "differed") ||
-        g_str_has_prefix(text, "rescued")) {
-        *outcome = (Outcome){outcome->change, .applied = true};
-        take_word(reading, outcome, text);
-        return;
-    }
-    outcome->has_attr &= outcome->partial;
-    outcome->again = g_str_has_prefix(text, "again ");
-    outcome->lost = g_str_has_prefix(text, "lost ");
-    outcome->unsure = !outcome->again && !outcome->lost && !g_str_has_prefix(text, "failed ");
-    const char *space = strchr(text, ' ');
-    refuse(outcome, space ? space + 1 : text);
-}
-
-static void read_digest(const Reading *reading, const char *text)
-{
-    Outcome *outcome = outcome_for(reading, &text);
-    if (outcome)
-        outcome->digest = text;
-}
-
-static void read_flush(const Reading *reading, const char *text)
-{
-    Outcome *outcome = outcome_for(reading, &text);
-    if (outcome) {
-        outcome->flushed = g_str_equal(text, "ok");
-        outcome->flush_failed = !outcome->flushed;
-    }
-}
-
-/* Another build began this ledger, and its steps may not be ours. */
-static void doubt_rest(Reading *reading)
-{
-    for (guint i = 0; i < reading->ledger->outcomes->len; i++) {
-        Outcome *outcome = &g_array_index(reading->ledger->outcomes, Outcome, i);
-        outcome->unsure |= !outcome->applied && !outcome->error;
-    }
-    reading->has_outcome = true;
-}
-
-static void read_conflict(Reading *reading, const char *text)
-{
-    const Outcome *outcome = outcome_for(reading, &text);
     GArray *conflicts = reading->ledger->conflicts;
-    for (guint i = conflicts->len; outcome && !*text && i-- > 0;) {
-        if (g_array_index(conflicts, LedgerConflict, i).change == outcome->change) {
-            g_array_remove_index(conflicts, i);
-            break;
-        }
-    }
-    if (outcome && *text && strlen(text) < PATH_MAX &&
-        conflicts->len < MOST_COPIES * reading->ledger->outcomes->len)
-        g_array_append_val(conflicts, ((LedgerConflict){outcome->change, text}));
+    if (*text && strlen(text) < PATH_MAX &&
+        conflicts->len < MOST_COPIES * reading->ledger->reports->len)
+        g_array_append_val(conflicts, ((LedgerConflict){report->change, text}));
+    else if (!*text && conflicts->len &&
+             g_array_index(conflicts, LedgerConflict, conflicts->len - 1).change == report->change)
+        g_array_set_size(conflicts, conflicts->len - 1);
 }
 
-static void read_room(Ledger *ledger, const char *text)
+static void read_look(Reading *reading, const char *text)
 {
-    guint64 block = 0;
-    guint64 blocks = 0;
-    ledger->state = LEDGER_NEEDS_BLOB;
-    if (!record_number(&text, &block) || !record_number(&text, &blocks) ||
-        !g_uint64_checked_mul(&ledger->room, block, blocks))
-        ledger->room = G_MAXUINT64;
+    guint64 passes = 0;
+    if (!read_label(reading, &text) || !record_number(&text, &passes))
+        return;
+    Report *report = reading->report;
+    reading->takes_sightings = !report->guard_failed && (!reading->is_preparation || !passes);
+    if (!reading->takes_sightings)
+        return;
+    report->guard_failed = !passes;
+    report->found = (Sighting){read_attr(reading, text)};
 }
 
-/* The mounted directory itself is out of reach. An earlier try may have got part of the way. */
-static void refuse_rest(Reading *reading, const char *cause, bool had_begun)
+static void read_sighting(Reading *reading, char tag, const char *text)
 {
-    for (guint i = 0; i < reading->ledger->outcomes->len; i++) {
-        Outcome *outcome = &g_array_index(reading->ledger->outcomes, Outcome, i);
-        if (!outcome->applied && !outcome->error) {
-            refuse(outcome, cause);
-            outcome->unsure = had_begun;
-        }
-    }
-    reading->has_outcome = true;
+    Report *report = reading->report;
+    if (tag == 'S')
+        report->source.attr = read_attr(reading, text);
+    else if (strspn(text, "0123456789abcdef") < BASE_DIGEST_DIGITS)
+        return;
+    else if (tag == 'P')
+        report->probe = text;
+    else
+        (tag == 'D' ? &report->found : &report->source)->digest = text;
 }
 
-Ledger ledger_read(GBytes *reply, const GArray *tasks)
+static void read_progress(Reading *reading, char tag, const char *text)
+{
+    Report *report = reading->report;
+    if (tag == 'B' && report->state == REPORT_NOT_RUN) {
+        report->state = REPORT_BEGUN;
+        report->before = read_attr(reading, text);
+    } else if ((tag == 'R' || tag == 'E') && report->state == REPORT_BEGUN) {
+        report->state = tag == 'R' ? REPORT_DONE : REPORT_FAILED;
+        report->after = read_attr(reading, text);
+    } else if (tag == 'A') {
+        report->is_partial = true;
+        report->knows_arrived = record_number(&text, &report->arrived);
+    } else if (tag == 'Y') {
+        report->flushed = g_str_equal(text, "0");
+        report->flush_failed = !report->flushed;
+    }
+}
+
+static void read_record(Reading *reading, char tag, const char *text)
+{
+    if (tag == 'L')
+        read_look(reading, text);
+    else if (tag == 'B')
+        read_label(reading, &text);
+    if (!reading->report)
+        return;
+    if (tag == 'K')
+        read_copy(reading, reading->report, text);
+    else if (tag == 'C')
+        read_cause(reading->ledger, reading->report, text);
+    else if (strchr("SPDO", tag) && reading->takes_sightings)
+        read_sighting(reading, tag, text);
+    else if (!reading->is_preparation)
+        read_progress(reading, tag, text);
+}
+
+/* "R NUMBER KEY OUTCOME CAUSE", or "A NUMBER BYTES OUTCOME" for a write in place that failed. */
+static void read_old_result(Reading *reading, char tag, Report *report, const char *text)
+{
+    guint64 number = 0;
+    if (!record_number(&text, &number))
+        return;
+    const char *attributes = g_hash_table_lookup(reading->old_attributes, report->change->path);
+    report->after = read_attr(reading, attributes ? attributes : "");
+    bool is_ours = g_str_has_prefix(text, "ok");
+    bool is_applied =
+        is_ours || g_str_has_prefix(text, "differed") || g_str_has_prefix(text, "rescued");
+    if (is_applied)
+        report->differed = !is_ours;
+    if (tag == 'A') {
+        report->is_partial = report->knows_arrived = true;
+        report->arrived = number - MIN(number, report->change->arrived);
+    } else {
+        report->state = is_applied                         ? REPORT_DONE
+                        : g_str_has_prefix(text, "unsure") ? REPORT_BEGUN
+                                                           : REPORT_FAILED;
+    }
+}
+
+/* A journal may name a batch that version 0.2.1, or an earlier one, sent and never heard of again.
+ * Those ran groups of changes, and after each noted its files (S) and then its results. */
+static void read_old_record(Reading *reading, char tag, const char *text)
+{
+    const char *rest = text;
+    guint64 number = 0;
+    Attr attr;
+    if (tag == 'B') {
+        reading->has_old_steps = true;
+        g_hash_table_remove_all(reading->old_attributes);
+    } else if (tag == 'S' && record_attr(&reading->records, &rest, &attr) &&
+               g_hash_table_size(reading->old_attributes) <= reading->ledger->reports->len) {
+        g_hash_table_insert(reading->old_attributes, (gpointer)rest, (gpointer)text);
+    } else if (strchr("RAK", tag) && record_number(&rest, &number) &&
+               find_report(reading, number)) {
+        if (tag == 'K')
+            read_copy(reading, find_report(reading, number), rest);
+        else
+            read_old_result(reading, tag, find_report(reading, number), rest);
+    }
+}
+
+static void refuse_all(Ledger *ledger, const char *cause)
+{
+    ledger->lacks_root = true;
+    for (guint i = 0; i < ledger->reports->len; i++)
+        read_cause(ledger, &g_array_index(ledger->reports, Report, i), cause);
+}
+
+/* A ledger makes sense if the changes that are done come first, and are all of a whole batch. */
+static bool end_ledger(const Reading *reading, const char *text)
+{
+    Ledger *ledger = reading->ledger;
+    ledger->is_whole = !reading->is_old_format && g_str_equal(text, "whole");
+    bool has_stopped = false;
+    for (guint i = 0; i < ledger->reports->len; i++) {
+        Report *report = &g_array_index(ledger->reports, Report, i);
+        if (reading->has_old_steps && ledger->was_interrupted && report->state == REPORT_NOT_RUN)
+            report->state = REPORT_BEGUN;
+        if (!reading->is_old_format && has_stopped && report->state != REPORT_NOT_RUN)
+            return false;
+        has_stopped |= report->state != REPORT_DONE;
+    }
+    return reading->is_old_format || ledger->is_whole != has_stopped || ledger->was_interrupted;
+}
+
+/* Takes the records that are about the batch as a whole. Returns whether `tag` was one. */
+static bool read_frame(Reading *reading, char tag, const char *text)
+{
+    Ledger *ledger = reading->ledger;
+    switch (tag) {
+    case 'X':
+        if (!reading->has_header)
+            ledger->helper_fault = text;
+        ledger->was_interrupted |= reading->has_header;
+        return true;
+    case 'F':
+    case 'W':
+        ledger->space = text;
+        ledger->state = tag == 'W' ? LEDGER_NEEDS_PAYLOAD : ledger->state;
+        return true;
+    case 'Q':
+    case 'G':
+        if (!reading->has_header)
+            ledger->state = tag == 'Q' ? LEDGER_QUEUED : LEDGER_OBSOLETE;
+        return true;
+    case 'I':
+        ledger->was_interrupted = true;
+        return true;
+    case 'Z':
+        ledger->state =
+            reading->has_header && end_ledger(reading, text) ? LEDGER_ENDED : ledger->state;
+        return true;
+    default:
+        break;
+    }
+    if (!reading->has_header)
+        reading->is_old_format = tag != 'H' || !g_str_equal(text, LEDGER_FORMAT);
+    reading->has_header = true;
+    if (tag == 'N' && !reading->is_old_format)
+        refuse_all(ledger, text);
+    return tag == 'H' || tag == 'N';
+}
+
+Ledger ledger_read(GBytes *reply, const GPtrArray *changes)
 {
     Ledger ledger = {
-        .outcomes = g_array_sized_new(FALSE, TRUE, sizeof(Outcome), tasks->len),
+        .reports = g_array_sized_new(FALSE, TRUE, sizeof(Report), changes->len),
         .conflicts = g_array_new(FALSE, FALSE, sizeof(LedgerConflict)),
+        .causes = g_string_chunk_new(0),
+        .length = g_bytes_get_size(reply),
     };
     g_autoptr(GHashTable) by_number = g_hash_table_new(g_int64_hash, g_int64_equal);
-    g_autoptr(GHashTable) attributes = g_hash_table_new(g_str_hash, g_str_equal);
-    g_array_set_size(ledger.outcomes, tasks->len);
-    for (guint i = 0; i < tasks->len; i++) {
-        Outcome *outcome = &g_array_index(ledger.outcomes, Outcome, i);
-        outcome->change = g_array_index(tasks, Task, i).change;
-        g_hash_table_insert(by_number, &outcome->change->number, outcome);
+    g_autoptr(GHashTable) old_attributes = g_hash_table_new(g_str_hash, g_str_equal);
+    g_array_set_size(ledger.reports, changes->len);
+    for (guint i = 0; i < changes->len; i++) {
+        Report *report = &g_array_index(ledger.reports, Report, i);
+        report->change = changes->pdata[i];
+        g_hash_table_insert(by_number, &report->change->number, report);
     }
 
-    Reading reading = {&ledger, records_begin(reply), by_number, attributes};
-    bool had_begun = false;
+    Reading reading = {&ledger, records_begin(reply), by_number, .old_attributes = old_attributes};
     const char *text = NULL;
-    for (char tag; !ledger.state && (tag = records_next(&reading.records, &text));) {
-        switch (tag) {
-        case 'A':
-            read_partial(&reading, text);
-            break;
-        case 'B':
-            had_begun = true;
-            g_hash_table_remove_all(attributes);
-            break;
-        case 'D':
-            read_digest(&reading, text);
-            break;
-        case 'F':
-            ledger.space = text;
-            break;
-        case 'K':
-            read_conflict(&reading, text);
-            break;
-        case 'N':
-            refuse_rest(&reading, text, had_begun);
-            break;
-        case 'O':
-            ledger.state = LEDGER_OBSOLETE;
-            break;
-        case 'R':
-            read_result(&reading, text);
-            break;
-        case 'S':
-            read_attributes(&reading, text);
-            break;
-        case 'W':
-            read_room(&ledger, text);
-            break;
-        case 'X':
-            doubt_rest(&reading);
-            break;
-        case 'Y':
-            read_flush(&reading, text);
-            break;
-        case 'Z':
-            ledger.state = reading.has_outcome ? LEDGER_FINISHED : LEDGER_SENSELESS;
-            ledger.length =
-                g_bytes_get_size(reply) - (gsize)(reading.records.end - reading.records.at);
-            break;
-        default:
+    for (char tag; (tag = records_next(&reading.records, &text));) {
+        if (tag == 'J') {
+            ledger.length -= (gsize)(reading.records.end - reading.records.at);
             break;
         }
+        if (ledger.state || read_frame(&reading, tag, text))
+            continue;
+        if (reading.is_old_format)
+            read_old_record(&reading, tag, text);
+        else
+            read_record(&reading, tag, text);
     }
     return ledger;
 }
 
 void ledger_clear(Ledger *ledger)
 {
-    g_array_unref(ledger->outcomes);
+    g_array_unref(ledger->reports);
     g_array_unref(ledger->conflicts);
+    g_string_chunk_free(ledger->causes);
 }

@@ -1,5 +1,4 @@
 #include "fs/push/order.h"
-#include "cache/tree/programs.h"
 
 #include <string.h>
 
@@ -49,23 +48,23 @@ static Marks *marks_for(Order *order, const char *path)
 
 static void add_path(Order *order, const char *path, guint rank, bool loose)
 {
-    g_autofree char *scope = programs_order_scope(path);
-    Marks *marks = marks_for(order, scope);
+    g_autofree char *above = g_strdup(path);
+    Marks *marks = marks_for(order, above);
     marks->here = MAX(marks->here, rank);
     marks->subtree = loose ? marks->subtree : MAX(marks->subtree, rank);
-    while (cut_last_name(scope)) {
-        marks = marks_for(order, scope);
+    while (cut_last_name(above)) {
+        marks = marks_for(order, above);
         marks->below = MAX(marks->below, rank);
     }
 }
 
 static guint rank_path(const Order *order, const char *path, bool loose)
 {
-    g_autofree char *scope = programs_order_scope(path);
-    const Marks *marks = g_hash_table_lookup(order->paths, scope);
+    g_autofree char *above = g_strdup(path);
+    const Marks *marks = g_hash_table_lookup(order->paths, above);
     guint rank = marks ? MAX(marks->here, loose ? 0 : marks->below) : 0;
-    while (cut_last_name(scope)) {
-        marks = g_hash_table_lookup(order->paths, scope);
+    while (cut_last_name(above)) {
+        marks = g_hash_table_lookup(order->paths, above);
         rank = MAX(rank, marks ? marks->subtree : 0);
     }
     return rank;
@@ -76,15 +75,10 @@ static guint rank_base(const Order *order, const Base *base)
     return GPOINTER_TO_UINT(g_hash_table_lookup(order->bases, base));
 }
 
-static bool has_source_path(const Change *change)
-{
-    return change->kind == CHANGE_RENAME || change->kind == CHANGE_LINK;
-}
-
 void order_add(Order *order, const Change *change, guint rank)
 {
     add_path(order, change->path, rank, change->flags & CHANGE_LOOSE);
-    if (has_source_path(change))
+    if (change_has_source_path(change))
         add_path(order, change->source, rank, false);
     Base *bases[] = {change->subject, change->victim};
     for (gsize i = 0; i < G_N_ELEMENTS(bases); i++) {
@@ -98,7 +92,7 @@ static guint rank_change(const Order *order, const Change *change, bool loose)
     if (!g_hash_table_size(order->paths))
         return 0;
     guint by_path = rank_path(order, change->path, loose);
-    guint by_source = has_source_path(change) ? rank_path(order, change->source, false) : 0;
+    guint by_source = change_has_source_path(change) ? rank_path(order, change->source, false) : 0;
     guint by_file = MAX(rank_base(order, change->subject), rank_base(order, change->victim));
     return MAX(MAX(by_path, by_source), by_file);
 }

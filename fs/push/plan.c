@@ -1,12 +1,11 @@
 #include "fs/push/plan.h"
 
-#include "cache/backlog/draft.h"
+#include "cache/backlog/open_state.h"
+#include "cache/tree/programs.h"
 #include "fs/push/order.h"
 
-/* These keep a batch within the argument cap, in memory, and well within the timeout. */
-#define MOST_CHANGES 2000
-#define MOST_BYTES (48 << 20)
-#define MOST_FORKS 1500
+/* A batch is packed in memory, and several are under way at once. */
+#define MOST_BYTES (16 << 20)
 /* How long someone else's barrier lets an editor go on with its save. */
 #define BARRIER_PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
@@ -29,25 +28,47 @@ BacklogTotals plan_mark_stuck(Cache *cache)
     return totals;
 }
 
-void plan_spread_urgency(Cache *cache)
+/* A draft takes its place in the order only when its file is closed or synced. */
+static bool has_no_place(const Change *change)
 {
-    g_autoptr(Order) urgent = order_new();
-    g_autoptr(GPtrArray) drafts = g_ptr_array_new();
+    return change->state == CHANGE_DELIVERED || (change->state == CHANGE_DRAFT && !change->stored);
+}
+
+/* `bound` holds the sessions that cannot be passed: those that have ended, and those with a change
+ * that the fsync needs. It maps the others that have been met to FALSE. */
+static bool may_be_passed(GHashTable *bound, pid_t session)
+{
+    gpointer is_bound = NULL;
+    if (!g_hash_table_lookup_extended(bound, GINT_TO_POINTER(session), NULL, &is_bound)) {
+        is_bound = GINT_TO_POINTER(!session || getsid(session) != session);
+        g_hash_table_insert(bound, GINT_TO_POINTER(session), is_bound);
+    }
+    return !is_bound;
+}
+
+void plan_spread_urgency(Cache *cache, pid_t session)
+{
+    g_autoptr(Order) needed = order_new();
+    g_autoptr(GHashTable) bound = g_hash_table_new(NULL, NULL);
+    g_hash_table_insert(bound, GINT_TO_POINTER(session), GINT_TO_POINTER(TRUE));
+    bool has_urgent = false;
+    bool passes_others = session != 0;
     for (const GList *item = backlog_last(cache->backlog); item; item = item->prev) {
         Change *change = item->data;
-        if (change->urgency != URGENCY_FSYNC && !order_rank_loosely(urgent, change))
+        if (has_no_place(change))
             continue;
-        change->urgency = URGENCY_FSYNC;
-        if (!(change->flags & CHANGE_DAMAGED))
+        if (change->urgency == URGENCY_FSYNC || order_rank_loosely(needed, change)) {
+            change->urgency = URGENCY_FSYNC;
             change_retry(change);
-        order_add(urgent, change, 1);
-
-        if (change->state == CHANGE_DRAFT)
-            g_ptr_array_add(drafts, tree_hold(change->node));
-    }
-    for (guint i = 0; i < drafts->len; i++) {
-        draft_finish(cache, drafts->pdata[i]);
-        tree_release(cache->tree, drafts->pdata[i]);
+        } else if (has_urgent && !change->error && !change->stuck && !change_is_piece(change) &&
+                   !(passes_others && may_be_passed(bound, change->session))) {
+            change->urgency = MAX(change->urgency, URGENCY_PRECEDES);
+        } else {
+            continue;
+        }
+        has_urgent = true;
+        order_add(needed, change, 1);
+        g_hash_table_insert(bound, GINT_TO_POINTER(change->session), GINT_TO_POINTER(TRUE));
     }
 }
 
@@ -56,30 +77,44 @@ static bool is_spilling_to(const Entry *entry)
     return entry && entry->node && entry->node->open && entry->node->open->spill_to == entry;
 }
 
-/* Whether it would give a spill its name, and a piece has yet to arrive. */
-static bool awaits_pieces(const Change *change)
+/* Renaming a file to its backup's name is the start of a save, which ends when the new file is
+ * closed. Until then later changes pass it, as they pass a draft. */
+static bool begins_save(const Change *change)
 {
-    if (change->kind != CHANGE_RENAME || change->stuck || !change_path_is_hidden(change->source))
-        return false;
-    const GList *piece = g_queue_find(&change->subject->changes, change)->prev;
-    return piece && ((const Change *)piece->data)->state != CHANGE_DELIVERED;
+    return (change->flags & CHANGE_BACKUP) ||
+           (change->kind == CHANGE_RENAME && programs_is_backup(change->path));
 }
 
-/* A file renamed aside waits while its successor is written, or while its editor is held up. */
-static bool awaits_successor(const Cache *cache, const Change *change, PlanFilter filter,
-                             gint64 now)
+static bool has_unfinished_successor(const Change *change)
 {
-    gint64 waited = now - change->not_before;
+    const Node *successor = change->from ? change->from->node : NULL;
+    return is_spilling_to(change->from) || (successor && successor->open && successor->open->draft);
+}
+
+typedef struct {
+    const Cache *cache;
+    PlanRequest request;
+    gint64 now;
+    Plan plan;
+    guint64 bytes;
+    Order *held;     /* changes that were refused, and those that depend on them */
+    Order *skipped;  /* changes that are not under way, and do not join this batch */
+    Order *parallel; /* changes under way that this batch need not follow */
+} Planner;
+
+/* A file that was renamed aside, or emptied, waits a moment for what is to take its place. */
+static bool awaits_successor(const Planner *planner, const Change *change)
+{
+    gint64 waited = planner->now - change->not_before;
+    bool has_barrier = change->urgency == URGENCY_BARRIER;
     if (!change->not_before || change->urgency == URGENCY_FSYNC ||
         (change->urgency && waited > BARRIER_PATIENCE))
         return false;
-    const Change *successor =
-        change->from ? backlog_find(cache->backlog, change->from->last_change) : NULL;
-    return (waited < 0 && !change->urgency) ||
-           (successor && (successor->state == CHANGE_DRAFT ||
-                          (successor != change && awaits_pieces(successor)))) ||
-           is_spilling_to(change->from) ||
-           (change->kind == CHANGE_RENAME && filter.editor_delay && waited < filter.editor_delay);
+    if (!begins_save(change) && !backlog_is_latest(change, NULL, NULL))
+        return false;
+    gint64 delay = planner->request.editor_delay;
+    return (waited < 0 && !has_barrier) || has_unfinished_successor(change) ||
+           (change->kind == CHANGE_RENAME && delay && waited < delay);
 }
 
 /* A change that settles voids the downloads of its file, so a busy log would never be read. */
@@ -89,55 +124,96 @@ static bool yields_to_reader(const Cache *cache, const Change *change)
            backlog_totals(cache->backlog).bytes < cache->unsent_limit / 2;
 }
 
-static bool passes(const Change *change, PlanFilter filter)
+static bool must_wait(Planner *planner, const Change *change)
 {
-    return !(filter.only_urgent && change->urgency != URGENCY_FSYNC) &&
-           !(filter.only_wanted && !change->urgency) &&
-           !(filter.only_small && change->bytes > PLAN_BULK_BYTES) &&
-           (!change->error || filter.retries);
+    if (!awaits_successor(planner, change) && !yields_to_reader(planner->cache, change))
+        return false;
+    gint64 due = MAX(change->urgency ? 0 : change->not_before, planner->now + RECHECK_INTERVAL);
+    planner->plan.due = planner->plan.due ? MIN(planner->plan.due, due) : due;
+    return true;
 }
 
-/* Roughly. Changes that share a command with their neighbours count for nothing. */
-static guint forks_of(const Change *change, bool follows_another)
+static PlanKind classify(Planner *planner, const Change *change)
 {
-    guint ranges = change->layer ? change->layer->written.count : 0;
-    guint own = change->kind == CHANGE_PATCH ? 4 + ranges
-                : change->kind == CHANGE_ATTR || change->kind == CHANGE_LINK ||
-                        change->kind == CHANGE_RENAME
-                    ? 1
-                    : (ranges > 1 ? ranges : 0);
-    return own + (follows_another ? 4 : 0);
+    if (!change->error && !order_rank_loosely(planner->held, change))
+        return change_is_piece(change) ? PLAN_PIECES : PLAN_ORDERED;
+    order_add(planner->held, change, 1);
+    return PLAN_RETRIES;
 }
 
-Plan plan_choose(const Cache *cache, PlanFilter filter)
+/* Whether nothing later may join this batch unless the change is in it, or under way before it. */
+static bool is_binding(PlanKind wanted, PlanKind kind, const Change *change)
 {
-    Plan plan = {.changes = g_ptr_array_new()};
-    g_autoptr(Order) staying = order_new();
-    gint64 now = g_get_monotonic_time();
-    guint64 bytes = 0;
-    guint forks = 0;
+    return kind == PLAN_ORDERED && wanted != PLAN_PIECES &&
+           (wanted != PLAN_URGENT || change->urgency >= URGENCY_PRECEDES);
+}
+
+/* A change that depends on one of another kind that is under way has its batch follow them all. */
+static void follow_all(Planner *planner)
+{
+    GPtrArray *earlier = planner->plan.earlier;
+    const Change *last = planner->plan.changes->pdata[planner->plan.changes->len - 1];
+    g_ptr_array_set_size(earlier, 0);
+    for (const GList *item = backlog_first(planner->cache->backlog); item->data != last;
+         item = item->next) {
+        Change *change = item->data;
+        if (change->state == CHANGE_SENT && !change->is_returning)
+            g_ptr_array_add(earlier, change);
+    }
+}
+
+static bool has_room(Planner *planner, const Change *change)
+{
+    guint count = planner->plan.changes->len;
+    planner->bytes += change->bytes;
+    return !count || (count < planner->request.most_changes &&
+                      planner->bytes <= MOST_BYTES + MOST_BYTES / 16);
+}
+
+Plan plan_choose(const Cache *cache, PlanRequest request)
+{
+    g_autoptr(Order) held = order_new();
+    g_autoptr(Order) skipped = order_new();
+    g_autoptr(Order) parallel = order_new();
+    Planner planner = {
+        cache,   request, g_get_monotonic_time(), {g_ptr_array_new(), g_ptr_array_new()}, 0, held,
+        skipped, parallel};
+    bool follows_all = false;
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (change->stuck || change->state == CHANGE_HELD || change->state == CHANGE_DELIVERED)
+        if (has_no_place(change))
             continue;
-        bool waits =
-            change->state != CHANGE_SENT &&
-            (awaits_successor(cache, change, filter, now) || yields_to_reader(cache, change));
-        if (waits) {
-            gint64 due = MAX(change->urgency ? 0 : change->not_before, now + RECHECK_INTERVAL);
-            plan.due = plan.due ? MIN(plan.due, due) : due;
-        }
-        if (change->state == CHANGE_SENT || change->state == CHANGE_DRAFT || waits ||
-            !passes(change, filter) || order_rank(staying, change)) {
-            order_add(staying, change, 1);
+        PlanKind kind = classify(&planner, change);
+        bool binds = is_binding(request.kind, kind, change);
+        bool is_wanted = request.kind == PLAN_URGENT ? change->urgency >= URGENCY_PRECEDES
+                                                     : kind == request.kind;
+        if (change->state == CHANGE_SENT && !change->is_returning) {
+            if (binds)
+                g_ptr_array_add(planner.plan.earlier, change);
+            else
+                order_add(parallel, change, 1);
             continue;
         }
-        bytes += change->bytes;
-        forks += forks_of(change, change->subject && change->subject->changes.head->data != change);
-        if (plan.changes->len &&
-            (plan.changes->len == MOST_CHANGES || bytes > MOST_BYTES || forks > MOST_FORKS))
+        bool is_ready = change->state == CHANGE_READY && !change->stuck;
+        bool waits = is_ready && (is_wanted || binds) && must_wait(&planner, change);
+        if (is_wanted && is_ready && !waits && !order_rank_loosely(skipped, change)) {
+            if (!has_room(&planner, change))
+                break;
+            g_ptr_array_add(planner.plan.changes, change);
+            follows_all |= order_rank(parallel, change) != 0;
+        } else if (binds && !(waits && begins_save(change))) {
             break;
-        g_ptr_array_add(plan.changes, change);
+        } else {
+            order_add(skipped, change, 1);
+        }
     }
-    return plan;
+    if (follows_all)
+        follow_all(&planner);
+    return planner.plan;
+}
+
+void plan_clear(Plan *plan)
+{
+    g_ptr_array_unref(plan->changes);
+    g_ptr_array_unref(plan->earlier);
 }

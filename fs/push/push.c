@@ -13,7 +13,7 @@
 
 #include <errno.h>
 
-/* One more may leave for an fsync. */
+/* Of each kind: one that runs, and one that travels meanwhile. */
 #define MOST_BATCHES 2
 /* A batch leaves when changes pause for this long, and at the latest after a share of a call. */
 #define QUIET (8 * MILLISECOND)
@@ -25,15 +25,12 @@
 #define HELD_RETRY (10 * SECOND)
 /* Bounds the memory of the backlog, and the time to plan a batch. */
 #define MOST_CHANGES 20000
-/* This many add little to the time of a call. */
-#define FEW_CHANGES 100
 /* A file this small is let past a bulk copy that has filled the backlog. */
 #define SMALL_FILE (256 << 10)
 
 struct Pusher {
     Pull *pull;
     BatchOwner owner;
-    GPtrArray *batches;
     Conflicts *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
@@ -45,23 +42,14 @@ struct Pusher {
 
 static void launch(Pusher *pusher);
 static void launch_after(Pusher *pusher, gint64 delay);
-static void launch_urgent(Pusher *pusher);
-
-static guint64 find_floor(gpointer data)
-{
-    const Pusher *pusher = data;
-    guint64 floor = G_MAXUINT64;
-    for (guint i = 0; i < pusher->batches->len; i++)
-        floor = MIN(floor, batch_number(pusher->batches->pdata[i]));
-    return floor;
-}
+static void launch_kind(Pusher *pusher, PlanKind kind);
 
 /* Call in the order in which the changes ran, since a later one may move a copy's folder. */
-static void note_conflicts(Pusher *pusher, const Ledger *ledger, const Outcome *outcome)
+static void note_conflicts(Pusher *pusher, const GArray *conflicts, const Outcome *outcome)
 {
     const Change *change = outcome->change;
-    for (guint i = 0; i < ledger->conflicts->len; i++) {
-        const LedgerConflict *conflict = &g_array_index(ledger->conflicts, LedgerConflict, i);
+    for (guint i = 0; conflicts && i < conflicts->len; i++) {
+        const LedgerConflict *conflict = &g_array_index(conflicts, LedgerConflict, i);
         if (conflict->change == change) {
             conflicts_add(pusher->conflicts, change->path, conflict->copy);
             pull_invalidate(pusher->pull);
@@ -71,25 +59,32 @@ static void note_conflicts(Pusher *pusher, const Ledger *ledger, const Outcome *
         conflicts_follow(pusher->conflicts, change->source, change->path);
 }
 
-static void on_judged(Batch *batch, const Ledger *ledger, gpointer data)
+static void log_outcome(const Outcome *outcome)
 {
-    Pusher *pusher = data;
-    for (guint i = 0; ledger && i < ledger->outcomes->len; i++) {
-        const Outcome *outcome = &g_array_index(ledger->outcomes, Outcome, i);
-        const Change *change = outcome->change;
-        note_conflicts(pusher, ledger, outcome);
-        /* A removal may have made room, and a small file may fit without its large neighbour. */
-        pusher->frees_space |= outcome->applied && change->kind == CHANGE_UNLINK;
-        pusher->frees_space |= outcome->error == ENOSPC && !change->error &&
-                               change->bytes <= PLAN_BULK_BYTES &&
-                               batch_bytes(batch) > PLAN_BULK_BYTES;
-        pusher->grants_rights |= outcome->applied && change_opens_directory(change);
-        if (!outcome->error || outcome->error == change->error || outcome->again || outcome->lost ||
-            (change->flags & CHANGE_EXCLUSIVE))
-            continue;
-        g_autofree char *path = text_printable(change_shown_path(change->path));
+    const Change *change = outcome->change;
+    bool stays = change->kind == CHANGE_RMDIR && outcome->applied && outcome->differed;
+    bool is_newly_held = outcome->error && outcome->error != change->error && !outcome->again &&
+                         !outcome->lost && !(change->flags & CHANGE_EXCLUSIVE);
+    if (!stays && !is_newly_held)
+        return;
+    g_autofree char *path = text_printable(change_shown_path(change->path));
+    if (stays)
+        g_message("%s stays, since the sandbox has put files in it", path);
+    else
         g_message("holding %s of %s: %s; see `islofs --status`", change_kind_name(change->kind),
                   path, outcome->cause);
+}
+
+static void on_judged(const GArray *outcomes, const GArray *conflicts, gpointer data)
+{
+    Pusher *pusher = data;
+    for (guint i = 0; i < outcomes->len; i++) {
+        const Outcome *outcome = &g_array_index(outcomes, Outcome, i);
+        const Change *change = outcome->change;
+        note_conflicts(pusher, conflicts, outcome);
+        log_outcome(outcome);
+        pusher->frees_space |= outcome->applied && change->kind == CHANGE_UNLINK;
+        pusher->grants_rights |= outcome->applied && change_opens_directory(change);
     }
 }
 
@@ -117,11 +112,9 @@ static gint64 linger_end(const Pusher *pusher)
     return MIN(pusher->linger_until, pusher->first_change_at + 2 * latency);
 }
 
-static void on_ended(Batch *batch, gpointer data)
+static void on_ended(gpointer data)
 {
     Pusher *pusher = data;
-    g_ptr_array_remove(pusher->batches, batch);
-    pusher->pull->batches--;
     if (pusher->frees_space)
         mark_retries(pusher, ENOSPC);
     if (pusher->grants_rights)
@@ -131,19 +124,12 @@ static void on_ended(Batch *batch, gpointer data)
     if (!backlog_first(pusher->pull->cache->backlog))
         original_close(&pusher->owner.original);
     if (clock_now() < linger_end(pusher) && !backlog_totals(pusher->pull->cache->backlog).held) {
-        launch_urgent(pusher);
+        launch_kind(pusher, PLAN_URGENT);
         launch_after(pusher, QUIET);
     } else {
         launch(pusher);
     }
     pull_wake(pusher->pull);
-}
-
-static void add_batch(Pusher *pusher, const GPtrArray *changes, bool replayed)
-{
-    g_ptr_array_add(pusher->batches, batch_new(&pusher->owner, changes, replayed));
-    pusher->pull->batches++;
-    pusher->launched_at = clock_now();
 }
 
 static gboolean on_timer(gpointer data)
@@ -155,7 +141,7 @@ static gboolean on_timer(gpointer data)
     gint64 due = MIN(pusher->last_change_at + QUIET,
                      pusher->first_change_at + MAX(latency / 4, LEAST_GATHERING));
     /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
-    if (pusher->batches->len && now < pusher->last_change_at + 4 * QUIET)
+    if (pusher->owner.batches->len && now < pusher->last_change_at + 4 * QUIET)
         due = MAX(due, MIN(pusher->launched_at + latency, pusher->last_change_at + 4 * QUIET));
     due = MAX(due, linger_end(pusher));
     if (now < due)
@@ -171,75 +157,53 @@ static void launch_after(Pusher *pusher, gint64 delay)
         pusher->timer = clock_after(delay, on_timer, pusher);
 }
 
-static bool launch_one(Pusher *pusher, PlanFilter filter)
+static bool launch_one(Pusher *pusher, PlanKind kind)
 {
     Pull *pull = pusher->pull;
+    PlanRequest request = {kind, pusher->owner.most_changes};
     if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
-        filter.editor_delay = pull->carrier->timeout + SECOND;
-    Plan plan = plan_choose(pull->cache, filter);
-    g_autoptr(GPtrArray) changes = plan.changes;
+        request.editor_delay = pull->carrier->timeout + SECOND;
+    g_auto(Plan) plan = plan_choose(pull->cache, request);
     if (plan.due)
         launch_after(pusher, MIN(plan.due - g_get_monotonic_time(), LEAST_GATHERING));
-    if (!changes->len)
+    if (!plan.changes->len)
         return false;
-    fold_orphaned_backups(changes);
-    batch_fit(pull->carrier, changes);
-    int failure =
-        backlog_mark_sent(pull->cache->backlog, changes, journal_next_number(pull->cache->journal),
-                          carrier_health(pull->carrier).work);
+    fold_orphaned_backups(plan.changes);
+    int failure = backlog_mark_sent(pull->cache->backlog, plan.changes,
+                                    journal_next_number(pull->cache->journal),
+                                    carrier_health(pull->carrier).work);
     if (failure) {
         g_message("cannot write the journal: %s", g_strerror(-failure));
         launch_after(pusher, JOURNAL_RETRY);
         return false;
     }
-    add_batch(pusher, changes, false);
+    batch_start(&pusher->owner, kind, &plan);
+    pusher->launched_at = clock_now();
     return true;
 }
 
-static bool has_bulk_batch(const Pusher *pusher)
+/* Most of the time there is nothing of the other kinds, and no need to plan for them. */
+static bool has_changes_of(const Backlog *backlog, PlanKind kind)
 {
-    for (guint i = 0; i < pusher->batches->len; i++) {
-        if (batch_bytes(pusher->batches->pdata[i]) > 4 * PLAN_BULK_BYTES)
-            return true;
-    }
-    return false;
-}
-
-static bool is_sending_wanted(const Pusher *pusher)
-{
-    for (const GList *item = backlog_first(pusher->pull->cache->backlog); item; item = item->next) {
+    if (kind == PLAN_ORDERED || kind == PLAN_RETRIES)
+        return kind == PLAN_ORDERED || backlog_totals(backlog).held;
+    for (const GList *item = backlog_last(backlog); item; item = item->prev) {
         const Change *change = item->data;
-        if (change->batch && change->urgency)
+        if (change->state == CHANGE_READY &&
+            (kind == PLAN_URGENT ? change->urgency >= URGENCY_PRECEDES : change_is_piece(change)))
             return true;
     }
     return false;
 }
 
-/* A stream of new changes must not keep a barrier waiting for the retry of a held one. */
-static bool launch_wanted(Pusher *pusher)
+static void launch_kind(Pusher *pusher, PlanKind kind)
 {
-    return launch_one(pusher,
-                      (PlanFilter){.only_wanted = true, .only_small = has_bulk_batch(pusher)}) ||
-           launch_one(pusher,
-                      (PlanFilter){.only_wanted = true, .only_small = true, .retries = true}) ||
-           (!is_sending_wanted(pusher) &&
-            launch_one(pusher, (PlanFilter){.only_wanted = true, .retries = true}));
-}
-
-static bool has_urgent_lock(const Backlog *backlog)
-{
-    const Change *last = backlog_last(backlog) ? backlog_last(backlog)->data : NULL;
-    return last && last->state == CHANGE_READY && last->urgency == URGENCY_FSYNC &&
-           (last->flags & CHANGE_EXCLUSIVE) && backlog_totals(backlog).changes <= FEW_CHANGES &&
-           backlog_totals(backlog).bytes <= PLAN_BULK_BYTES;
-}
-
-/* A lock takes other changes along, since a batch that ends beside it voids its trailing scan. */
-static void launch_urgent(Pusher *pusher)
-{
-    if (pusher->batches->len <= MOST_BATCHES && !pusher->stopped &&
-        !(has_urgent_lock(pusher->pull->cache->backlog) && launch_one(pusher, (PlanFilter){0})))
-        launch_one(pusher, (PlanFilter){.only_urgent = true, .retries = true});
+    guint count = 0;
+    for (guint i = 0; i < pusher->owner.batches->len; i++)
+        count += batch_kind(pusher->owner.batches->pdata[i]) == kind;
+    while (count++ < MOST_BATCHES && !pusher->stopped &&
+           has_changes_of(pusher->pull->cache->backlog, kind) && launch_one(pusher, kind))
+        continue;
 }
 
 static void launch(Pusher *pusher)
@@ -247,47 +211,60 @@ static void launch(Pusher *pusher)
     Cache *cache = pusher->pull->cache;
     g_clear_handle_id(&pusher->timer, g_source_remove);
     pusher->first_change_at = 0;
+    open_file_finish_followed(cache);
     spill_release_spare_pieces(cache);
     if (backlog_totals(cache->backlog).held)
         needless_drop_held(cache);
-    bool has_held = backlog_totals(cache->backlog).held > 0;
-    if (has_held || pusher->stuck.changes)
+    if (backlog_totals(cache->backlog).held || pusher->stuck.changes)
         pusher->stuck = plan_mark_stuck(cache);
-    if (pusher->stopped || !backlog_first(cache->backlog))
-        return;
-
-    launch_urgent(pusher);
-    /* New changes go before retries, and small retries before large, so none shares a worse fate.
-     */
-    while (
-        pusher->batches->len < MOST_BATCHES &&
-        ((has_held && launch_wanted(pusher)) ||
-         launch_one(pusher, (PlanFilter){.only_small = has_bulk_batch(pusher)}) ||
-         (has_held && launch_one(pusher, (PlanFilter){.only_small = true, .retries = true})) ||
-         (has_held && !pusher->batches->len && launch_one(pusher, (PlanFilter){.retries = true}))))
-        continue;
+    launch_kind(pusher, PLAN_URGENT);
+    launch_kind(pusher, PLAN_PIECES);
+    launch_kind(pusher, PLAN_ORDERED);
+    launch_kind(pusher, PLAN_RETRIES);
 }
 
-Pusher *pusher_new(Pull *pull, Scanner *scanner)
+static int compare_batches(gconstpointer a, gconstpointer b, gpointer data)
+{
+    guint64 one = *(const guint64 *)a;
+    guint64 other = *(const guint64 *)b;
+    return (one > other) - (one < other);
+}
+
+static gboolean recall(gpointer number, gpointer changes, gpointer owner)
+{
+    batch_recall(owner, changes);
+    return FALSE;
+}
+
+static void recall_batches(Pusher *pusher)
+{
+    g_autoptr(GTree) sent =
+        g_tree_new_full(compare_batches, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    for (const GList *item = backlog_first(pusher->pull->cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->batch && !g_tree_lookup(sent, &change->batch))
+            g_tree_insert(sent, &change->batch, g_ptr_array_new());
+        if (change->batch)
+            g_ptr_array_add(g_tree_lookup(sent, &change->batch), change);
+    }
+    g_tree_foreach(sent, recall, &pusher->owner);
+}
+
+Pusher *pusher_new(Pull *pull, Scanner *scanner, GBytes *helper)
 {
     Pusher *pusher = g_new(Pusher, 1);
-    *pusher = (Pusher){
-        .pull = pull, .batches = g_ptr_array_new(), .conflicts = conflicts_new(pull->cache)};
-    pusher->owner = (BatchOwner){pull, scanner, 0, pusher, find_floor, on_judged, on_ended};
+    *pusher = (Pusher){.pull = pull, .conflicts = conflicts_new(pull->cache)};
+    pusher->owner = (BatchOwner){pull,
+                                 scanner,
+                                 executor_new(helper),
+                                 g_ptr_array_new(),
+                                 pusher,
+                                 on_judged,
+                                 on_ended,
+                                 .most_changes = BATCH_MOST_CHANGES};
     needless_release_locks(pull->cache);
     pusher->stuck = plan_mark_stuck(pull->cache);
-    g_autoptr(GHashTable) sent =
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
-    for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
-        Change *change = item->data;
-        if (change->batch && !g_hash_table_contains(sent, &change->batch))
-            g_hash_table_insert(sent, &change->batch, g_ptr_array_new());
-        if (change->batch)
-            g_ptr_array_add(g_hash_table_lookup(sent, &change->batch), change);
-    }
-    g_autoptr(GList) batches = g_hash_table_get_values(sent);
-    for (GList *item = batches; item; item = item->next)
-        add_batch(pusher, item->data, true);
+    recall_batches(pusher);
     return pusher;
 }
 
@@ -296,26 +273,25 @@ void pusher_stop(Pusher *pusher)
     pusher->stopped = true;
     g_clear_handle_id(&pusher->timer, g_source_remove);
     g_clear_handle_id(&pusher->draft_timer, g_source_remove);
-    g_ptr_array_foreach(pusher->batches, (GFunc)(GCallback)batch_stop, NULL);
+    g_ptr_array_foreach(pusher->owner.batches, (GFunc)(GCallback)batch_stop, NULL);
 }
 
 void pusher_free(Pusher *pusher)
 {
-    g_ptr_array_set_free_func(pusher->batches, (GDestroyNotify)batch_free);
-    g_ptr_array_unref(pusher->batches);
+    g_ptr_array_set_free_func(pusher->owner.batches, (GDestroyNotify)batch_free);
+    g_ptr_array_unref(pusher->owner.batches);
     original_clear(&pusher->owner.original);
+    executor_free(pusher->owner.executor);
     conflicts_free(pusher->conflicts);
     g_free(pusher);
 }
 
 void push_abandon(Pusher *pusher)
 {
-    for (guint i = pusher->batches->len; i-- > 0;) {
-        if (batch_is_resting(pusher->batches->pdata[i])) {
-            batch_stop(pusher->batches->pdata[i]);
-            batch_free(g_ptr_array_steal_index(pusher->batches, i));
-            pusher->pull->batches--;
-        }
+    GPtrArray *batches = pusher->owner.batches;
+    for (; batches->len; pusher->pull->batches--) {
+        batch_stop(batches->pdata[0]);
+        batch_free(g_ptr_array_steal_index(batches, 0));
     }
 }
 
@@ -352,8 +328,8 @@ void push_now(Pusher *pusher)
 
 void push_hurry(Pusher *pusher)
 {
-    for (guint i = 0; i < pusher->batches->len; i++)
-        batch_hurry(pusher->batches->pdata[i]);
+    for (guint i = 0; i < pusher->owner.batches->len; i++)
+        batch_hurry(pusher->owner.batches->pdata[i]);
     carrier_hurry(pusher->pull->carrier);
 }
 
@@ -405,13 +381,13 @@ gint64 push_progress_at(const Pusher *pusher)
 
 bool push_is_sending(const Pusher *pusher)
 {
-    return pusher->batches->len > 0;
+    return pusher->owner.batches->len > 0;
 }
 
 bool push_is_calling(const Pusher *pusher)
 {
-    for (guint i = 0; i < pusher->batches->len; i++) {
-        if (!batch_is_resting(pusher->batches->pdata[i]))
+    for (guint i = 0; i < pusher->owner.batches->len; i++) {
+        if (!batch_is_resting(pusher->owner.batches->pdata[i]))
             return true;
     }
     return false;
@@ -518,4 +494,9 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
 Conflicts *push_conflicts(const Pusher *pusher)
 {
     return pusher->conflicts;
+}
+
+const char *push_why_shell(const Pusher *pusher)
+{
+    return executor_why_shell(pusher->owner.executor);
 }

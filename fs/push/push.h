@@ -5,8 +5,9 @@
 
 typedef struct Pusher Pusher;
 
-/* Takes up the batches that an earlier mount left under way. */
-Pusher *pusher_new(Pull *pull, Scanner *scanner);
+/* Takes up the batches that an earlier mount left under way. `helper` is the program that is to
+ * apply changes in the sandbox, or NULL to leave that to the shell. */
+Pusher *pusher_new(Pull *pull, Scanner *scanner, GBytes *helper);
 void pusher_stop(Pusher *pusher);
 void pusher_free(Pusher *pusher);
 
@@ -45,7 +46,7 @@ bool push_is_sending(const Pusher *pusher);
 /* Whether a batch waits for a call just now, rather than for its next try. */
 bool push_is_calling(const Pusher *pusher);
 
-/* Gives up the batches under way, for a sandbox that is gone. */
+/* Gives up all batches, for a sandbox that is gone. None may be calling. */
 void push_abandon(Pusher *pusher);
 
 /* Zero if the backlog has room for a change, with `bytes` more for `file` if that is set.
@@ -53,3 +54,6 @@ void push_abandon(Pusher *pusher);
 int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick);
 
 Conflicts *push_conflicts(const Pusher *pusher);
+
+/* Why the shell applies changes, or NULL if the helper does. */
+const char *push_why_shell(const Pusher *pusher);

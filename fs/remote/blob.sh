@@ -57,14 +57,9 @@ holding() {
 print_payload() {
     if ((${#parts[@]})); then
         cat -- "${parts[@]}"
-    else
+    elif [[ $inline ]]; then
         printf %s "$inline" | base64 -d
     fi
-}
-
-# A newer try of the call may have had it removed.
-has_lost_payload() {
-    ((${#parts[@]})) && [[ ! -e ${parts[0]} ]]
 }
 
 # sending FUNCTION ARGUMENT...: ends the reply with a line that has "SIZE MD5", or nothing.

@@ -20,19 +20,15 @@ rebuild() {
     [[ $(md5sum <"$2") == "${steps[0]} "* ]]
 } 2>/dev/null
 
-# with_whole_payload COMMAND...: fails, having run nothing, if the payload cannot be made whole.
+# with_whole_payload COMMAND...: if the payload cannot be made whole, COMMAND gets none.
 with_whole_payload() {
-    local whole=$work/$nonce.whole status=0
+    local whole=$work/$nonce.whole
     if [[ -z $original || -z $has_payload ]]; then
         "$@"
-        return 0
+        return
     fi
-    if rebuild "$whole.delta" "$whole"; then
-        local parts=("$whole") packed=''
-        "$@"
-    else
-        status=1
-    fi
+    rebuild "$whole.delta" "$whole" || rm -f -- "$whole"
+    local parts=("$whole") packed=''
+    "$@"
     rm -f -- "$whole" "$whole.delta"
-    return "$status"
 }

@@ -139,9 +139,9 @@ scan() {
     fi
     # After the listings, so that any rename which they show is found.
     ((${#followed[@]})) && find_moved "${followed[@]}"
-    # A renamed directory is told by its birth from a new one that has reused an inode.
+    # Only its birth tells a renamed or rewritten file from a new one that has reused an inode.
     [[ $since == @0 || $since == @2147483647 ]] ||
-        find_each whole -mindepth 1 -maxdepth 1 -type d -newerct "$since" \
+        find_each whole -mindepth 1 -maxdepth 1 -type d,f -newerct "$since" \
             -exec stat --printf 'C %d %i %w\0' -- {} + 2>/dev/null
     ((${#open[@]} == 0)) || print_births "${open[@]}"
     return 0

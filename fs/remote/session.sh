@@ -2,7 +2,7 @@
 # Makes, finds and removes our private work directory.
 
 # Each package, and the tools that it must bring.
-packages=('coreutils cat chmod cp dd head ln md5sum mkdir mkfifo mv rm rmdir sleep stat sync timeout touch truncate'
+packages=('coreutils cat chmod cp dd head ln ls md5sum mkdir mkfifo mv rm rmdir sleep stat sync tail timeout touch truncate'
     'findutils find' 'tar tar' 'util-linux flock setsid')
 
 # Compressed. As base64 it still fits in a frame.

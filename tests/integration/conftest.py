@@ -58,6 +58,14 @@ def carrier(request, sandbox, mounter):
     return request.param
 
 
+@pytest.fixture(params=["helper", "shell"])
+def executor(request, mounter):
+    """Runs a test once with the helper, and once on mounts that apply changes with the shell."""
+    if request.param == "shell":
+        mounter.options.append("nohelper")
+    return request.param
+
+
 @pytest.fixture
 def mounter(request, build, sandbox):
     """Makes mounts, and fails the test if a daemon misbehaved or a mount is left."""

@@ -85,7 +85,7 @@ static void add_random_word(Call *call, GString *expected, int longest)
 
 static void assert_command_returns(Call *call, const GString *expected, bool is_packed)
 {
-    g_autoptr(Command) made = command_new(call, NULL, 0);
+    g_autoptr(Command) made = command_new(call, NULL);
     g_autofree char *line = command_line(made, (const char *[]){NONCE, "", "/", "", NULL});
     g_autofree char *text = g_strconcat(command_scripts(made), ECHO_WORDS, line, NULL);
     g_assert_true((strstr(text, " unpacked echo_words ") != NULL) == is_packed);
@@ -126,7 +126,7 @@ static void test_the_longest_command_that_fits_is_under_the_cap(void)
     for (;;) {
         g_autofree char *word = random_word(2000);
         call_add(too_long, word);
-        g_autoptr(Command) made = command_new(too_long, NULL, 0);
+        g_autoptr(Command) made = command_new(too_long, NULL);
         if (!made)
             break;
         call_add(longest, word);

@@ -33,7 +33,8 @@ class Mount:
         """Starts the daemon, and waits until it has mounted and listens."""
         __tracebackhide__ = True
         self._sent.clear()
-        argv = ["-o", ",".join([f"cli={self.sandbox.cli}", *self.options]), self.source, self.path]
+        options = [f"cli={self.sandbox.cli}", *self._mounter.options, *self.options]
+        argv = ["-o", ",".join(options), self.source, self.path]
         if self._background:
             self.adopt(*argv)
             return

@@ -46,6 +46,8 @@ class Mounter:
         )
         self.env = sandbox.env
         self.awaits_stream = False
+        # Those of every mount.
+        self.options = os.environ.get("ISLOFS_TEST_OPTIONS", "").split()
 
     def __call__(
         self, *options, dir=None, name=None, mountpoint=None, ordinary_user=False, background=False
