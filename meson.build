@@ -50,4 +50,5 @@ executable('islofs-exec', 'fs/exec/main.c', dependencies: exec, install: true)
 
 subdir('contrib')
 subdir('tests/unit')
+subdir('tests/sim')
 subdir('tests/fuzz')

@@ -102,3 +102,11 @@ void change_doubt_refusal(Change *change)
     /* The refusal of a lock is the answer to the call that waits for it. */
     change->asked_again |= change->state == CHANGE_SENT && !(change->flags & CHANGE_EXCLUSIVE);
 }
+
+bool change_misfits(const Change *patch)
+{
+    guint64 end = patch->layer->keep;
+    bool keeps_bytes =
+        end && (!ranges_probe(&patch->layer->written, 0, &end) || end < patch->layer->keep);
+    return keeps_bytes && (patch->flags & CHANGE_MISFITS);
+}

@@ -34,6 +34,7 @@ typedef enum {
     /* 1 << 13 is how the journal stores CHANGE_DELIVERED. */
     CHANGE_OVERRIDES = 1 << 14, /* allowed, though a folder on its way is closed to its owner */
     CHANGE_REWRITES = 1 << 15,  /* ends a spill whose file was emptied, rather than made anew */
+    CHANGE_MISFITS = 1 << 16,   /* stale, and its program had read the older version */
 } ChangeFlags;
 
 /* docs/architecture.md has the diagram. change_set_state allows only its arrows. */
@@ -166,3 +167,6 @@ const char *change_shown_path(const char *path);
 
 /* Whether `path` is `directory` or below it. */
 bool change_path_is_within(const char *path, const char *directory);
+
+/* Whether a patch keeps bytes of another version than the one that its program had read. */
+bool change_misfits(const Change *patch);

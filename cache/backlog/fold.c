@@ -39,15 +39,28 @@ void fold_pass_on_staleness(const Change *dropped)
         overwritten->has_unseen_writes = true;
 }
 
+typedef enum {
+    END_UNSEEN,   /* the sandbox never learns of the file, so its changes go wherever they stand */
+    END_REMOVED,
+    END_REPLACED,
+} End;
+
+/* Without a rename, its source would vanish while its destination is still as it was. */
+static bool may_unwind(const Revision *revision, const Change *change, End end)
+{
+    if (end == END_UNSEEN || change_path_is_hidden(change->path) || change->error || change->stuck)
+        return true;
+    bool must_arrive = change->kind == CHANGE_RENAME && (change->victim || end == END_REPLACED);
+    return !must_arrive && fold_is_allowed(revision, change, NULL);
+}
+
 /* `newest` is the last change to the node that happened under the name `entry`. */
-static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry,
-                    bool ignores_order)
+static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry, End end)
 {
     bool dies = node->directory ? !has_pinned_entries(node) : node->attr.links <= 1;
     for (const GList *item = newest; item && change_is_foldable(item->data); item = item->prev) {
         Change *change = item->data;
-        if (!ignores_order && !change_path_is_hidden(change->path) &&
-            !fold_is_allowed(revision, change, NULL))
+        if (!may_unwind(revision, change, end))
             break;
         if (change->kind == CHANGE_LINK && (item != newest || change->at != entry))
             break;
@@ -61,7 +74,7 @@ static Base *unwind(Revision *revision, Node *node, const GList *newest, const E
         fold_pass_on_staleness(change);
         revision_drop(revision, change);
         Base *left_behind = change->kind == CHANGE_RENAME
-                                ? unwind(revision, node, item->prev, change->from, ignores_order)
+                                ? unwind(revision, node, item->prev, change->from, end)
                                 : NULL;
         if (left_behind) {
             Change *removal = revision_replace(revision, change, CHANGE_UNLINK);
@@ -78,8 +91,9 @@ static Base *unwind(Revision *revision, Node *node, const GList *newest, const E
 Base *fold_removal(Revision *revision, Entry *entry, bool is_replaced)
 {
     Node *node = entry->node;
+    End end = is_unknown_to_sandbox(node) ? END_UNSEEN : END_REMOVED;
     return unwind(revision, node, node->base ? node->base->changes.tail : NULL, entry,
-                  !is_replaced && is_unknown_to_sandbox(node));
+                  is_replaced ? END_REPLACED : end);
 }
 
 Base *fold_vacancy(Revision *revision, Entry *entry, guint64 vacated_by, const Change *draft)
@@ -126,7 +140,7 @@ static bool has_successor(const Change *backup)
     for (const GList *item = backup->queued.next; item; item = item->next) {
         const Change *later = item->data;
         if (later->victim == backup->subject && g_strcmp0(later->path, backup->source) == 0)
-            return !later->stuck;
+            return !later->stuck && !later->error;
     }
     return false;
 }

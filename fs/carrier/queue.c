@@ -226,6 +226,8 @@ static void on_returned(const Trip *trip, gpointer data)
             errand->command ? command_operation(errand->command) : errand->name,
             trip->end == TRIP_ARRIVED ? "answered" : "failed", trip->elapsed / MILLISECOND);
     if (queue->is_closed || g_cancellable_is_cancelled(item->cancellable)) {
+        if (errand->kind == ERRAND_RUN)
+            queue_discard(queue, errand->name, true);
         fail(item, LINK_ERROR_CANCELLED, "cancelled");
     } else if (trip->end == TRIP_REFUSED || (errand->is_guess && trip->end != TRIP_ARRIVED)) {
         fail(item, LINK_ERROR_REFUSED, trip->cause);

@@ -1,6 +1,5 @@
 #include "fs/daemon/conversation.h"
 
-#include "cache/backlog/open_file.h"
 #include "cache/backlog/salvage.h"
 #include "cache/backlog/spill.h"
 #include "fs/base/clock.h"
@@ -241,25 +240,6 @@ static bool is_sending_salvage(const Backlog *backlog)
     return false;
 }
 
-static GPtrArray *choose_salvage(Mount *mount, bool is_gone)
-{
-    GPtrArray *changes = g_ptr_array_new();
-    open_file_finish_all(mount->cache);
-    for (const GList *item = backlog_first(mount->cache->backlog); item; item = item->next) {
-        Change *change = item->data;
-        if (change->error && change->state == CHANGE_READY)
-            change_set_state(change, CHANGE_HELD);
-    }
-    plan_mark_stuck(mount->cache);
-    for (const GList *item = backlog_first(mount->cache->backlog); item; item = item->next) {
-        Change *change = item->data;
-        if (change->state != CHANGE_DRAFT &&
-            (change->stuck || spill_is_stuck_piece(change) || is_gone))
-            g_ptr_array_add(changes, change);
-    }
-    return changes;
-}
-
 static cJSON *answer_salvage(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
@@ -274,7 +254,7 @@ static cJSON *answer_salvage(Conversation *conversation)
         return refusal("a change is on its way, and the sandbox does not answer; stop the mount, "
                        "and then salvage");
     }
-    g_autoptr(GPtrArray) changes = choose_salvage(mount, is_gone);
+    g_autoptr(GPtrArray) changes = plan_choose_salvage(mount->cache, is_gone);
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) files = salvage_changes(
         mount->cache, changes, folder, is_gone ? NULL : mount->options->mountpoint, &error);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -71,9 +70,26 @@ void look_close(Look *look)
     look->fd = -1;
 }
 
+/* The patterns of guards have only * and [!c]. fnmatch would double the size of this program. */
+static bool matches(const char *pattern, const char *text)
+{
+    for (; *pattern && *pattern != '*'; pattern++, text++) {
+        bool excludes = strnlen(pattern, 4) == 4 && pattern[0] == '[';
+        if (!*text || (excludes ? *text == pattern[2] : *text != *pattern))
+            return false;
+        pattern += excludes ? strlen("!c]") : 0;
+    }
+    if (!*pattern)
+        return !*text;
+    /* A star before a space stands for one field. */
+    if (pattern[1] == ' ')
+        return matches(pattern + 1, strchrnul(text, ' '));
+    return matches(pattern + 1, text) || (*text && matches(pattern, text + 1));
+}
+
 bool look_passes(const Look *look, const char *guard)
 {
-    return !*guard || fnmatch(guard, look->text, 0) == 0;
+    return !*guard || matches(guard, look->text);
 }
 
 bool look_is_unwritten(const Look *look, const struct stat *later)

@@ -27,22 +27,25 @@ helper_headers = files(
 # islo's sandboxes are x86-64, whatever this machine is. musl makes a program a tenth the size of
 # glibc's. A helper that cannot run in a sandbox leaves the work to the shell there.
 helper_compiler = find_program('x86_64-linux-musl-gcc', 'x86_64-linux-gnu-gcc', 'musl-gcc', 'cc')
+helper_command = [
+  helper_compiler,
+  ['-std=gnu11', '-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64', '-I' + meson.project_source_root()],
+  ['-Os', '-static', '-s', '-ffunction-sections', '-fno-asynchronous-unwind-tables'],
+  '-Wl,--gc-sections,-z,noseparate-code',
+  ['@INPUT@', '-o', '@OUTPUT@'],
+]
 helper_program = custom_target(
   'helper',
   input: helper_sources,
   output: 'helper',
   depend_files: helper_headers,
-  command: [
-    helper_compiler,
-    ['-std=gnu11', '-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64', '-I' + meson.project_source_root()],
-    ['-Os', '-static', '-s', '-ffunction-sections', '-Wl,--gc-sections'],
-    ['@INPUT@', '-o', '@OUTPUT@'],
-  ],
+  command: helper_command,
 )
+helper_embedder = find_program('embed')
 helper_image = custom_target(
   'helper-image',
   input: helper_program,
   output: 'image.c',
-  command: [find_program('embed'), '@INPUT@'],
+  command: [helper_embedder, '@INPUT@'],
   capture: true,
 )

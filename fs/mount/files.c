@@ -29,6 +29,7 @@ typedef struct {
     Node *node;
     bool writes;
     bool is_changing; /* so that each download would void those ahead of it */
+    bool was_shown;   /* its program has read some version of the file */
     pid_t opener;
     guint32 edits;       /* of the version that this descriptor last saw */
     guint64 next_offset; /* where its last read ended */
@@ -59,7 +60,8 @@ static void add_handle(Request *request, Node *node)
     Shown *shown = request->mount->cache->shown;
     if (reads && !(request->file.flags & O_TRUNC))
         shown_note_file(shown, node, handle->opener);
-    handle->edits -= shown_is_behind(shown, node);
+    handle->was_shown = shown_is_behind(shown, node);
+    handle->edits -= handle->was_shown;
     if (handle->writes)
         node->open->writer = handle->opener;
     request->file.fh = request_add_handle(request->mount, handle, handle_free);
@@ -79,7 +81,7 @@ static ChangeFlags take_staleness(Handle *handle)
 {
     bool is_stale = handle->edits != handle->node->edits;
     handle->edits = handle->node->edits;
-    return is_stale ? CHANGE_STALE : 0;
+    return is_stale ? CHANGE_STALE | (handle->was_shown ? CHANGE_MISFITS : 0) : 0;
 }
 
 static int need_head(Request *request, Node *node)
@@ -301,6 +303,7 @@ static int handle_read(Request *request)
     fuse_reply_buf(request->req, buffer, size);
 
     handle->appetite += size;
+    handle->was_shown = true;
     handle->is_changing |= handle->edits != node->edits;
     if (offset == handle->next_offset && !handle->is_changing)
         fetch_ahead(fetcher, node, range.end, handle->appetite);

@@ -14,6 +14,8 @@
 #define FIRST_PAUSE (100 * MILLISECOND)
 #define HURRIED_PAUSE SECOND
 #define LONGEST_PAUSE (30 * SECOND)
+/* A payload may be lost or damaged on its way, but not every time. */
+#define MOST_UNREAD 8
 
 /* docs/architecture.md has the diagram. */
 typedef enum {
@@ -60,6 +62,7 @@ struct Batch {
     Scan *trailing;
     guint64 tick;
     guint tries, timer;
+    guint unread; /* tries that brought the payload, and were asked for it */
     gint64 failed_at;
 };
 
@@ -301,6 +304,8 @@ static void take_unfinished(Batch *batch, const Ledger *ledger)
     bool needs_payload = ledger->state == LEDGER_NEEDS_PAYLOAD;
     if (batch->archive.is_delta && batch->brings_payload && needs_payload)
         give_up_delta(batch);
+    if (batch->brings_payload && needs_payload && ++batch->unread >= MOST_UNREAD)
+        give_up_payload(batch, g_strdup("the sandbox cannot unpack it with gzip and tar"));
     batch->brings_payload = needs_payload || ledger->state == LEDGER_QUEUED;
     if (!batch->brings_payload)
         batch->past = MAX(batch->past, PAST_TRIED);

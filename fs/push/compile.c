@@ -244,7 +244,7 @@ static void compile_patch(Compiler *compiler, Step *step)
         step->guard = intern(compiler, version_type_guard(S_IFREG, 0));
         return;
     }
-    step->guard = guard_subject(compiler, step, GUARD_NEVER);
+    step->guard = change_misfits(change) ? GUARD_NEVER : guard_subject(compiler, step, GUARD_NEVER);
     ask_for_digest(step, change->subject, &version);
     step->copy = name_copy(compiler, change);
     set_flag(step, STEP_KEEPS, change->flags & CHANGE_STALE);

@@ -129,6 +129,8 @@ static Outcome decide_append(Cache *cache, Change *change, const Report *report)
 static Outcome decide_patch(Cache *cache, Change *change, const Report *report)
 {
     Base *base = change->subject;
+    if (change_misfits(change))
+        return refuse(change, ESTALE, PATCH_CAUSE);
     if (!base->has_unseen_writes && evidence_is_version(base, &report->found) &&
         change->misses < CHANGE_BUSY_MISSES) {
         take_subject(cache, change, &report->found);
@@ -277,13 +279,13 @@ static Outcome decide_error(Change *change, const Report *report)
     return go_again(change);
 }
 
-/* If the way to the path was closed, what the executor found there means nothing. */
-static bool could_look(const Report *report)
+/* The cure for a refusal is often a chmod, which must not then pass for a write. */
+static void remember_bytes(const Change *change, const Sighting *found)
 {
-    return is_present(&report->found) ? is_present(&report->source) || report->error != EACCES ||
-                                            !change_has_source_path(report->change)
-                                      : !report->error || report->error == ENOENT ||
-                                            report->error == EEXIST || report->error == EAGAIN;
+    Base *base = change->victim ? change->victim : change->subject;
+    if (base && found->digest && attr_same_file(&base->attr, &found->attr) &&
+        evidence_is_version(base, found))
+        g_strlcpy(base->digest, found->digest, sizeof base->digest);
 }
 
 static Outcome decide_failed_write(Change *change, const Report *report)
@@ -314,19 +316,14 @@ static Outcome decide_change(Cache *cache, const Report *report)
         return decide_interrupted(change, report);
     if (report->is_partial)
         return decide_failed_write(change, report);
-    Outcome outcome = go_again(change);
-    if (report->guard_failed && could_look(report)) {
-        change->was_examined = true;
-        outcome = change->flags & CHANGE_DOUBTFUL ? decide_doubt(cache, change, report)
-                                                  : decide_failed_guard(cache, change, report);
-    }
-    if (report->error && !is_decided(&outcome))
-        outcome = decide_error(change, report);
-    Base *base = change->victim ? change->victim : change->subject;
-    if (outcome.error && !report->guard_failed && base && report->found.digest &&
-        attr_same_file(&base->attr, &report->found.attr))
-        g_strlcpy(base->digest, report->found.digest, sizeof base->digest);
-    return outcome;
+    Outcome outcome = report->error ? decide_error(change, report) : go_again(change);
+    if (outcome.error)
+        remember_bytes(change, &report->found);
+    if (is_decided(&outcome) || !report->guard_failed)
+        return outcome;
+    change->was_examined = true;
+    return change->flags & CHANGE_DOUBTFUL ? decide_doubt(cache, change, report)
+                                           : decide_failed_guard(cache, change, report);
 }
 
 /* After one change has found the disk full, trying each of the others would take a call. */

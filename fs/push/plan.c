@@ -1,6 +1,7 @@
 #include "fs/push/plan.h"
 
-#include "cache/backlog/open_state.h"
+#include "cache/backlog/open_file.h"
+#include "cache/backlog/spill.h"
 #include "cache/tree/programs.h"
 #include "fs/push/order.h"
 
@@ -26,6 +27,25 @@ BacklogTotals plan_mark_stuck(Cache *cache)
         totals.bytes += change->bytes;
     }
     return totals;
+}
+
+GPtrArray *plan_choose_salvage(Cache *cache, bool everything)
+{
+    GPtrArray *changes = g_ptr_array_new();
+    open_file_finish_all(cache);
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->error && change->state == CHANGE_READY)
+            change_set_state(change, CHANGE_HELD);
+    }
+    plan_mark_stuck(cache);
+    for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
+        Change *change = item->data;
+        if (change->state != CHANGE_DRAFT &&
+            (everything || change->stuck || spill_is_stuck_piece(change)))
+            g_ptr_array_add(changes, change);
+    }
+    return changes;
 }
 
 /* A draft takes its place in the order only when its file is closed or synced. */

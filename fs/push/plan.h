@@ -35,6 +35,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Plan, plan_clear)
  * bytes. */
 BacklogTotals plan_mark_stuck(Cache *cache);
 
+/* What a salvage takes: all that is held or depends on that, or `everything`. */
+GPtrArray *plan_choose_salvage(Cache *cache, bool everything);
+
 /* Makes urgent whatever must be applied before an urgent change. For an fsync, pass its caller's
  * `session`: the changes of other sessions that still exist then stay behind. Otherwise pass zero.
  */

@@ -114,7 +114,7 @@ survey() {
     said=$1
     [[ $said ]] || { has_no_obstacle && has_open_folders; }
     [[ $passes == 1 && -z $said ]] && return
-    note "L $label $passes $found" ${said:+"C ${said: -1024}"} ${source_guard:+"S $source_found"}
+    note "L $label $passes $found" ${said:+"C ${said:${#said} > 1024 ? -1024 : 0}"} ${source_guard:+"S $source_found"}
     [[ $passes == 1 && $flags != *d* ]] && return
     [[ $flags == *p* && $found == f* ]] && note_digest P "$path" "$ranges"
     note_whole_digest D "$path" "$found"

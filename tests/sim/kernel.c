@@ -1,0 +1,334 @@
+#include "tests/sim/kernel.h"
+
+#include "fs/mount/operations.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#define IO_BYTES (64 << 10)
+
+struct fuse_req {
+    World *world;
+    bool is_answered;
+    int result;
+    struct fuse_entry_param entry;
+    struct fuse_file_info file;
+    GString *text; /* for a read */
+};
+
+/* These take the place of libfuse's. */
+
+void *fuse_req_userdata(fuse_req_t req)
+{
+    return &req->world->mount;
+}
+
+const struct fuse_ctx *fuse_req_ctx(fuse_req_t req)
+{
+    static struct fuse_ctx context;
+    context = (struct fuse_ctx){.uid = geteuid(), .pid = getpid()};
+    return &context;
+}
+
+void fuse_req_interrupt_func(fuse_req_t req, fuse_interrupt_func_t func, void *data)
+{
+}
+
+int fuse_lowlevel_notify_inval_inode(struct fuse_session *se, fuse_ino_t ino, off_t off, off_t len)
+{
+    return 0;
+}
+
+int fuse_reply_err(fuse_req_t req, int err)
+{
+    g_assert_false(req->is_answered);
+    req->is_answered = true;
+    req->result = -err;
+    return 0;
+}
+
+int fuse_reply_entry(fuse_req_t req, const struct fuse_entry_param *e)
+{
+    req->entry = *e;
+    return fuse_reply_err(req, 0);
+}
+
+int fuse_reply_attr(fuse_req_t req, const struct stat *attr, double attr_timeout)
+{
+    return fuse_reply_entry(req, &(struct fuse_entry_param){.attr = *attr});
+}
+
+int fuse_reply_open(fuse_req_t req, const struct fuse_file_info *fi)
+{
+    req->file = *fi;
+    return fuse_reply_err(req, 0);
+}
+
+int fuse_reply_create(fuse_req_t req, const struct fuse_entry_param *e,
+                      const struct fuse_file_info *fi)
+{
+    req->file = *fi;
+    return fuse_reply_entry(req, e);
+}
+
+int fuse_reply_buf(fuse_req_t req, const char *buf, size_t size)
+{
+    g_string_append_len(req->text, buf, (gssize)size);
+    return fuse_reply_err(req, 0);
+}
+
+int fuse_reply_write(fuse_req_t req, size_t count)
+{
+    return fuse_reply_err(req, 0);
+}
+
+static const struct fuse_lowlevel_ops *handlers(void)
+{
+    static struct fuse_lowlevel_ops operations;
+    if (!operations.lookup) {
+        attributes_register(&operations);
+        files_register(&operations);
+        names_register(&operations);
+    }
+    return &operations;
+}
+
+static int await(fuse_req_t req)
+{
+    while (!req->is_answered)
+        world_step(req->world);
+    return req->result;
+}
+
+/* A name, the folder that it is in, and its file if it has one. */
+typedef struct {
+    fuse_ino_t parent, id;
+    const char *name;
+    mode_t mode;
+} Place;
+
+static int look_up(World *world, const char *path, Place *place)
+{
+    *place = (Place){.id = FUSE_ROOT_ID};
+    for (const char *name = path; name; name = strchr(name, '/') ? strchr(name, '/') + 1 : NULL) {
+        if (!place->id)
+            return -ENOENT;
+        g_autofree char *part = g_strndup(name, strcspn(name, "/"));
+        struct fuse_req req = {world};
+        handlers()->lookup(&req, place->id, part);
+        int result = await(&req);
+        if (result && result != -ENOENT)
+            return result;
+        *place = (Place){place->id, req.entry.ino, name, req.entry.attr.st_mode};
+    }
+    return 0;
+}
+
+typedef struct {
+    const char *path, *other_path, *target;
+    int flags;
+    mode_t mode;
+    Place place, other;
+    struct fuse_req req;
+} SystemCall;
+
+/* Starts the request, or returns the error that the kernel would give by itself. */
+typedef int (*Start)(SystemCall *call);
+
+/* After ESTALE the kernel looks the paths up again, and tries once more. */
+static int by_path(World *world, Start start, SystemCall *call)
+{
+    int result = -ESTALE;
+    for (int tries = 0; tries < 2 && result == -ESTALE; tries++) {
+        call->req = (struct fuse_req){world};
+        result = look_up(world, call->path, &call->place);
+        if (!result && call->other_path)
+            result = look_up(world, call->other_path, &call->other);
+        if (!result)
+            result = start(call);
+        if (!result)
+            result = await(&call->req);
+    }
+    return result;
+}
+
+static int start_stat(SystemCall *call)
+{
+    if (call->place.id)
+        handlers()->getattr(&call->req, call->place.id, NULL);
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_stat(World *world, const char *path, struct stat *status)
+{
+    SystemCall call = {path};
+    int result = by_path(world, start_stat, &call);
+    *status = call.req.entry.attr;
+    return result;
+}
+
+static int start_open(SystemCall *call)
+{
+    struct fuse_file_info file = {.flags = call->flags};
+    if (call->place.id && !S_ISREG(call->place.mode))
+        return -EISDIR;
+    if (call->place.id)
+        handlers()->open(&call->req, call->place.id, &file);
+    else if (call->flags & O_CREAT)
+        handlers()->create(&call->req, call->place.parent, call->place.name, S_IFREG | 0644, &file);
+    return call->place.id || (call->flags & O_CREAT) ? 0 : -ENOENT;
+}
+
+int kernel_open(World *world, const char *path, int flags, KernelFile *file)
+{
+    SystemCall call = {path, .flags = flags};
+    int result = by_path(world, start_open, &call);
+    *file = (KernelFile){call.place.id ? call.place.id : call.req.entry.ino, call.req.file};
+    return result;
+}
+
+int kernel_read(World *world, KernelFile *file, GString *text)
+{
+    for (gsize start = text->len;;) {
+        gsize before = text->len;
+        struct fuse_req req = {world, .text = text};
+        handlers()->read(&req, file->id, IO_BYTES, (off_t)(before - start), &file->info);
+        int result = await(&req);
+        if (result || text->len < before + IO_BYTES)
+            return result;
+    }
+}
+
+int kernel_write(World *world, KernelFile *file, const char *text, off_t offset)
+{
+    int result = 0;
+    for (gsize done = 0, size = strlen(text); done < size && !result; done += IO_BYTES) {
+        struct fuse_req req = {world};
+        handlers()->write(&req, file->id, text + done, MIN(size - done, IO_BYTES),
+                          offset + (off_t)done, &file->info);
+        result = await(&req);
+    }
+    return result;
+}
+
+int kernel_fsync(World *world, KernelFile *file)
+{
+    struct fuse_req req = {world};
+    handlers()->fsync(&req, file->id, 0, &file->info);
+    return await(&req);
+}
+
+int kernel_flush(World *world, KernelFile *file)
+{
+    struct fuse_req req = {world};
+    handlers()->flush(&req, file->id, &file->info);
+    return await(&req);
+}
+
+int kernel_close(World *world, KernelFile *file)
+{
+    int result = kernel_flush(world, file);
+    handlers()->release(&(struct fuse_req){world}, file->id, &file->info);
+    return result;
+}
+
+int kernel_read_file(World *world, const char *path, GString *text)
+{
+    KernelFile file;
+    int result = kernel_open(world, path, O_RDONLY, &file);
+    if (result)
+        return result;
+    result = kernel_read(world, &file, text);
+    kernel_close(world, &file);
+    return result;
+}
+
+int kernel_write_file(World *world, const char *path, int flags, const char *text, off_t offset)
+{
+    KernelFile file;
+    int result = kernel_open(world, path, O_WRONLY | flags, &file);
+    if (result)
+        return result;
+    result = kernel_write(world, &file, text, offset);
+    int closing = kernel_close(world, &file);
+    return result ? result : closing;
+}
+
+static int start_make(SystemCall *call)
+{
+    if (call->place.id)
+        return -EEXIST;
+    if (call->target)
+        handlers()->symlink(&call->req, call->target, call->place.parent, call->place.name);
+    else
+        handlers()->mkdir(&call->req, call->place.parent, call->place.name, 0755);
+    return 0;
+}
+
+int kernel_mkdir(World *world, const char *path)
+{
+    return by_path(world, start_make, &(SystemCall){path});
+}
+
+int kernel_symlink(World *world, const char *target, const char *path)
+{
+    return by_path(world, start_make, &(SystemCall){path, .target = target});
+}
+
+static int start_link(SystemCall *call)
+{
+    if (!call->place.id || call->other.id)
+        return call->place.id ? -EEXIST : -ENOENT;
+    handlers()->link(&call->req, call->place.id, call->other.parent, call->other.name);
+    return 0;
+}
+
+int kernel_link(World *world, const char *from, const char *to)
+{
+    return by_path(world, start_link, &(SystemCall){from, to});
+}
+
+static int start_rename(SystemCall *call)
+{
+    if (call->place.id)
+        handlers()->rename(&call->req, call->place.parent, call->place.name, call->other.parent,
+                           call->other.name, 0);
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_rename(World *world, const char *from, const char *to)
+{
+    return by_path(world, start_rename, &(SystemCall){from, to});
+}
+
+static int start_remove(SystemCall *call)
+{
+    if (call->place.id)
+        (S_ISDIR(call->mode) ? handlers()->rmdir
+                             : handlers()->unlink)(&call->req, call->place.parent, call->place.name);
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_unlink(World *world, const char *path)
+{
+    return by_path(world, start_remove, &(SystemCall){path});
+}
+
+int kernel_rmdir(World *world, const char *path)
+{
+    return by_path(world, start_remove, &(SystemCall){path, .mode = S_IFDIR});
+}
+
+static int start_chmod(SystemCall *call)
+{
+    if (call->place.id)
+        handlers()->setattr(&call->req, call->place.id, &(struct stat){.st_mode = call->mode},
+                            FUSE_SET_ATTR_MODE, NULL);
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_chmod(World *world, const char *path, mode_t mode)
+{
+    return by_path(world, start_chmod, &(SystemCall){path, .mode = mode});
+}
