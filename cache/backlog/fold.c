@@ -48,7 +48,9 @@ typedef enum {
 /* Without a rename, its source would vanish while its destination is still as it was. */
 static bool may_unwind(const Revision *revision, const Change *change, End end)
 {
-    if (end == END_UNSEEN || change_path_is_hidden(change->path) || change->error || change->stuck)
+    bool is_unseen =
+        end == END_UNSEEN || (end == END_REMOVED && change->kind == CHANGE_LINK && !change->victim);
+    if (is_unseen || change_path_is_hidden(change->path) || change->error || change->stuck)
         return true;
     bool must_arrive = change->kind == CHANGE_RENAME && (change->victim || end == END_REPLACED);
     return !must_arrive && fold_is_allowed(revision, change, NULL);

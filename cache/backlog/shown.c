@@ -16,6 +16,7 @@ typedef struct {
     guint32 edits;
     guint32 evictions; /* from its directory */
     pid_t process;
+    bool was_read; /* as opposed to only looked up */
 } Look;
 
 struct Shown {
@@ -49,7 +50,7 @@ static const Look *find_look(const Shown *shown, const Entry *entry)
     return look->at && look->key == key && g_get_monotonic_time() - look->at < MEMORY ? look : NULL;
 }
 
-static void store_look(Shown *shown, const Node *parent, const char *name, const Node *file,
+static Look *store_look(Shown *shown, const Node *parent, const char *name, const Node *file,
                        pid_t process)
 {
     guint64 key = key_of(parent, name);
@@ -59,13 +60,14 @@ static void store_look(Shown *shown, const Node *parent, const char *name, const
                    .evictions = parent->directory->evictions,
                    .process = process};
     if (!file)
-        return;
+        return look;
     look->node_id = file->id;
     /* A pending save may give the file another inode. */
     look->inode = file->base ? 0 : file->attr.inode;
     look->size = file->attr.size;
     look->mtime = file->attr.mtime;
     look->edits = file->edits;
+    return look;
 }
 
 /* A file comes back as another node when it is joined with its other links, or after an eviction.
@@ -90,8 +92,10 @@ static bool is_behind(const Shown *shown, const Entry *entry)
 void shown_note_lookup(Shown *shown, const Node *parent, const char *name, pid_t process)
 {
     const Node *node = tree_child(parent, name);
+    const Look *former = node ? find_look(shown, tree_entry(parent, name)) : NULL;
+    bool was_read = former && former->was_read;
     if (!node || !is_behind(shown, tree_entry(parent, name)))
-        store_look(shown, parent, name, node, process);
+        store_look(shown, parent, name, node, process)->was_read = was_read;
 }
 
 void shown_note_missing(Shown *shown, const Entry *entry, pid_t process)
@@ -102,7 +106,7 @@ void shown_note_missing(Shown *shown, const Entry *entry, pid_t process)
 void shown_note_file(Shown *shown, const Node *file, pid_t process)
 {
     for (const Entry *entry = file->names; entry; entry = entry->next_name)
-        store_look(shown, entry->parent, entry->name, file, process);
+        store_look(shown, entry->parent, entry->name, file, process)->was_read = true;
 }
 
 bool shown_is_behind(const Shown *shown, const Node *file)
@@ -112,6 +116,12 @@ bool shown_is_behind(const Shown *shown, const Node *file)
             return true;
     }
     return false;
+}
+
+bool shown_was_read(const Shown *shown, const Node *file)
+{
+    const Look *look = file->names ? find_look(shown, file->names) : NULL;
+    return look && look->was_read;
 }
 
 void shown_forget(Shown *shown, const Entry *entry)

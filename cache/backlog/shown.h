@@ -30,3 +30,6 @@ void shown_forget_process(Shown *shown, pid_t process);
 
 /* Call when the user has had the sandbox change files, and so expects them to be newer. */
 void shown_forget_all(Shown *shown);
+
+/* Whether the version that a program last saw of the file was opened for reading. */
+bool shown_was_read(const Shown *shown, const Node *file);

@@ -60,8 +60,10 @@ static void add_handle(Request *request, Node *node)
     Shown *shown = request->mount->cache->shown;
     if (reads && !(request->file.flags & O_TRUNC))
         shown_note_file(shown, node, handle->opener);
-    handle->was_shown = shown_is_behind(shown, node);
-    handle->edits -= handle->was_shown;
+    if (shown_is_behind(shown, node)) {
+        handle->edits--;
+        handle->was_shown = shown_was_read(shown, node);
+    }
     if (handle->writes)
         node->open->writer = handle->opener;
     request->file.fh = request_add_handle(request->mount, handle, handle_free);

@@ -6,18 +6,24 @@
 
 #include <string.h>
 
-static void check_outcome(const Outcome *outcome, const Change *change)
+static void check_attr(const Attr *attr)
 {
-    g_assert_true(outcome->change == change);
-    g_assert_cmpint(outcome->error, >=, 0);
-    g_assert_false(outcome->applied && outcome->error);
-    g_assert_true(!outcome->error || outcome->cause);
-    if (outcome->has_attr) {
-        g_assert_true(outcome->applied || outcome->partial);
-        g_assert_cmpuint(outcome->attr.mode & S_IFMT, ==, change->mode & S_IFMT);
-        g_assert_cmpuint(outcome->attr.size, <=, G_MAXINT64);
-        g_assert_cmpuint(outcome->attr.inode, !=, 0);
-    }
+    g_assert_true(!attr->mode || (attr->size <= G_MAXINT64 && attr->inode));
+}
+
+static void check_report(const Report *report, const Change *change)
+{
+    g_assert_true(report->change == change);
+    g_assert_cmpint(report->error, >=, 0);
+    if (report->error)
+        fuzz_check_printable(report->cause);
+    const Attr *attrs[] = {&report->before, &report->after, &report->found.attr,
+                           &report->source.attr};
+    for (gsize i = 0; i < G_N_ELEMENTS(attrs); i++)
+        check_attr(attrs[i]);
+    const char *digests[] = {report->found.digest, report->source.digest, report->probe};
+    for (gsize i = 0; i < G_N_ELEMENTS(digests); i++)
+        g_assert_true(!digests[i] || strlen(digests[i]) >= BASE_DIGEST_DIGITS);
 }
 
 static void check_ledger(GBytes *reply)
@@ -29,16 +35,16 @@ static void check_ledger(GBytes *reply)
         {.number = 2, .kind = CHANGE_MKDIR, .path = paths[1], .mode = S_IFDIR, .subject = &base},
         {.number = 3, .kind = CHANGE_UNLINK, .path = paths[2], .victim = &base},
     };
-    g_autoptr(GArray) tasks = g_array_new(FALSE, FALSE, sizeof(Task));
+    g_autoptr(GPtrArray) batch = g_ptr_array_new();
     for (gsize i = 0; i < G_N_ELEMENTS(changes); i++)
-        g_array_append_val(tasks, ((Task){.change = &changes[i]}));
+        g_ptr_array_add(batch, &changes[i]);
 
-    g_auto(Ledger) ledger = ledger_read(reply, tasks);
+    g_auto(Ledger) ledger = ledger_read(reply, batch);
     g_assert_cmpuint(ledger.length, <=, g_bytes_get_size(reply));
-    g_assert_cmpuint(ledger.outcomes->len, ==, tasks->len);
-    for (guint i = 0; i < tasks->len; i++)
-        check_outcome(&g_array_index(ledger.outcomes, Outcome, i), &changes[i]);
-    g_assert_cmpuint(ledger.conflicts->len, <=, (guint64)2 * tasks->len);
+    g_assert_cmpuint(ledger.reports->len, ==, batch->len);
+    for (guint i = 0; i < batch->len; i++)
+        check_report(&g_array_index(ledger.reports, Report, i), &changes[i]);
+    g_assert_cmpuint(ledger.conflicts->len, <=, (guint64)2 * batch->len);
     for (guint i = 0; i < ledger.conflicts->len; i++)
         g_assert_cmpuint(strlen(g_array_index(ledger.conflicts, LedgerConflict, i).copy), <,
                          PATH_MAX);

@@ -131,6 +131,16 @@ static int look_before_destroying(Contest *contest, const char *name)
     return result == -ENOENT ? 0 : result;
 }
 
+/* The sandbox may get the text, and destroy it, before the call returns. */
+static int write_ours(Contest *contest, const char *name, int flags, const char *text)
+{
+    owe(contest, text);
+    int result = kernel_write_file(contest->game->world, name, O_CREAT | flags, text, 0);
+    if (result)
+        excuse(contest, text, GAME_LINE);
+    return result;
+}
+
 static int save_ours(Contest *contest, const char *name)
 {
     /* In a closed folder, or with hard links, a large save is written in place, piece by piece. */
@@ -138,20 +148,14 @@ static int save_ours(Contest *contest, const char *name)
     bool may_be_large = !strchr(name + sizeof TOP, '/') && !g_str_equal(name, LOG) &&
                         (kernel_stat(contest->game->world, name, &status) || status.st_nlink == 1);
     g_autofree char *text = new_version(contest, may_be_large);
-    int result = kernel_write_file(contest->game->world, name, O_CREAT | O_TRUNC, text, 0);
-    if (!result)
-        owe(contest, text);
-    return result;
+    return write_ours(contest, name, O_TRUNC, text);
 }
 
 static int our_append(Contest *contest, const char *name, const char *other)
 {
     g_autofree char *text = game_lines(contest->game, 'A', 1);
     world_note(contest->game->world, "    %.7s", text);
-    int result = kernel_write_file(contest->game->world, name, O_CREAT | O_APPEND, text, 0);
-    if (!result)
-        owe(contest, text);
-    return result;
+    return write_ours(contest, name, O_APPEND, text);
 }
 
 static int our_save(Contest *contest, const char *name, const char *other)
@@ -204,13 +208,16 @@ static int our_patch(Contest *contest, const char *name, const char *other)
     g_autofree char *line = game_lines(contest->game, 'P', 1);
     result = kernel_read(world, &file, text);
     bool writes = !result && text->len;
+    owe(contest, line);
+    /* If the sandbox has cut the file short meanwhile, the line may be all that is left of it. */
+    g_hash_table_add(contest->versions, version_of(line, GAME_LINE));
     if (writes)
         result = kernel_write(world, &file, line, (off_t)patch_text(contest, text, line));
     if (writes && !result && !game_roll(contest->game, 4))
         kernel_fsync(world, &file);
     int closing = kernel_close(world, &file);
-    if (writes && !result && !closing)
-        owe(contest, line);
+    if (!writes || result || closing)
+        excuse(contest, line, GAME_LINE);
     return result ? result : closing;
 }
 

@@ -1,5 +1,7 @@
 #include "tests/sim/sequence.h"
 
+#include "fs/base/clock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
@@ -187,6 +189,13 @@ void sequence_check(Sequence *sequence)
 void sequence_judge(Sequence *sequence)
 {
     check_from(sequence, sequence->states->len - 1, "the sandbox did not get each change once");
+    World *world = sequence->game->world;
+    g_autofree char *copies = sandbox_run(world->sandbox, "find " TOP " -name '*.conflict-*'");
+    if (*copies && !sequence->is_suspended)
+        game_fail(sequence->game, g_strdup_printf("a copy without a conflict: %s", copies));
+    /* A salvage has changed files behind the local program, which forgets them in this time. */
+    if (sequence->is_suspended)
+        world_wait(world, 120 * SECOND);
     start_afresh(sequence);
 }
 

@@ -9,6 +9,7 @@ unit_tests = {
   'batch': rig,
   'bytes': scene,
   'command': carrier,
+  'decide': scene,
   'fold': scene,
   'journal': scene,
   'merge': scene,

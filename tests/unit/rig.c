@@ -1,5 +1,7 @@
 #include "tests/unit/rig.h"
 
+#include "fs/helper/format.h"
+
 #include <string.h>
 
 typedef struct {
@@ -12,11 +14,6 @@ static void take_call(Carrier *carrier, Call *call, CallDone done, gpointer data
 {
     g_queue_push_tail(&((Rig *)carrier)->calls,
                       g_memdup2(&(Pending){call, done, data}, sizeof(Pending)));
-}
-
-static bool takes_any(const Call *call)
-{
-    return true;
 }
 
 static LinkHealth tell_health(const Carrier *carrier)
@@ -51,18 +48,34 @@ void rig_fail(Rig *rig, LinkError code)
     end_call(rig, NULL, NULL, error);
 }
 
-void rig_judge(Rig *rig, const char *outcome)
+static GPtrArray *oldest_batch(Rig *rig)
 {
-    const Call *call = rig_expect(rig, "apply");
-    g_autoptr(GString) ledger = g_string_new("B 1\n");
-    for (guint i = 0; i < call->arguments->len; i++) {
-        const char *word = call->arguments->pdata[i];
-        if (g_str_has_prefix(word, "number="))
-            g_string_append_printf(ledger, "R %.*s 0 %s\n",
-                                   (int)strcspn(word + strlen("number="), " "),
-                                   word + strlen("number="), outcome);
+    const char *settings = rig_expect(rig, "apply")->arguments->pdata[0];
+    guint64 batch = g_ascii_strtoull(strstr(settings, "batch=") + strlen("batch="), NULL, 10);
+    GPtrArray *changes = g_ptr_array_new();
+    for (const GList *item = backlog_first(rig->scene->cache->backlog); item; item = item->next) {
+        if (((const Change *)item->data)->batch == batch)
+            g_ptr_array_add(changes, item->data);
     }
-    rig_answer(rig, g_string_append(ledger, "Z\n")->str, NULL);
+    return changes;
+}
+
+void rig_assert_batch(Rig *rig, const char *expected)
+{
+    g_autoptr(GPtrArray) changes = oldest_batch(rig);
+    scene_assert_changes(changes, expected);
+}
+
+void rig_judge(Rig *rig, int error)
+{
+    g_autoptr(GPtrArray) changes = oldest_batch(rig);
+    g_autoptr(GString) ledger = g_string_new("H " LEDGER_FORMAT "\n");
+    for (guint i = 0; i < changes->len; i++) {
+        g_string_append_printf(ledger, "%c %" G_GUINT64_FORMAT, error ? 'L' : 'B',
+                               ((const Change *)changes->pdata[i])->number);
+        g_string_append_printf(ledger, error ? " 1 -\nC %d\n" : " -\nR -\n", error);
+    }
+    rig_answer(rig, g_string_append(ledger, error ? "Z stopped\n" : "Z whole\n")->str, NULL);
 }
 
 const Call *rig_expect(Rig *rig, const char *operation)
@@ -101,7 +114,7 @@ static void start(Rig *rig)
     rig->pull = pull_new(rig->scene->cache, &rig->carrier, RIG_TTL);
     rig->scanner = scanner_new(rig->pull);
     rig->fetcher = fetcher_new(rig->pull);
-    rig->pusher = pusher_new(rig->pull, rig->scanner);
+    rig->pusher = pusher_new(rig->pull, rig->scanner, NULL);
 }
 
 static void stop(Rig *rig)
@@ -126,7 +139,7 @@ void rig_restart(Rig *rig)
 static void run_test(Scene *scene)
 {
     Rig rig = {
-        .carrier = {take_call, takes_any, tell_health, ignore, ignore, RIG_TIMEOUT},
+        .carrier = {take_call, tell_health, ignore, ignore, RIG_TIMEOUT},
         .health = {.work = "/tmp/work", .payload_size = 8 << 20, .round_trip = 400 * MILLISECOND},
         .scene = scene,
     };

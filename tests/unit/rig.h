@@ -31,11 +31,13 @@ void rig_restart(Rig *rig);
 const Call *rig_expect(Rig *rig, const char *operation);
 /* Lets `time` pass, by the end of which so many calls must be unanswered. */
 void rig_assert_calls(Rig *rig, gint64 time, guint count);
+/* The oldest call must be a batch of these changes, written as for scene_assert_changes. */
+void rig_assert_batch(Rig *rig, const char *expected);
 /* Whether an argument of the oldest call holds `text`. */
 bool rig_mentions(Rig *rig, const char *text);
 
 /* These end the oldest call. In `records`, a newline stands for a NUL. `payload` may be NULL. */
 void rig_answer(Rig *rig, const char *records, const char *payload);
 void rig_fail(Rig *rig, LinkError code);
-/* Answers a batch with one outcome, such as "ok" or "failed Permission denied", for all of it. */
-void rig_judge(Rig *rig, const char *outcome);
+/* Answers a batch: all of it is refused with the errno `error`, or applied if that is zero. */
+void rig_judge(Rig *rig, int error);

@@ -1,23 +1,25 @@
 /* The blob of a batch, unpacked by real tar. */
 #include "cache/backlog/edit.h"
 #include "fs/push/archive.h"
+#include "fs/push/compile.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>
 #include <string.h>
 
-static GArray *tasks_of(Scene *scene)
+static int build(Scene *scene, Archive *archive)
 {
     g_autoptr(GPtrArray) changes = scene_changes(scene);
-    return manifest_new(changes);
+    g_autoptr(GPtrArray) earlier = g_ptr_array_new();
+    g_auto(StepList) steps = compile_changes(scene->cache->backlog, earlier, changes);
+    return archive_build(&steps, NULL, NULL, archive);
 }
 
 /* Returns whether the blob was packed with gzip. */
 static bool unpack(Scene *scene)
 {
-    g_autoptr(GArray) tasks = tasks_of(scene);
     Archive archive = {0};
-    g_assert_cmpint(archive_build(tasks, NULL, &archive), ==, 0);
+    g_assert_cmpint(build(scene, &archive), ==, 0);
     g_autofree char *blob = g_build_filename(scene->directory, "blob", NULL);
     g_assert_true(g_file_set_contents(blob, g_bytes_get_data(archive.payload->bytes, NULL),
                                       (gssize)g_bytes_get_size(archive.payload->bytes), NULL));
@@ -34,30 +36,30 @@ static bool unpack(Scene *scene)
     return archive.packed;
 }
 
-/* Where tar puts a file of the first directory that the batch writes to. */
-static char *staged_path(Scene *scene, const char *name)
+/* A member is named for the index of its step. Each change here has one step. */
+static char *staged_path(Scene *scene, gsize step)
 {
-    return g_build_filename(scene->directory, "1", name, NULL);
+    return g_strdup_printf("%s/%zu", scene->directory, step);
 }
 
-static struct stat staged_status(Scene *scene, const char *name)
+static struct stat staged_status(Scene *scene, gsize step)
 {
-    g_autofree char *path = staged_path(scene, name);
+    g_autofree char *path = staged_path(scene, step);
     struct stat status;
     g_assert_no_errno(lstat(path, &status));
     return status;
 }
 
-static void assert_staged(Scene *scene, const char *name, const char *expected, gsize size)
+static void assert_staged(Scene *scene, gsize step, const char *expected, gsize size)
 {
-    g_autofree char *path = staged_path(scene, name);
+    g_autofree char *path = staged_path(scene, step);
     g_autofree char *bytes = NULL;
     gsize length = 0;
     g_assert_true(g_file_get_contents(path, &bytes, &length, NULL));
     g_assert_cmpmem(bytes, length, expected, size);
 }
 
-static void test_names_and_targets_of_any_length_and_bytes_arrive(Scene *scene)
+static void test_targets_of_any_length_and_bytes_arrive(Scene *scene)
 {
     const gsize lengths[] = {1, 97, 98, 99, 100, NAME_MAX};
     for (gsize i = 0; i < G_N_ELEMENTS(lengths); i++) {
@@ -69,9 +71,10 @@ static void test_names_and_targets_of_any_length_and_bytes_arrive(Scene *scene)
     g_assert_true(unpack(scene));
     for (gsize i = 0; i < G_N_ELEMENTS(lengths); i++) {
         g_autofree char *file = g_strnfill(lengths[i], '\xff');
-        g_autofree char *link = g_strnfill(lengths[i], '\n');
-        g_assert_true(S_ISLNK(staged_status(scene, link).st_mode));
-        assert_staged(scene, link, file, lengths[i]);
+        g_autofree char *link = staged_path(scene, 2 * i + 1);
+        g_autofree char *target = g_file_read_link(link, NULL);
+        assert_staged(scene, 2 * i, file, lengths[i]);
+        g_assert_cmpstr(target, ==, file);
     }
 }
 
@@ -98,7 +101,7 @@ static void test_modes_and_nanoseconds_arrive(Scene *scene)
     }
     unpack(scene);
     for (gsize i = 0; i < G_N_ELEMENTS(files); i++) {
-        struct stat status = staged_status(scene, files[i].name);
+        struct stat status = staged_status(scene, i);
         g_assert_cmpuint(status.st_mode, ==, files[i].mode);
         g_assert_true(time_equal(status.st_mtim, files[i].mtime));
     }
@@ -115,10 +118,8 @@ static void test_small_holes_travel_as_zeros_and_large_ones_do_not(Scene *scene)
         scene_end_save(scene, file);
     }
     unpack(scene);
-    assert_staged(scene, "small", "\0x\0\0yz", 6);
-    g_autofree char *data =
-        g_strdup_printf("../%" G_GUINT64_FORMAT ".data", scene_change(scene, 1)->number);
-    assert_staged(scene, data, "xyz", 3);
+    assert_staged(scene, 0, "\0x\0\0yz", 6);
+    assert_staged(scene, 1, "xyz", 3);
 }
 
 static void test_random_bytes_travel_unpacked(Scene *scene)
@@ -129,27 +130,23 @@ static void test_random_bytes_travel_unpacked(Scene *scene)
         text[i] = (char)g_test_rand_int_range(1, 256);
     scene_save(scene, "random", text);
     g_assert_false(unpack(scene));
-    assert_staged(scene, "random", text, size);
+    assert_staged(scene, 0, text, size);
 }
 
 static void test_a_layer_that_was_cut_fails_the_blob(Scene *scene)
 {
     scene_save(scene, "a", "text");
     g_assert_no_errno(truncate(scene_change(scene, 0)->layer->path, 2));
-    g_autoptr(GArray) tasks = tasks_of(scene);
-    g_assert_cmpint(archive_build(tasks, NULL, &(Archive){0}), ==, -EIO);
+    g_assert_cmpint(build(scene, &(Archive){0}), ==, -EIO);
 }
 
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    scene_add_test("/archive/names-and-targets-of-any-length-and-bytes-arrive",
-                   test_names_and_targets_of_any_length_and_bytes_arrive);
+    scene_add_test("/archive/targets-of-any-length-and-bytes-arrive", test_targets_of_any_length_and_bytes_arrive);
     scene_add_test("/archive/modes-and-nanoseconds-arrive", test_modes_and_nanoseconds_arrive);
-    scene_add_test("/archive/small-holes-travel-as-zeros-and-large-ones-do-not",
-                   test_small_holes_travel_as_zeros_and_large_ones_do_not);
+    scene_add_test("/archive/small-holes-travel-as-zeros-and-large-ones-do-not", test_small_holes_travel_as_zeros_and_large_ones_do_not);
     scene_add_test("/archive/random-bytes-travel-unpacked", test_random_bytes_travel_unpacked);
-    scene_add_test("/archive/a-layer-that-was-cut-fails-the-blob",
-                   test_a_layer_that_was_cut_fails_the_blob);
+    scene_add_test("/archive/a-layer-that-was-cut-fails-the-blob", test_a_layer_that_was_cut_fails_the_blob);
     return g_test_run();
 }

@@ -183,7 +183,7 @@ static void test_eviction_spares_what_is_kept_or_recently_read(Scene *scene)
         contents[i] = content_new(store);
         g_assert_cmpint(content_fill(contents[i], bytes, size, 0), ==, 0);
         if (i == 0)
-            content_keep(contents[0]);
+            content_keep(contents[0], true);
         if (i == 2)
             g_assert_cmpint(content_read(contents[1], bytes, 1, 0), ==, 0);
     }

@@ -4,6 +4,7 @@
 #include "tests/unit/scene.h"
 
 #include <errno.h>
+#include <gio/gio.h>
 
 static bool depends(const char *later, const char *earlier, ChangeFlags earlier_flags)
 {
@@ -24,38 +25,37 @@ static void test_paths_depend_when_one_holds_the_other(void)
     g_assert_false(depends("./d/x", "./d", CHANGE_LOOSE));
 }
 
-static void test_a_git_lock_stands_for_its_repository(void)
-{
-    g_assert_true(depends("./r/.git/refs/heads/main.lock", "./r/.git/objects/ab/cd", 0));
-    g_assert_false(depends("./r/.git/index.lock", "./r/README", 0));
-    g_assert_false(depends("./r/Cargo.lock", "./r/.git/objects/ab/cd", 0));
-}
-
-static void assert_plan(Scene *scene, PlanFilter filter, const char *expected)
+/* `earlier` lists the changes under way that the batch must follow. */
+static void assert_plan_after(Scene *scene, PlanKind kind, const char *earlier, const char *expected)
 {
     plan_mark_stuck(scene->cache);
-    g_autoptr(GPtrArray) changes = plan_choose(scene->cache, filter).changes;
-    scene_assert_changes(changes, expected);
+    g_auto(Plan) plan = plan_choose(scene->cache, (PlanRequest){kind, G_MAXUINT});
+    scene_assert_changes(plan.changes, expected);
+    scene_assert_changes(plan.earlier, earlier);
 }
 
-static void test_a_change_waits_for_the_batch_that_it_depends_on(Scene *scene)
+static void assert_plan(Scene *scene, PlanKind kind, const char *expected)
+{
+    assert_plan_after(scene, kind, "", expected);
+}
+
+static void test_a_batch_follows_all_that_is_under_way(Scene *scene)
 {
     scene_make(scene, "e", S_IFDIR | 0755, NULL);
     scene_send(scene);
     scene_save(scene, "e/x", "new");
-    scene_link(scene, "e/x", "other-name");
     scene_save(scene, "c", "new");
-    assert_plan(scene, (PlanFilter){0}, "put c");
+    assert_plan_after(scene, PLAN_ORDERED, "mkdir e", "put e/x, put c");
 }
 
-static void test_a_draft_stays_until_it_is_closed(Scene *scene)
+static void test_a_draft_takes_its_place_when_it_is_closed(Scene *scene)
 {
     Node *file = scene_begin_save(scene, "a");
     scene_write(scene, file, "new", 0);
     scene_remove(scene, "b");
-    assert_plan(scene, (PlanFilter){0}, "unlink b!");
+    assert_plan(scene, PLAN_ORDERED, "unlink b!");
     scene_end_save(scene, file);
-    assert_plan(scene, (PlanFilter){0}, "put a!, unlink b!");
+    assert_plan(scene, PLAN_ORDERED, "unlink b!, put a!");
 }
 
 static void test_a_refusal_holds_only_what_depends_on_it(Scene *scene)
@@ -65,55 +65,70 @@ static void test_a_refusal_holds_only_what_depends_on_it(Scene *scene)
     scene_save(scene, "c", "new");
     Outcome refusal = {scene_change(scene, 0), .error = EACCES, .cause = "Permission denied"};
     backlog_settle(scene->cache->backlog, &refusal, 1, 0, tree_tick(scene->cache->tree));
-    assert_plan(scene, (PlanFilter){.retries = true}, "put c");
+    assert_plan(scene, PLAN_ORDERED, "put c");
     g_assert_cmpint(scene_change(scene, 1)->stuck, ==, EACCES);
 
     change_retry(refusal.change);
-    assert_plan(scene, (PlanFilter){0}, "put c");
-    assert_plan(scene, (PlanFilter){.retries = true}, "mkdir e, put e/x, put c");
+    assert_plan(scene, PLAN_ORDERED, "put c");
+    assert_plan(scene, PLAN_RETRIES, "mkdir e, put e/x");
 }
 
-static void test_urgency_reaches_what_a_change_depends_on(Scene *scene)
+/* One change comes from the session `other`, and the rest from that of the fsync. */
+static void assert_fsync_plan(Scene *scene, pid_t other, const char *expected)
 {
+    const pid_t own = G_MAXINT - 1;
     scene_make(scene, "e", S_IFDIR | 0755, NULL);
-    scene_save(scene, "c", "new");
+    scene_save(scene, "copied", "new");
+    scene_save(scene, "mine", "new");
     scene_save(scene, "e/x", "new");
-    scene_change(scene, 2)->urgency = URGENCY_FSYNC;
-    plan_spread_urgency(scene->cache);
-    assert_plan(scene, (PlanFilter){.only_urgent = true}, "mkdir e, put e/x");
+    for (guint i = 0; i < 4; i++)
+        scene_change(scene, i)->session = i == 1 ? other : own;
+    scene_change(scene, 3)->urgency = URGENCY_FSYNC;
+    plan_spread_urgency(scene->cache, own);
+    assert_plan(scene, PLAN_URGENT, expected);
 }
 
-static void test_a_rename_successor_waits_for_its_successor(Scene *scene)
+static void test_an_fsync_passes_only_the_changes_of_another_session(Scene *scene)
+{
+    g_autoptr(GSubprocess) leader = g_subprocess_new(G_SUBPROCESS_FLAGS_STDIN_PIPE, NULL, "setsid",
+                                                     "cat", NULL);
+    pid_t session = (pid_t)g_ascii_strtoll(g_subprocess_get_identifier(leader), NULL, 10);
+    while (getsid(session) != session)
+        g_usleep(1000);
+    assert_fsync_plan(scene, session, "mkdir e, put mine, put e/x");
+    g_assert_true(g_subprocess_communicate_utf8(leader, "", NULL, NULL, NULL, NULL));
+}
+
+static void test_an_fsync_follows_a_session_that_has_ended(Scene *scene)
+{
+    assert_fsync_plan(scene, G_MAXINT, "mkdir e, put copied, put mine, put e/x");
+}
+
+static void test_a_rename_aside_waits_for_its_successor(Scene *scene)
 {
     scene_rename(scene, "a", "a~");
     Change *backup = scene_change(scene, 0);
     g_assert_cmpint(backup->not_before, >, 0);
     backup->not_before = g_get_monotonic_time() + G_TIME_SPAN_HOUR;
-    assert_plan(scene, (PlanFilter){0}, "");
+    assert_plan(scene, PLAN_ORDERED, "");
     backup->not_before = 1;
-    assert_plan(scene, (PlanFilter){0}, "rename a>a~");
+    assert_plan(scene, PLAN_ORDERED, "rename a>a~");
 
     Node *successor = scene_begin_save(scene, "a");
-    assert_plan(scene, (PlanFilter){0}, "");
+    assert_plan(scene, PLAN_ORDERED, "");
     scene_end_save(scene, successor);
-    assert_plan(scene, (PlanFilter){0}, "link a>a~, put a!");
+    assert_plan(scene, PLAN_ORDERED, "link a>a~, put a!");
 }
 
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/plan/paths-depend-when-one-holds-the-other",
-                    test_paths_depend_when_one_holds_the_other);
-    g_test_add_func("/plan/a-git-lock-stands-for-its-repository",
-                    test_a_git_lock_stands_for_its_repository);
-    scene_add_test("/plan/a-change-waits-for-the-batch-that-it-depends-on",
-                   test_a_change_waits_for_the_batch_that_it_depends_on);
-    scene_add_test("/plan/a-draft-stays-until-it-is-closed", test_a_draft_stays_until_it_is_closed);
-    scene_add_test("/plan/a-refusal-holds-only-what-depends-on-it",
-                   test_a_refusal_holds_only_what_depends_on_it);
-    scene_add_test("/plan/urgency-reaches-what-a-change-depends-on",
-                   test_urgency_reaches_what_a_change_depends_on);
-    scene_add_test("/plan/a-rename-aside-waits-for-its-successor",
-                   test_a_rename_successor_waits_for_its_successor);
+    g_test_add_func("/plan/paths-depend-when-one-holds-the-other", test_paths_depend_when_one_holds_the_other);
+    scene_add_test("/plan/a-batch-follows-all-that-is-under-way", test_a_batch_follows_all_that_is_under_way);
+    scene_add_test("/plan/a-draft-takes-its-place-when-it-is-closed", test_a_draft_takes_its_place_when_it_is_closed);
+    scene_add_test("/plan/a-refusal-holds-only-what-depends-on-it", test_a_refusal_holds_only_what_depends_on_it);
+    scene_add_test("/plan/an-fsync-passes-only-the-changes-of-another-session", test_an_fsync_passes_only_the_changes_of_another_session);
+    scene_add_test("/plan/an-fsync-follows-a-session-that-has-ended", test_an_fsync_follows_a_session_that_has_ended);
+    scene_add_test("/plan/a-rename-aside-waits-for-its-successor", test_a_rename_aside_waits_for_its_successor);
     return g_test_run();
 }

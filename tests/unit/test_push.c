@@ -14,7 +14,7 @@ static void hold(Rig *rig, const char *path)
 {
     save(rig, path);
     push_now(rig->pusher);
-    rig_judge(rig, "failed Permission denied");
+    rig_judge(rig, EACCES);
 }
 
 static void test_a_burst_of_changes_is_one_call(Rig *rig)
@@ -23,7 +23,7 @@ static void test_a_burst_of_changes_is_one_call(Rig *rig)
     rig_assert_calls(rig, 2 * MILLISECOND, 0);
     save(rig, "y");
     rig_assert_calls(rig, 100 * MILLISECOND, 1);
-    rig_judge(rig, "ok");
+    rig_judge(rig, 0);
     scene_assert_backlog(rig->scene, "");
 }
 
@@ -34,7 +34,7 @@ static void test_a_file_renamed_aside_waits_for_its_successor(Rig *rig)
     rig_assert_calls(rig, 2 * SECOND, 0);
     save(rig, "a");
     rig_assert_calls(rig, 100 * MILLISECOND, 1);
-    g_assert_true(rig_mentions(rig, "backup=1"));
+    rig_assert_batch(rig, "link a>a~, put a!");
 }
 
 static void test_without_a_successor_the_rename_leaves_in_the_end(Rig *rig)
@@ -42,7 +42,7 @@ static void test_without_a_successor_the_rename_leaves_in_the_end(Rig *rig)
     scene_rename(rig->scene, "a", "a~");
     push_soon(rig->pusher);
     rig_assert_calls(rig, 4 * SECOND, 1);
-    g_assert_true(rig_mentions(rig, "kind=rename"));
+    rig_assert_batch(rig, "rename a>a~");
 }
 
 static void test_a_file_that_stays_open_leaves_every_few_seconds(Rig *rig)
@@ -52,7 +52,7 @@ static void test_a_file_that_stays_open_leaves_every_few_seconds(Rig *rig)
     push_soon(rig->pusher);
     rig_assert_calls(rig, 2 * SECOND, 0);
     rig_assert_calls(rig, 2 * SECOND, 1);
-    rig_judge(rig, "ok");
+    rig_judge(rig, 0);
     scene_end_save(rig->scene, log);
 }
 
@@ -61,7 +61,7 @@ static void test_a_held_change_is_tried_again_only_while_the_mount_is_used(Rig *
     hold(rig, "x");
     rig_assert_calls(rig, 120 * SECOND, 0);
     push_note_use(rig->pusher);
-    rig_judge(rig, "ok");
+    rig_judge(rig, 0);
     scene_assert_backlog(rig->scene, "");
 }
 
@@ -71,7 +71,7 @@ static void test_a_barrier_waits_only_for_earlier_changes(Rig *rig)
     save(rig, "x");
     g_assert_cmpint(barrier_check(rig->pusher, &barrier, NULL), ==, MUST_WAIT);
     save(rig, "later");
-    rig_judge(rig, "ok");
+    rig_judge(rig, 0);
     g_assert_cmpint(barrier_check(rig->pusher, &barrier, NULL), ==, 0);
     scene_assert_backlog(rig->scene, "put later");
 }
@@ -82,7 +82,7 @@ static void test_a_barrier_tries_a_held_change_once_and_names_it(Rig *rig)
     const Change *refused = NULL;
     hold(rig, "x");
     g_assert_cmpint(barrier_check(rig->pusher, &barrier, &refused), ==, MUST_WAIT);
-    rig_judge(rig, "failed Permission denied");
+    rig_judge(rig, EACCES);
     g_assert_cmpint(barrier_check(rig->pusher, &barrier, &refused), ==, -EACCES);
     g_assert_cmpstr(refused->path, ==, "./x");
 }
@@ -93,9 +93,9 @@ static void test_an_fsync_passes_a_held_change_of_another_file(Rig *rig)
     save(rig, "y");
     Barrier barrier = {.file = scene_node(rig->scene, "y")->id, .durable = true};
     g_assert_cmpint(barrier_check(rig->pusher, &barrier, NULL), ==, MUST_WAIT);
-    rig_expect(rig, "apply");
-    g_assert_true(rig_mentions(rig, "durable=1") && !rig_mentions(rig, "./x"));
-    rig_judge(rig, "ok");
+    rig_assert_batch(rig, "put y");
+    g_assert_true(scene_change(rig->scene, 1)->durable);
+    rig_judge(rig, 0);
     g_assert_cmpint(barrier_check(rig->pusher, &barrier, NULL), ==, 0);
 }
 
