@@ -330,7 +330,11 @@ int edit_set_attributes(Cache *cache, Node *node, ChangeFlags which, guint32 mod
     bool closes =
         node->directory && is_open_to_owner(node->attr.mode) && !is_open_to_owner(attr.mode);
     int result = closes ? open_file_finish_below(cache, node) : 0;
-    if (!result && !node->unlinked && !node->is_local)
+    /* rsync gives each file the same mode twice. */
+    const Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
+    bool is_said = which == CHANGE_SETS_MODE && last && (last->flags & CHANGE_SETS_MODE) &&
+                   last->state != CHANGE_SENT && last->mode == attr.mode;
+    if (!result && !node->unlinked && !node->is_local && !is_said)
         result = journal_attributes(cache, node, which, &attr);
     if (!result) {
         node->attr.mode = attr.mode;

@@ -59,6 +59,8 @@ typedef enum {
     FIND_ALIAS,
     STORE_FACT,
     DELETE_FACT,
+    BEGIN,
+    COMMIT,
     STATEMENT_COUNT,
 } Statement;
 
@@ -70,6 +72,8 @@ static const char *const STATEMENTS[] = {
     "SELECT shown FROM aliases WHERE file = ?",
     "REPLACE INTO facts VALUES (?, ?)",
     "DELETE FROM facts WHERE key = ?",
+    "BEGIN",
+    "COMMIT",
 };
 
 struct Journal {
@@ -410,7 +414,9 @@ bool journal_missed_batch(Journal *journal, guint64 batch)
 static int write_rows(Journal *journal, const JournalWrite *write)
 {
     guint64 promised = journal->promised_number;
-    int status = execute(journal, write->batch ? "BEGIN; DELETE FROM spent" : "BEGIN");
+    int status = run(journal->statements[BEGIN]);
+    if (!status && write->batch)
+        status = execute(journal, "DELETE FROM spent");
     if (!status && write->batch)
         status = store_number(journal, "sent", write->batch);
     for (guint i = 0; write->deleted && i < write->deleted->len && !status; i++) {
@@ -433,7 +439,7 @@ static int write_rows(Journal *journal, const JournalWrite *write)
     if (!status)
         status = promise_numbers(journal, &promised);
     if (!status)
-        status = execute(journal, "COMMIT");
+        status = run(journal->statements[COMMIT]);
     int result = to_errno(journal, status);
     if (result)
         execute(journal, "ROLLBACK");

@@ -79,13 +79,15 @@ int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset)
     return 0;
 }
 
-void layer_label(const Layer *layer, const char *path)
+void layer_label(Layer *layer, const char *path)
 {
     if (!layer->written.count)
         return;
     g_autofree char *label =
         g_strdup_printf("%" G_GUINT64_FORMAT " %s", layer->written.items[0].start, path);
-    setxattr(layer->path, LAYER_LABEL, label, strlen(label), 0);
+    guint hash = g_str_hash(label);
+    if (hash != layer->label_hash && !setxattr(layer->path, LAYER_LABEL, label, strlen(label), 0))
+        layer->label_hash = hash;
 }
 
 void layer_truncate(Layer *layer, guint64 size)

@@ -16,6 +16,7 @@ typedef struct {
     Ranges sealed; /* what `checksum` covers. These bytes are never written again. */
     guint64 checksum;
     bool preserved; /* a journal row still needs the file */
+    guint label_hash;
 } Layer;
 
 /* Takes over `path`. `keep` is also the first size. */
@@ -30,7 +31,7 @@ int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset);
 void layer_truncate(Layer *layer, guint64 size);
 
 /* Notes on the file itself whose bytes it holds, in case its row is lost. */
-void layer_label(const Layer *layer, const char *path);
+void layer_label(Layer *layer, const char *path);
 /* Extends the checksum over everything written. */
 int layer_seal(Layer *layer);
 /* Where the last written byte ends. */

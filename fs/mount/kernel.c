@@ -124,6 +124,8 @@ void kernel_serve(Mount *mount, const bool *stop)
     int fd = fuse_session_fd(mount->session);
     g_unix_set_fd_nonblocking(fd, TRUE, NULL);
     guint source = g_unix_fd_add(fd, G_IO_IN | G_IO_ERR, on_readable, &reading);
+    /* Otherwise GLib takes the descriptor off its list and puts it back around each turn. */
+    g_source_set_can_recurse(g_main_context_find_source_by_id(NULL, source), TRUE);
     bool checks = IS_SANITIZED || g_getenv("ISLOFS_CHECK_INVARIANTS");
     for (guint64 events = 0; !*stop && !fuse_session_exited(mount->session); events++) {
         g_main_context_iteration(NULL, TRUE);

@@ -18,6 +18,9 @@
 /* A batch leaves when changes pause for this long, and at the latest after a share of a call. */
 #define QUIET (8 * MILLISECOND)
 #define LEAST_GATHERING (40 * MILLISECOND)
+/* Each batch costs both sides some processor time, so a long burst of changes gathers for longer. */
+#define LONGEST_GATHERING (500 * MILLISECOND)
+#define BURST_GAP (150 * MILLISECOND)
 /* Covers the start of git's next child process. */
 #define LONGEST_LINGER (300 * MILLISECOND)
 #define DRAFT_INTERVAL (250 * MILLISECOND)
@@ -34,15 +37,16 @@ struct Pusher {
     Conflicts *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
-    gint64 linger_until;
+    gint64 burst_began_at, linger_until;
     gint64 editor_pause; /* how long after a wait it may take to go on with the save */
     BacklogTotals stuck; /* as of the last launch */
+    bool is_behind;      /* the last launch had no room for another batch */
     bool editor_waits, frees_space, grants_rights, stopped;
 };
 
 static void launch(Pusher *pusher);
 static void launch_after(Pusher *pusher, gint64 delay);
-static void launch_kind(Pusher *pusher, PlanKind kind);
+static bool launch_kind(Pusher *pusher, PlanKind kind);
 
 /* Call in the order in which the changes ran, since a later one may move a copy's folder. */
 static void note_conflicts(Pusher *pusher, const GArray *conflicts, const Outcome *outcome)
@@ -112,6 +116,19 @@ static gint64 linger_end(const Pusher *pusher)
     return MIN(pusher->linger_until, pusher->first_change_at + 2 * latency);
 }
 
+/* When the changes that have gathered are to leave, unless someone asks for them sooner. */
+static gint64 gathering_end(const Pusher *pusher)
+{
+    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
+    gint64 patience = MIN((pusher->last_change_at - pusher->burst_began_at) / 4, LONGEST_GATHERING);
+    gint64 quiet = MAX(pusher->owner.batches->len ? 4 * QUIET : QUIET, patience / 8);
+    gint64 latest = pusher->first_change_at + MAX(MAX(latency / 4, LEAST_GATHERING), patience);
+    /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
+    if (pusher->owner.batches->len)
+        latest = MAX(latest, pusher->launched_at + latency);
+    return MAX(MIN(pusher->last_change_at + quiet, latest), linger_end(pusher));
+}
+
 static void on_ended(gpointer data)
 {
     Pusher *pusher = data;
@@ -123,8 +140,10 @@ static void on_ended(gpointer data)
     pusher->retried_at = clock_now();
     if (!backlog_first(pusher->pull->cache->backlog))
         original_close(&pusher->owner.original);
-    if (clock_now() < linger_end(pusher) && !backlog_totals(pusher->pull->cache->backlog).held) {
+    if (pusher->first_change_at && clock_now() < gathering_end(pusher) && !pusher->is_behind &&
+        !backlog_totals(pusher->pull->cache->backlog).held) {
         launch_kind(pusher, PLAN_URGENT);
+        launch_kind(pusher, PLAN_PIECES);
         launch_after(pusher, QUIET);
     } else {
         launch(pusher);
@@ -137,13 +156,7 @@ static gboolean on_timer(gpointer data)
     Pusher *pusher = data;
     pusher->timer = 0;
     gint64 now = clock_now();
-    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
-    gint64 due = MIN(pusher->last_change_at + QUIET,
-                     pusher->first_change_at + MAX(latency / 4, LEAST_GATHERING));
-    /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
-    if (pusher->owner.batches->len && now < pusher->last_change_at + 4 * QUIET)
-        due = MAX(due, MIN(pusher->launched_at + latency, pusher->last_change_at + 4 * QUIET));
-    due = MAX(due, linger_end(pusher));
+    gint64 due = gathering_end(pusher);
     if (now < due)
         pusher->timer = clock_after(due - now, on_timer, pusher);
     else
@@ -196,14 +209,16 @@ static bool has_changes_of(const Backlog *backlog, PlanKind kind)
     return false;
 }
 
-static void launch_kind(Pusher *pusher, PlanKind kind)
+/* Returns whether there is room for another batch of that kind. */
+static bool launch_kind(Pusher *pusher, PlanKind kind)
 {
     guint count = 0;
     for (guint i = 0; i < pusher->owner.batches->len; i++)
         count += batch_kind(pusher->owner.batches->pdata[i]) == kind;
-    while (count++ < MOST_BATCHES && !pusher->stopped &&
+    while (count < MOST_BATCHES && !pusher->stopped &&
            has_changes_of(pusher->pull->cache->backlog, kind) && launch_one(pusher, kind))
-        continue;
+        count++;
+    return count < MOST_BATCHES;
 }
 
 static void launch(Pusher *pusher)
@@ -219,7 +234,7 @@ static void launch(Pusher *pusher)
         pusher->stuck = plan_mark_stuck(cache);
     launch_kind(pusher, PLAN_URGENT);
     launch_kind(pusher, PLAN_PIECES);
-    launch_kind(pusher, PLAN_ORDERED);
+    pusher->is_behind = !launch_kind(pusher, PLAN_ORDERED);
     launch_kind(pusher, PLAN_RETRIES);
 }
 
@@ -306,6 +321,8 @@ static gboolean on_draft_timer(gpointer data)
 
 void push_soon(Pusher *pusher)
 {
+    if (clock_now() - pusher->last_change_at > BURST_GAP)
+        pusher->burst_began_at = clock_now();
     pusher->last_change_at = clock_now();
     if (!pusher->first_change_at)
         pusher->first_change_at = pusher->last_change_at;
