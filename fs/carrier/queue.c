@@ -340,15 +340,22 @@ static gboolean on_timer(gpointer data)
     return G_SOURCE_REMOVE;
 }
 
+static bool has_slot(const Queue *queue, const Item *item)
+{
+    guint in_background = 0;
+    for (const GList *node = queue->running.head; node; node = node->next)
+        in_background += (((const Item *)node->data)->errand.flags & CALL_BACKGROUND) != 0;
+    return queue->running.length < MOST_RUNNING &&
+           (!(item->errand.flags & CALL_BACKGROUND) || in_background < MOST_IN_BACKGROUND);
+}
+
 static void start_waiting(Queue *queue)
 {
     for (GList *node = queue->waiting.head, *next; node; node = next) {
         Item *item = node->data;
         next = node->next;
         bool has_stream = stream_is_open(queue->stream);
-        if (!has_stream &&
-            queue->running.length >=
-                (item->errand.flags & CALL_BACKGROUND ? MOST_IN_BACKGROUND : MOST_RUNNING))
+        if (!has_stream && !has_slot(queue, item))
             continue;
         g_queue_delete_link(&queue->waiting, node);
         if (item->errand.needs_stream && !has_stream)
@@ -464,7 +471,7 @@ Queue *queue_new(Standing *standing)
 {
     Queue *queue = g_new(Queue, 1);
     *queue = (Queue){standing, stream_new(standing, on_stream_changed, queue),
-                     .litter = litter_new(), .copy_size = LARGEST_COPY / 2};
+                     .litter = litter_new(), .copy_size = LARGEST_COPY};
     queue->library = library_new(queue->litter);
     return queue;
 }

@@ -353,7 +353,10 @@ static void apply(Batch *batch, Payload *payload)
     batch->asks_for_helper =
         executor_helper_sum(executor) &&
         ((payload && batch->helper) || !executor_helper_to_bring(executor, batch->work));
-    CallFlags flags = batch->kind == PLAN_URGENT ? CALL_WAITED_ON : CALL_BACKGROUND;
+    /* The batch that names a large file is tiny, and need not queue behind the file's pieces. */
+    bool is_prompt = batch->kind == PLAN_URGENT ||
+                     (batch->changes->len == 1 && change_ends_spill(batch->changes->pdata[0]));
+    CallFlags flags = is_prompt ? CALL_WAITED_ON : CALL_BACKGROUND;
     Call *call = call_new("apply", flags | (batch->earlier->len ? CALL_PATIENT : 0));
     g_ptr_array_add(call->arguments, describe_settings(batch, payload));
     if (has_flag(batch, CHANGE_EXCLUSIVE) && !moves_a_directory(batch)) {

@@ -40,13 +40,13 @@ struct Pusher {
     gint64 burst_began_at, linger_until;
     gint64 editor_pause; /* how long after a wait it may take to go on with the save */
     BacklogTotals stuck; /* as of the last launch */
-    bool is_behind;      /* the last launch had no room for another batch */
+    bool is_behind;      /* the last launch left changes that were ready */
     bool editor_waits, frees_space, grants_rights, stopped;
 };
 
 static void launch(Pusher *pusher);
 static void launch_after(Pusher *pusher, gint64 delay);
-static bool launch_kind(Pusher *pusher, PlanKind kind);
+static void launch_kind(Pusher *pusher, PlanKind kind);
 
 /* Call in the order in which the changes ran, since a later one may move a copy's folder. */
 static void note_conflicts(Pusher *pusher, const GArray *conflicts, const Outcome *outcome)
@@ -126,7 +126,9 @@ static gint64 gathering_end(const Pusher *pusher)
     /* Beside a batch under way, another is worth its call only once it has gathered for a while. */
     if (pusher->owner.batches->len)
         latest = MAX(latest, pusher->launched_at + latency);
-    return MAX(MIN(pusher->last_change_at + quiet, latest), linger_end(pusher));
+    /* No change can come while a batch is being launched, so that is no pause. */
+    gint64 busy_until = MAX(pusher->last_change_at, pusher->launched_at);
+    return MAX(MIN(busy_until + quiet, latest), linger_end(pusher));
 }
 
 static void on_ended(gpointer data)
@@ -195,22 +197,22 @@ static bool launch_one(Pusher *pusher, PlanKind kind)
     return true;
 }
 
-/* Most of the time there is nothing of the other kinds, and no need to plan for them. */
+/* Most of the time there is nothing of most kinds, and no need to plan for them. */
 static bool has_changes_of(const Backlog *backlog, PlanKind kind)
 {
-    if (kind == PLAN_ORDERED || kind == PLAN_RETRIES)
-        return kind == PLAN_ORDERED || backlog_totals(backlog).held;
+    if (kind == PLAN_RETRIES)
+        return backlog_totals(backlog).held;
     for (const GList *item = backlog_last(backlog); item; item = item->prev) {
         const Change *change = item->data;
         if (change->state == CHANGE_READY &&
-            (kind == PLAN_URGENT ? change->urgency >= URGENCY_PRECEDES : change_is_piece(change)))
+            (kind == PLAN_URGENT ? change->urgency >= URGENCY_PRECEDES
+                                 : change_is_piece(change) == (kind == PLAN_PIECES)))
             return true;
     }
     return false;
 }
 
-/* Returns whether there is room for another batch of that kind. */
-static bool launch_kind(Pusher *pusher, PlanKind kind)
+static void launch_kind(Pusher *pusher, PlanKind kind)
 {
     guint count = 0;
     for (guint i = 0; i < pusher->owner.batches->len; i++)
@@ -218,7 +220,6 @@ static bool launch_kind(Pusher *pusher, PlanKind kind)
     while (count < MOST_BATCHES && !pusher->stopped &&
            has_changes_of(pusher->pull->cache->backlog, kind) && launch_one(pusher, kind))
         count++;
-    return count < MOST_BATCHES;
 }
 
 static void launch(Pusher *pusher)
@@ -234,7 +235,8 @@ static void launch(Pusher *pusher)
         pusher->stuck = plan_mark_stuck(cache);
     launch_kind(pusher, PLAN_URGENT);
     launch_kind(pusher, PLAN_PIECES);
-    pusher->is_behind = !launch_kind(pusher, PLAN_ORDERED);
+    launch_kind(pusher, PLAN_ORDERED);
+    pusher->is_behind = has_changes_of(cache->backlog, PLAN_ORDERED);
     launch_kind(pusher, PLAN_RETRIES);
 }
 

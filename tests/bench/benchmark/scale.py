@@ -168,8 +168,9 @@ def one_open(trial: Trial) -> Iterator[Finding]:
 def _save_during(trial: Trial, site: Islofs, title: str, load: str) -> Finding:
     def run_load() -> None:
         try:
-            site.run(f'until [[ -e $SCRATCH/started ]]; do sleep 0.02; done\n{load}')
-            site.settle()
+            # One shell stands for the other terminal, which stays open until all has arrived.
+            site.run(f'until [[ -e $SCRATCH/started ]]; do sleep 0.02; done\n{load}\n'
+                     'islofs --sync "$PWD"')
         finally:
             (site.scratch / "ended").touch()
 
