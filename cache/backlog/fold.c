@@ -9,13 +9,14 @@ bool fold_is_allowed(const Revision *revision, const Change *change, const Chang
            (change->error || change->stuck || backlog_is_latest(change, next, revision));
 }
 
-/* Whether all that the pending changes to the node do is to bring a new file to free names. */
+/* Whether all that the pending changes to the node do is to bring a new file to a free name. */
 static bool is_unknown_to_sandbox(const Node *node)
 {
     const GList *first = node->base ? node->base->changes.head : NULL;
     for (const GList *item = first; item; item = item->next) {
         const Change *change = item->data;
-        if (!change_is_foldable(change) || (change->victim && change->victim != change->subject))
+        if (!change_is_foldable(change) || change->kind == CHANGE_LINK ||
+            (change->victim && change->victim != change->subject))
             return false;
     }
     return first && change_creates(first->data);

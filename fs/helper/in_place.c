@@ -42,6 +42,16 @@ static bool has_room(const Run *run, int fd)
                (geteuid() ? space.f_bavail : space.f_bfree) * space.f_frsize;
 }
 
+/* The last look before a write in place. An append may follow the sandbox's own. */
+static bool is_still_there(const Run *run)
+{
+    struct stat now;
+    const struct stat *found = &run->found.status;
+    return lstat(run->step.path, &now) == 0 &&
+           (step_has(&run->step, STEP_APPENDS) ? now.st_ino == found->st_ino
+                                               : look_is_unwritten(&run->found, &now));
+}
+
 static int append(int fd, const Step *step, const char *bytes, off_t *arrived)
 {
     for (ssize_t written; *arrived < step->length; *arrived += written) {
@@ -68,6 +78,8 @@ static int write_bytes(Run *run, const char *bytes)
         return errno;
     if (!has_room(run, fd))
         return ENOSPC;
+    if (!is_still_there(run))
+        return EAGAIN;
     int error = step_has(step, STEP_KEEPS) ? names_keep_bytes(run) : 0;
     if (error)
         return error;

@@ -230,6 +230,9 @@ static Outcome decide_failed_guard(Cache *cache, Change *change, const Report *r
 static Outcome decide_doubt(Cache *cache, Change *change, const Report *report)
 {
     guint64 arrived = 0;
+    /* A link or a chmod moves the ctime, which must not then pass for a write of the sandbox's. */
+    if (change->subject && !change->layer)
+        change->subject->attr.ctime = (struct timespec){0};
     Evidence evidence = evidence_weigh(report, &arrived);
     if (evidence == EVIDENCE_UNCLEAR)
         return refuse(change, change->flags & CHANGE_EXCLUSIVE ? EEXIST : EIO, DOUBT_CAUSE);

@@ -3,7 +3,7 @@
 
 # rebuild DELTA RESULT: fails unless the result is right.
 rebuild() {
-    local line steps step at
+    local line steps step at original=$root/$original
     if [[ $packed ]]; then print_payload | gzip -d; else print_payload; fi >"$1" || return
     read -r line <"$1"
     read -ra steps <<<"$line"

@@ -187,6 +187,16 @@ write_bytes() {
     return 1
 }
 
+# The last look before a write in place. An append may follow the sandbox's own.
+is_still_there() {
+    local now
+    if [[ $flags == *a* ]]; then
+        [[ $file -ef $path ]] && describe now "$file" -H && [[ $now == f*" $its_inode "* ]]
+    else
+        describe now "$path" && [[ $file -ef $path ]] && is_unwritten "$found" "$now"
+    fi || fail_for_now
+}
+
 # A descriptor keeps its right to write when the mode takes that away, so a write may be forced.
 step_write() {
     local staged=$source file=$path status
@@ -195,7 +205,7 @@ step_write() {
     [[ -r $staged ]] || chmod u+r -- "$staged" 2>/dev/null
     hold 6 "$staged" || fail_for_now || return
     examine "$found"
-    has_room || return
+    has_room && is_still_there || return
     if [[ -w $file ]]; then
         write_bytes "$old_file" "$file"
         return

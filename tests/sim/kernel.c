@@ -27,7 +27,8 @@ void *fuse_req_userdata(fuse_req_t req)
 const struct fuse_ctx *fuse_req_ctx(fuse_req_t req)
 {
     static struct fuse_ctx context;
-    context = (struct fuse_ctx){.uid = geteuid(), .pid = getpid()};
+    if (!context.pid)
+        context = (struct fuse_ctx){.uid = geteuid(), .pid = getpid()};
     return &context;
 }
 

@@ -129,7 +129,8 @@ static void run_trip(World *world, Trip *trip)
 
 static void advance_call(World *world)
 {
-    guint index = (guint)g_rand_int_range(world->random, 0, (gint32)world->calls->len);
+    guint choices = world_chance(world, 0.3) ? world->calls->len : 1;
+    guint index = (guint)g_rand_int_range(world->random, 0, (gint32)choices);
     Trip *trip = world->calls->pdata[index];
     const char *name = trip->call->operation;
     if (!trip->has_run && !reaches_sandbox(world, trip)) {

@@ -6,6 +6,7 @@ typedef struct {
 } Timer;
 
 static gint64 now = 1000 * SECOND;
+static gint64 next_due;
 
 gint64 clock_now(void)
 {
@@ -20,6 +21,7 @@ gint64 g_get_monotonic_time(void)
 
 static gboolean is_due(GSource *source, gint *timeout)
 {
+    next_due = MIN(next_due, ((Timer *)source)->due);
     return ((Timer *)source)->due <= now;
 }
 
@@ -41,9 +43,10 @@ guint clock_after(gint64 delay, GSourceFunc function, gpointer data)
 
 void fake_clock_advance(gint64 time)
 {
-    for (gint64 end = now + time;; now = MIN(now + MILLISECOND, end)) {
-        while (g_main_context_iteration(NULL, FALSE))
-            continue;
+    for (gint64 end = now + time;; now = MAX(now, next_due)) {
+        do
+            next_due = end;
+        while (g_main_context_iteration(NULL, FALSE));
         if (now == end)
             return;
     }
