@@ -16,4 +16,5 @@ typedef struct {
     const char *folder; /* a private local directory, which each trial leaves empty */
     GString *detail;    /* what the running trial saw */
     char *mountpoint;   /* in `folder`, while there is a mount */
+    bool no_helper;
 } Bench;

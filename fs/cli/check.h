@@ -4,4 +4,4 @@
 #include "fs/carrier/link.h"
 
 /* Prints a table of the results. Returns the exit status. `config` has no scratch directory. */
-int check_run(const LinkConfig *config);
+int check_run(const LinkConfig *config, bool no_helper);

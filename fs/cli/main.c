@@ -29,7 +29,7 @@ static int act(const Options *options, GError **error)
     case ACTION_STATUS:
         return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
     case ACTION_CHECK:
-        return check_run(&link);
+        return check_run(&link, options->no_helper);
     case ACTION_VERSION:
         break;
     }

@@ -2,6 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/carrier/process.h"
+#include "fs/control/client.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -65,16 +66,17 @@ static Finding conclude(Bench *bench, const GError *error, const char *success)
     return error ? FINDING_FAILED : FINDING_OK;
 }
 
-static char *describe_options(const LinkConfig *config)
+static char *describe_options(const LinkConfig *config, bool no_helper)
 {
     GString *options = g_string_new(config->via ? config->via : config->cli);
     g_string_replace(options, ",", "\\,", 0);
     g_string_prepend(options, config->via ? "via=" : "cli=");
     char timeout[G_ASCII_DTOSTR_BUF_SIZE];
     g_string_append_printf(
-        options, ",timeout=%s%s%s%s",
+        options, ",timeout=%s%s%s%s%s",
         g_ascii_formatd(timeout, sizeof timeout, "%f", (double)config->timeout / SECOND),
         config->create ? ",create" : "", config->inline_bytes ? ",inline" : "",
+        no_helper ? ",nohelper" : "",
         config->way == WAY_CLI      ? ",carrier=cli"
         : config->way == WAY_STREAM ? ",carrier=ssh"
                                     : "");
@@ -84,7 +86,7 @@ static char *describe_options(const LinkConfig *config)
 Finding rehearse_mount(Bench *bench)
 {
     const LinkConfig *config = link_config(bench->link);
-    g_autofree char *options = describe_options(config);
+    g_autofree char *options = describe_options(config, bench->no_helper);
     g_autofree char *source =
         g_strconcat(config->sandbox, ":", link_identity(bench->link)->work, NULL);
     g_autofree char *point = g_build_filename(bench->folder, "mount", NULL);
@@ -116,6 +118,19 @@ Finding rehearse_save(Bench *bench)
     if (save(path, O_CREAT | O_EXCL, "first\n", &error) && save(path, O_TRUNC, "second\n", &error))
         save(path, O_APPEND, "appended\n", &error);
     return conclude(bench, error, "a file is made, replaced, appended to and flushed");
+}
+
+Finding rehearse_executor(Bench *bench)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *out =
+        run(bench, "islofs", (const char *[]){"--status", "--json", bench->mountpoint, NULL}, &error);
+    g_autoptr(cJSON) status = cJSON_Parse(out);
+    const char *why = cJSON_GetStringValue(cJSON_GetObjectItem(status, "executor_note"));
+    if (!why)
+        return conclude(bench, error, "the helper applies changes");
+    g_string_printf(bench->detail, "shell commands apply changes: %s", why);
+    return FINDING_NOTE;
 }
 
 static void expect(const char *found, const char *wanted, GError **error)

@@ -6,6 +6,7 @@
 /* In this order. Each needs the one before. */
 Finding rehearse_mount(Bench *bench);
 Finding rehearse_save(Bench *bench);
+Finding rehearse_executor(Bench *bench);
 Finding rehearse_exec(Bench *bench);
 Finding rehearse_read(Bench *bench);
 

@@ -332,6 +332,7 @@ const Trial TRIALS[] = {
     {"mount", rehearse_mount, REHEARSAL,
      "check that FUSE works here, and that TMPDIR allows a mount"},
     {"save", rehearse_save, REHEARSAL, OTHER_TOOLS},
+    {"executor", rehearse_executor, REHEARSAL, "none needed; many changes at once take longer"},
     {"exec", rehearse_exec, REHEARSAL, OTHER_TOOLS},
     {"read", rehearse_read, REHEARSAL, OTHER_TOOLS},
     {"cleanup", clean_up, TRIAL_CLEANS_UP, "remove the folder yourself, if the sandbox exists"},

@@ -200,6 +200,17 @@ static int inherit(const Run *run, int fd)
     return step_has(step, STEP_SETS_MODE) ? errno_of(fchmod(fd, step->mode & 07777)) : 0;
 }
 
+static int place_new_file(Run *run, NewFile *file)
+{
+    /* While we have it open for writing, nobody could execute it. */
+    run->result_fd = open(path_of_descriptor(file->fd).text, O_PATH | O_CLOEXEC);
+    close(file->fd);
+    file->fd = dup(run->result_fd);
+    return file->name.text[0]  ? move_into_place(run, file->name.text)
+           : run->found.exists ? place(run, make_link_to_new, file)
+                               : link_file(file, run->step.path);
+}
+
 static int put_regular(Run *run)
 {
     const Step *step = &run->step;
@@ -216,15 +227,8 @@ static int put_regular(Run *run)
                     : errno_of(fchmod(file.fd, step->mode & 07777));
     if (!error)
         error = bytes_set_mtime(file.fd, step->mtime);
-    if (!error) {
-        /* While we have it open for writing, nobody could execute it. */
-        run->result_fd = open(path_of_descriptor(file.fd).text, O_PATH | O_CLOEXEC);
-        close(file.fd);
-        file.fd = dup(run->result_fd);
-        error = file.name.text[0]   ? move_into_place(run, file.name.text)
-                : run->found.exists ? place(run, make_link_to_new, &file)
-                                    : link_file(&file, step->path);
-    }
+    if (!error)
+        error = place_new_file(run, &file);
     /* Many watchers wait for a new file to be closed after writing, and a link is no such event. */
     int again = error || run->found.exists ? -1 : open(step->path, O_WRONLY | O_NONBLOCK);
     if (again >= 0)
@@ -261,14 +265,21 @@ int names_link(Run *run)
     return are_one_file(run) ? 0 : place(run, make_link_to_source, NULL);
 }
 
-/* A large file arrives in a hidden folder, and would otherwise have the group and ACL of that. */
-static void adopt(const Run *run)
+/* A large file arrives in a hidden folder, and would otherwise have the group and ACL of that. If
+ * the user may not give it the group that its folder hands on, only a copy made there gets that. */
+static int adopt(Run *run)
 {
+    mode_t mode = run->source.status.st_mode & 07777;
     NewFile model;
-    if (create_file(run, run->source.status.st_mode & 0777, &model) == 0)
-        bytes_copy_attributes(model.fd, run->source.fd);
-    fchmod(run->source.fd, run->source.status.st_mode & 07777);
+    bool needs_copy = create_file(run, mode & 0777, &model) == 0 &&
+                      bytes_copy_attributes(model.fd, run->source.fd) != 0 &&
+                      bytes_copy(run->source.fd, model.fd) == 0;
+    fchmod(needs_copy ? model.fd : run->source.fd, mode);
+    if (needs_copy)
+        close(run->result_fd);
+    int error = needs_copy ? place_new_file(run, &model) : move_into_place(run, run->step.source);
     drop_file(&model);
+    return error;
 }
 
 int names_rename(Run *run)
@@ -282,7 +293,7 @@ int names_rename(Run *run)
     if (step_has(step, STEP_INHERITS) && run->found.exists)
         error = inherit(run, run->source.fd);
     else if (step_has(step, STEP_ADOPTS))
-        adopt(run);
+        return adopt(run);
     return error ? error : move_into_place(run, step->source);
 }
 

@@ -169,7 +169,7 @@ Evidence evidence_weigh(const Report *report, guint64 *arrived)
         return is_untouched || !found->attr.mode ? EVIDENCE_NOT_RUN : EVIDENCE_UNCLEAR;
     case CHANGE_LINK:
     case CHANGE_RENAME:
-        return weigh_move(report);
+        return is_untouched && change->kind == CHANGE_LINK ? EVIDENCE_NOT_RUN : weigh_move(report);
     default:
         break;
     }

@@ -245,22 +245,25 @@ step_copy() {
     copy_bytes "$source" "$temporary" && move_to_free "$temporary" "$path"
 }
 
-# A large file arrives in a hidden folder, and would otherwise have the group and ACL of that.
+# A large file arrives in a hidden folder, and would otherwise have the group and ACL of that. If
+# the user may not give it the group that its folder hands on, only a copy made there gets that.
 adopt() {
     [[ $flags == *g* && $flags != *i* ]] || return 0
     is_plain_folder "${path%/*}" && is_plain_folder "${source%/*}" && return
     examine "$source_found"
     name_beside
-    : >"$temporary" && copy_attributes "$temporary" "$source"
-    chmod "0$its_mode" -- "$source"
+    : >"$temporary" && ! copy_attributes "$temporary" "$source" &&
+        cp -T --preserve=timestamps -- "$source" "$temporary" && moved=$temporary
+    chmod "0$its_mode" -- "$moved"
     return 0
 } 2>/dev/null
 
 step_rename() {
+    local moved=$source
     if are_one_file; then
         attempt rm -f -- "$source"
     else
-        adopt && inherit "$source" && move_into_place "$source"
+        adopt && inherit "$moved" && move_into_place "$moved"
     fi
 }
 

@@ -172,3 +172,13 @@ def looping(sandbox, script):
     finally:
         (sandbox.tmp / "go").unlink()
         eventually((sandbox.tmp / "done").exists)
+
+
+@contextlib.contextmanager
+def other_terminal(mount, script):
+    """Runs `script` in a session of its own, which stays open until the block ends."""
+    with subprocess.Popen(["bash", "-ec", f"cd {mount.path}; {script}; cd /; echo done; cat"],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          start_new_session=True) as shell:
+        assert shell.stdout.readline() == b"done\n"
+        yield

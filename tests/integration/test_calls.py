@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from faulting import other_terminal
 from harness import REPOSITORY, assert_same_tree, eventually, random_bytes
 from hooks import hooked
 
@@ -150,9 +151,9 @@ def test_copying_a_tree_in_waits_for_no_call_and_sends_it_once(sandbox, mounter,
 def test_removing_a_tree_waits_for_no_call_and_moves_no_file(sandbox, mounter, seeded):
     traffic = run_unanswered(mounter(*PATIENT), "rm")
     assert os.listdir(sandbox.path) == []
-    assert set(traffic.names) == {"apply"}
-    # Two hang, and two take the files. A folder may then wait for a batch that empties it.
-    assert len(traffic.names) <= 4 + SAMPLE.count("/")
+    # Two batches hang, and two take the rest. A long list of steps is uploaded beside its call.
+    assert set(traffic.names) == {"apply", "upload"} and traffic.up < 200 * KB
+    assert traffic.names.count("apply") <= 4
 
 
 def test_reading_and_saving_one_file_take_a_few_calls(sandbox, mounter, seeded):
@@ -198,6 +199,9 @@ def test_a_huge_file_moves_only_what_is_touched(sandbox, mounter):
     with open(huge, "r+b") as file:
         os.pwrite(file.fileno(), end, length - len(end))
     mount = mounter(*PATIENT)
+    # The first batch also brings the helper.
+    mount.run("mkdir first")
+    mount.sync()
 
     traffic = Traffic(sandbox)
     assert mount.run("tail -c 1000 huge", text=False).stdout == end[-1000:]
@@ -269,13 +273,10 @@ def test_a_save_gets_through_while_a_bulk_copy_is_stuck(sandbox, mounter):
     sandbox.write("notes", "old")
     mount = mounter(*PATIENT)
     sandbox.fault("hang", verb="upload", count=1)
-    (mount.path / "bulk").write_bytes(bulk)
-    eventually(sandbox.faults_struck)
-
-    with open(mount.path / "notes", "w") as file:
-        file.write("new")
-        file.flush()
-        os.fsync(file.fileno())
+    (sandbox.local / "bulk").write_bytes(bulk)
+    with other_terminal(mount, f"cp {sandbox.local}/bulk ."):
+        eventually(sandbox.faults_struck)
+        mount.run("printf new | dd of=notes conv=fsync status=none")
     assert sandbox.read("notes") == b"new"
     assert "end" not in next(call for call in sandbox.calls() if call["fault"])
 

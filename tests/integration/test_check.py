@@ -101,7 +101,8 @@ def test_a_process_that_dies_with_its_call_is_found_out(mounter, sandbox, check)
 def test_a_tool_that_breaks_real_work_fails_the_check(check, mounter, sandbox, row, broken):
     # The hook adds to the arguments.
     sandbox.configure(argv_limit=70_000)
-    assert not_ok(check(hooked(sandbox, broken), "timeout=10", status=1)) == {row: "FAILED"}
+    found = not_ok(check(hooked(sandbox, broken), "timeout=10", status=1))
+    assert found == {row: "FAILED", **({} if row == "save" else {"executor": "note"})}
     assert mounter.islofs("--status").returncode == 0 and not mounter.daemons()
 
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from faulting import LONG_TTL, await_strike, files, opened, outwait, start, striking
+from faulting import LONG_TTL, await_strike, files, held, opened, outwait, start, striking
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
 GIT = "git -c safe.directory='*' -c user.name=a -c user.email=a@example.com -c gc.auto=0"
@@ -24,7 +24,7 @@ MINE = {
     "remove": ("rm $f", None),
     "recreate": ("rm $f; echo mine > $f", b"mine\n"),
     "chmod-first": ("chmod 600 $f; sleep 0.1; echo mine > $f", b"mine\n"),
-    "patch": ("printf MI 1<> $f", b"MI"),
+    "patch": ("printf MI 1<> $f", b"MId\n"),
 }
 
 
@@ -33,7 +33,7 @@ def copies_of(sandbox, name):
 
 
 @pytest.mark.parametrize("theirs", THEIRS.values(), ids=THEIRS)
-def test_the_sandboxs_version_is_kept_however_it_is_overwritten(sandbox, mounter, theirs):
+def test_the_sandboxs_version_is_kept_however_it_is_overwritten(sandbox, mounter, executor, theirs):
     for name in MINE:
         sandbox.write(f"{name}_", "old\n")
     mount = mounter(LONG_TTL)
@@ -47,9 +47,9 @@ def test_the_sandboxs_version_is_kept_however_it_is_overwritten(sandbox, mounter
 
     assert {name: copies_of(sandbox, f"{name}_") for name in MINE} == {
         name: [their_bytes] for name in MINE}
-    for name, (_, head) in MINE.items():
+    for name, (_, data) in MINE.items():
         path = sandbox.path / f"{name}_"
-        assert path.read_bytes().startswith(head) if head else not path.exists()
+        assert path.read_bytes() == data if data else not path.exists()
     assert len(mount.status()["conflicts"]) == len(MINE)
     outwait()
     assert_same_tree(mount.path, sandbox.path)
@@ -271,12 +271,39 @@ def test_a_wait_for_a_lock_that_is_cut_short_leaves_nothing(sandbox, mounter, vi
 def test_one_write_in_the_sandbox_makes_one_copy_however_long_we_write_on(sandbox, mounter):
     sandbox.write("f", "old old old")
     mount = mounter(LONG_TTL)
+    assert (mount.path / "f").read_text() == "old old old"
     with opened(mount.path / "f", os.O_WRONLY) as fd:
         sandbox.run("echo theirs >> f")
         for _ in range(3):
             os.write(fd, b"new")
             os.fsync(fd)
+    assert sandbox.read("f") == b"newnewnewld"
     assert copies_of(sandbox, "f") == [b"old old oldtheirs\n"]
+
+
+def test_a_patch_over_their_rewrite_leaves_both_versions_whole(sandbox, mounter, executor):
+    sandbox.write("f", "aaaa bbbb")
+    mount = mounter(LONG_TTL)
+    assert (mount.path / "f").read_text() == "aaaa bbbb"
+    sandbox.run("printf 'entirely different' > f")
+    mount.run("printf XXXX | dd of=f bs=1 seek=5 conv=notrunc status=none")
+    mount.sync()
+    assert sandbox.read("f") == b"aaaa XXXX" and copies_of(sandbox, "f") == [b"entirely different"]
+
+
+@pytest.mark.parametrize("was_read", [False, True], ids=["never-cached", "no-longer-cached"])
+def test_such_a_patch_is_held_without_the_rest_of_our_version(sandbox, mounter, was_read):
+    sandbox.write("f", "aaaa bbbb")
+    mount = mounter("ttl=0.2" if was_read else LONG_TTL)
+    with opened(mount.path / "f", os.O_RDWR if was_read else os.O_WRONLY) as fd:
+        assert not was_read or os.read(fd, 100) == b"aaaa bbbb"
+        sandbox.run("printf 'entirely different' > f")
+        eventually(lambda: not was_read or (mount.path / "f").stat().st_size == 18)
+        os.pwrite(fd, b"XXXX", 5)
+    assert mount.sync(check=False).returncode and held(mount) == {"f": "ESTALE"}
+    mount.islofs("--salvage", sandbox.local, check=True)
+    assert b"XXXX" in b"".join(files(sandbox.local).values())
+    assert files(sandbox.path) == {"f": b"entirely different"}
 
 
 @pytest.mark.parametrize("teller", ["exec", "sync", "unmount"])

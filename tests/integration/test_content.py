@@ -217,3 +217,12 @@ def test_a_real_tree_goes_in_comes_back_and_is_removed(mounter, sandbox):
     mount.run("diff -r /usr/include/linux linux && rm -r linux")
     mount.sync()
     assert os.listdir(sandbox.path) == []
+
+
+def test_files_that_were_copied_in_count_against_the_cache_size(sandbox, mounter):
+    mount = mounter("cache_size=8M")
+    mount.run("for n in {1..13}; do head -c 2M /dev/urandom > f$n; done")
+    mount.sync()
+    cached = [path for path in (sandbox.root / "cache").rglob("*") if path.is_file()]
+    assert 0 < sum(path.stat().st_blocks * 512 for path in cached) <= 8 << 20
+    assert_same_tree(mount.path, sandbox.path)

@@ -54,16 +54,21 @@ def test_a_write_goes_by_the_hard_link_that_was_opened(sandbox, cross, ours, the
     assert files(sandbox.path) == {ours: b"old\nmine\n", theirs: b"new\n"}
 
 
-@pytest.mark.parametrize("theirs", ["rm -r d", "mv d e", "rm -r d; echo file > d"])
-def test_what_is_held_in_a_folder_that_has_gone_can_be_rescued(sandbox, cross, theirs):
-    mount = cross("mkdir -p d/s; touch d/other", "echo mine > d/s/f", theirs)
-    assert held(mount) == {"d/s/f": "ENOTDIR" if "file" in theirs else "ENOENT"}
+@pytest.mark.parametrize("theirs", ["rm -r d", "mv d e"])
+def test_a_folder_that_has_gone_is_made_again(sandbox, executor, cross, theirs):
+    cross("mkdir -p d/s; chmod 750 d/s; touch d/other", "echo mine > d/s/f", theirs).sync()
+    assert sandbox.run("find d -printf '%p %m '; cat d/s/f").stdout.split() == [
+        "d", "755", "d/s", "750", "d/s/f", "644", "mine"]
+
+
+def test_what_is_held_in_a_folder_that_is_now_a_file_can_be_rescued(sandbox, cross):
+    mount = cross("mkdir -p d/s; touch d/other", "echo mine > d/s/f", "rm -r d; echo file > d")
+    assert held(mount) == {"d/s/f": "ENOTDIR"}
     mount.exec("--no-sync", "true", check=True)
     assert mount.run("find d").stdout.split() == ["d", "d/s", "d/s/f"]
     mount.run("set -e; cp d/s/f rescued; rm -r d")
     mount.sync()
-    assert sandbox.read("rescued") == b"mine\n"
-    assert ("file" in theirs) == (b"file\n" in files(sandbox.path).values())
+    assert sandbox.read("rescued") == b"mine\n" and b"file\n" in files(sandbox.path).values()
 
 
 def test_salvage_takes_a_large_file_whole_while_its_pieces_are_on_their_way(sandbox, cross):

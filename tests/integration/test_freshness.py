@@ -269,3 +269,44 @@ def test_an_open_file_outlives_another_of_its_names(sandbox, mounter, removed, k
     with opened(mount.path / kept) as fd:
         sandbox.run(f"rm {removed}")
         assert os.pread(fd, 10, len(data) - 10) == data[-10:]
+
+
+def assert_another_number(mount, number, text):
+    eventually(lambda: (mount.path / "f").exists() and (mount.path / "f").read_text() == text)
+    assert (mount.path / "f").stat().st_ino != number
+
+
+def test_a_file_that_replaces_an_open_one_during_a_scan_has_another_number(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter("ttl=2")
+    outwait(1.1)
+    # This look is answered from the cache, and starts a scan that knows of no open file.
+    with striking(sandbox, "hang", "scan"):
+        number = (mount.path / "f").stat().st_ino
+        await_strike(sandbox, "hang")
+        fd = os.open(mount.path / "f", os.O_RDONLY)
+        sandbox.run("rm f; printf new > f")
+    assert_another_number(mount, number, "new")
+    os.close(fd)
+
+
+def test_a_file_that_replaces_ours_just_after_our_rename_has_another_number(sandbox, mounter):
+    sandbox.write("g", "ours")
+    mount = mounter("ttl=0.2")
+    with opened(mount.path / "g") as fd:
+        number = os.fstat(fd).st_ino
+        with striking(sandbox, "hang", "apply", when="after"):
+            os.rename(mount.path / "g", mount.path / "f")
+            eventually((sandbox.path / "f").exists)
+            sandbox.run("rm f; printf theirs > f")
+        assert_another_number(mount, number, "theirs")
+
+
+def test_a_folder_that_we_made_does_not_change_when_the_sandbox_lists_it(sandbox, mounter):
+    mount = mounter("ttl=0.2")
+    mount.run("mkdir d; touch d/{1..300}-a-long-name-that-fills-the-folder")
+    sizes = [(mount.path / "d").stat().st_size]
+    mount.sync()
+    sizes.append((mount.path / "d").stat().st_size)
+    tar = mount.run("tar -cb 1 --checkpoint=200 --checkpoint-action=sleep=1 d | wc -c", check=False)
+    assert tar.stderr == "" and sizes == [(mount.path / "d").stat().st_size] * 2

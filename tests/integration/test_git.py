@@ -249,3 +249,13 @@ def test_a_lock_that_was_left_goes_with_its_repository(sandbox, mounter):
     mount.run("set -C; : > repo/.git/index.lock")
     sandbox.run("rm -rf repo")
     eventually(lambda: mount.run("find .", check=False).stdout == ".\n")
+
+
+def test_a_commit_arrives_after_gc_has_removed_the_empty_object_folders(sandbox, mounter):
+    sandbox.run("git init -q; mkdir -p .git/objects/{{0..9},{a..f}}{{0..9},{a..f}}")
+    mount = mounter(LONG_TTL)
+    mount.run("ls -R .git; git status")
+    sandbox.run("rmdir .git/objects/??")
+    mount.run("echo a > a; git add a; git -c user.name=a -c user.email=a@b commit -qm one")
+    mount.sync()
+    assert sandbox.run("git fsck --strict && git show HEAD:a").stdout == "a\n"

@@ -226,7 +226,7 @@ def test_a_download_larger_than_announced_is_not_kept(sandbox, mounter):
 
 
 @pytest.mark.parametrize("pattern, lie", [
-    (rb"R \d+", b"R 999999"), (rb"(?s).+", rb"O\000"),
+    (rb"B \d+", b"B 999999"), (rb"(?s).+", rb"G\000"),
 ], ids=["unknown-change", "obsolete"])
 def test_a_senseless_verdict_loses_no_change_and_is_not_asked_for_in_a_spin(
     sandbox, mounter, pattern, lie

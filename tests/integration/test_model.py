@@ -112,11 +112,13 @@ class Run:
 
 @pytest.mark.timeout(120 + OPERATIONS // 5)
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("carrier, trouble", [
-    ("cli", "calm"), ("ssh", "calm"), ("ssh", "small-caches"), ("cli", "faults"), ("ssh", "faults"),
-    ("cli", "crashes"),
-], indirect=["carrier"])
-def test_random_operations_match_a_plain_directory(sandbox, mounter, carrier, trouble, seed):
+@pytest.mark.parametrize("carrier, executor, trouble", [
+    ("cli", "helper", "calm"), ("ssh", "helper", "calm"), ("ssh", "helper", "small-caches"),
+    ("cli", "helper", "faults"), ("ssh", "helper", "faults"), ("cli", "helper", "crashes"),
+    ("ssh", "shell", "small-caches"), ("ssh", "shell", "faults"), ("cli", "shell", "crashes"),
+], indirect=["carrier", "executor"])
+def test_random_operations_match_a_plain_directory(
+        sandbox, mounter, carrier, executor, trouble, seed):
     mounter.env["ISLOFS_CHECK_INVARIANTS"] = "1"
     is_small = trouble == "small-caches"
     mount = mounter(f"ttl={TTL}", "debug", "allow_other", *(["cache_size=1M"] if is_small else []))

@@ -150,3 +150,20 @@ def test_names_that_outgrow_one_command_line_are_all_sent(mount, sandbox):
         os.mkdir(bytes(mount.path) + b"/" + name)
     mount.sync()
     assert sorted(os.listdir(bytes(sandbox.path))) == names
+
+
+def test_a_write_whose_path_is_too_long_fails_and_stops_nothing_else(sandbox, mounter):
+    sandbox.run("mkdir -p a/b; echo old > a/b/f")
+    mount = mounter("ttl=600")
+    fd = os.open(mount.path / "a/b/f", os.O_WRONLY | os.O_APPEND)
+    deep = "/".join(["d" * 250] * 16)
+    mount.run(f"mkdir -p {deep}; mv a/b a/{'b' * 250}; mv a {deep}")
+    mount.sync()
+    with fails_with(errno.ENAMETOOLONG):
+        try:
+            os.write(fd, b"more\n")
+        finally:
+            os.close(fd)
+    mount.run("echo later > later")
+    mount.sync()
+    assert sandbox.run(f"cat later; cd {deep}; cat a/*/f; rm -r a").stdout == "later\nold\n"

@@ -11,7 +11,12 @@ import pytest
 
 from harness import assert_same_tree, fails_with, random_bytes
 
-pytestmark = pytest.mark.usefixtures("carrier")
+pytestmark = [
+    pytest.mark.usefixtures("carrier", "executor"),
+    pytest.mark.parametrize("carrier, executor", [
+        ("cli", "helper"), ("ssh", "helper"), ("ssh", "shell"),
+    ], indirect=True),
+]
 
 MIB = 1 << 20
 AT_FDCWD = -100

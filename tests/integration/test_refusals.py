@@ -35,7 +35,7 @@ def test_a_barrier_does_not_take_the_answer_of_a_try_from_before_it(sandbox, mou
     ledgers = set(sandbox.var_tmp.glob("*/ledger.*"))
     with striking(sandbox, "hang", "apply", when="after"):
         earlier = mounter.spawn("islofs", "--sync", locked.path)
-        eventually(lambda: any(b" failed " in path.read_bytes()
+        eventually(lambda: any(b"Z stopped" in path.read_bytes()
                                for path in set(sandbox.var_tmp.glob("*/ledger.*")) - ledgers))
         unlock(sandbox)
         later = mounter.spawn("islofs", "--sync", locked.path)
@@ -49,7 +49,7 @@ def test_a_barrier_does_not_take_the_answer_of_a_first_try_from_before_it(
         sandbox, mounter, locked, barrier):
     with striking(sandbox, "hang", "apply", when="after"):
         locked.run("rm d/f")
-        eventually(lambda: any(b" failed " in path.read_bytes()
+        eventually(lambda: any(b"Z stopped" in path.read_bytes()
                                for path in sandbox.var_tmp.glob("*/ledger.*")))
         unlock(sandbox)
         locked.run("echo new > d/f")
@@ -149,7 +149,7 @@ def test_a_held_change_outlives_its_mount_and_still_shows(sandbox, locked):
     assert files(sandbox.path / "d") == {"new": b"precious\n", "f": b"mine\n", "g": b"old\n"}
 
 
-def test_each_refusal_has_its_true_errno_in_a_german_sandbox(sandbox, mounter):
+def test_each_refusal_has_its_true_errno_in_a_german_sandbox(sandbox, mounter, executor):
     sandbox.configure(locale="de_DE.UTF-8")
     sandbox.run("mkdir filled removed replaced closed")
     mount = mounter(LONG_TTL)
@@ -157,10 +157,11 @@ def test_each_refusal_has_its_true_errno_in_a_german_sandbox(sandbox, mounter):
     sandbox.run("echo x > filled/x; rmdir removed replaced; echo x > replaced; chmod 500 closed")
     mount.run("rmdir filled; for d in removed replaced closed; do echo $d > $d/f; done")
     assert mount.sync(check=False).returncode
-    assert held(mount) == {"removed/f": "ENOENT", "replaced/f": "ENOTDIR", "closed/f": "EACCES"}
-    assert files(sandbox.path) == {"filled/x": b"x\n", "replaced": b"x\n"}
+    assert held(mount) == {"replaced/f": "ENOTDIR", "closed/f": "EACCES"}
+    assert files(sandbox.path) == {
+        "filled/x": b"x\n", "removed/f": b"removed\n", "replaced": b"x\n"}
     mount.islofs("--salvage", sandbox.local, check=True)
-    assert (sandbox.local / "removed/f").read_text() == "removed\n"
+    assert (sandbox.local / "replaced/f").read_text() == "replaced\n"
 
 
 def test_a_file_made_unreadable_under_the_cache_gives_eacces(sandbox, mounter):
@@ -264,3 +265,27 @@ def test_a_write_that_fails_is_not_read_back(sandbox, mounter):
     assert (mount.path / "f").read_text() == "old bytes"
     assert "No space left" in mount.run("printf NEW 1<> f", check=False).stderr
     assert (mount.path / "f").read_text() == "old bytes"
+
+
+@pytest.mark.heavy
+def test_a_barrier_tries_many_held_changes_in_one_call(sandbox, locked):
+    locked.run("touch d/new{1..2000}")
+    assert locked.sync(check=False).returncode
+    before = len(sandbox.calls("use"))
+    assert locked.sync(check=False).returncode
+    assert len(sandbox.calls("use")) - before <= 2
+    unlock(sandbox)
+    locked.sync()
+    assert len(list(sandbox.path.glob("d/new*"))) == 2000
+
+
+def test_a_salvage_that_fails_can_be_tried_again(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    (sandbox.local / "file").touch()
+    sandbox.remove()
+    mount.run("echo once >> log")
+    assert mount.sync(check=False).returncode
+    assert mount.islofs("--salvage", sandbox.local / "file/below").returncode
+    assert mount.status()["unsent"]["changes"] == 1
+    mount.islofs("--salvage", sandbox.local / "saved", check=True)
+    assert list(files(sandbox.local / "saved").values()) == [b"once\n"]

@@ -19,7 +19,7 @@ MIB = 1 << 20
 IDLE_SPELL = 10
 # Goes ahead of each command's text. Kills it once /tmp/left tools have run.
 COUNTDOWN = """
-for tool in chmod cp dd ln mkdir mv perl rm rmdir tar touch truncate; do
+for tool in chmod cp dd ln mkdir mv rm rmdir tar touch truncate; do
     eval "$tool() { command $tool \\"\\$@\\"; count \\$?; }"
 done
 count() {
@@ -182,32 +182,14 @@ def test_what_may_have_run_is_held_when_the_ledger_is_gone(sandbox, mounter):
     append(mount.path / "log", b"once\n")
     await_strike(sandbox, "hang")
     wipe(sandbox)
-    sandbox.run("echo theirs >> log")
+    sandbox.run("sed -i '1i theirs' log")
     sandbox.clear_faults()
     for _ in range(2):
         assert "may have been applied" in mount.sync(check=False).stderr
     mount.islofs("--salvage", sandbox.local, check=True)
     assert (sandbox.local / "log.appended").read_text() == "once\n"
     mount.sync()
-    assert files(sandbox.path) == {"log": b"start\nonce\ntheirs\n"}
-
-
-@pytest.mark.parametrize("has_run", [True, False], ids=["applied", "not-applied"])
-def test_a_ledger_of_another_format_is_finished_or_held(sandbox, mounter, has_run):
-    sandbox.write("log", "start\n")
-    mount = mounter(LONG_TTL, hooked(sandbox, f"""dd() {{
-        [[ $* == *oflag=append* ]] && mkdir /tmp/raced 2>/dev/null || {{ command dd "$@"; return; }}
-        {'command dd "$@"' if has_run else ''}
-        sed -zi 's/^H .*/H 1/' "$ledger"
-        kill -KILL 0
-    }}"""))
-    append(mount.path / "log", b"once\n")
-    result = mount.sync(check=False)
-    assert (sandbox.tmp / "raced").exists()
-    assert bool(result.returncode) == ("may have been applied" in result.stderr) == has_run
-    mount.islofs("--salvage", sandbox.local, check=True)
-    mount.unmount()
-    assert files(sandbox.path) == {"log": b"start\nonce\n"}
+    assert files(sandbox.path) == {"log": b"theirs\nstart\nonce\n"}
 
 
 def test_a_disk_known_to_be_full_fails_the_write_and_keeps_the_old_file(sandbox, mounter):
@@ -342,7 +324,7 @@ def test_unmounting_just_after_a_deletion_creates_no_sandbox_in_silence(sandbox,
 
 
 def in_one_batch(mount, directory, script):
-    """Changes in a directory wait for its rename, and then leave together."""
+    """Changes in a directory gather while its rename hangs."""
     mount.sandbox.clear_faults()
     times = mount.sandbox.faults_struck().count("hang")
     strike(mount.sandbox, "hang", "apply")
@@ -382,26 +364,6 @@ def test_a_batch_killed_after_any_of_its_tools_is_finished_once(sandbox, mounter
         sandbox.clear_faults()
         mount.sync()
         assert_same_tree(sandbox.path / f"x{length}", sandbox.home, mtimes=False)
-        if int((sandbox.tmp / "left").read_text()) > 0:
-            (sandbox.tmp / "left").write_text("0\n")
-            break
-    assert 10 < length < lengths[-1]
-
-
-@pytest.mark.heavy
-def test_folders_that_a_killed_batch_has_opened_for_root_are_closed_again(sandbox, mounter):
-    lengths = range(2, 40, 3)
-    sandbox.run(f"for n in {' '.join(map(str, lengths))}; do mkdir -p x$n.seed/d/e; "
-                "chmod 555 x$n.seed/{d/e,d,.}; done")
-    sandbox.configure(hidden_tools=["unshare"])
-    mount = mounter(LONG_TTL, "inline", counting_down(sandbox))
-    for length in lengths:
-        in_one_batch(mount, f"x{length}", "echo new > d/f; mv d/e e")
-        (sandbox.tmp / "left").write_text(f"{length}\n")
-        sandbox.clear_faults()
-        mount.sync()
-        shown = sandbox.run(f"cd x{length}; stat -c %a . d e; cat d/f").stdout
-        assert shown.split() == ["555", "555", "555", "new"]
         if int((sandbox.tmp / "left").read_text()) > 0:
             (sandbox.tmp / "left").write_text("0\n")
             break

@@ -94,9 +94,9 @@ def test_a_large_save_that_overtakes_an_earlier_one_is_read_back_whole(sandbox, 
 def test_salvage_names_a_large_file_that_lacks_only_its_place(sandbox, mounter):
     sandbox.mkdir("d")
     mount = mounter(LONG_TTL, SMALL_CACHE)
-    sandbox.run("rmdir d")
+    sandbox.run("rmdir d; touch d")
     (mount.path / "d/f").write_bytes(random_bytes(3 * MIB))
-    assert mount.sync(check=False).returncode and held(mount) == {"d/f": "ENOENT"}
+    assert mount.sync(check=False).returncode and held(mount) == {"d/f": "ENOTDIR"}
     named = mount.islofs("--salvage", sandbox.local, check=True).stdout.split()[-1]
     outwait()
     with open(named, "rb") as file:

@@ -59,7 +59,7 @@ def test_a_failing_link_shows_its_error_and_the_age_of_what_is_unsent(mounter, s
     text, status = report(mounter, mount.path, status=1)
     assert "the gateway is down" in status["link"]["last_error"]
     assert (status["unsent"]["changes"], status["unsent"]["bytes"]) == (1, 5000)
-    assert re.search(r"link +retrying\n(.*\n){2} +last error .*the gateway is down", text)
+    assert re.search(r"link +retrying\n(.*\n){3} +last error .*the gateway is down", text)
     assert re.search(r"unsent +1 change, 4.9.KiB, the oldest \d+ s old", text)
     sandbox.clear_faults()
     mount.sync()

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from faulting import CHANGES, SEED, await_strike, litter, patiently, settle
+from faulting import CHANGES, SEED, await_strike, litter, other_terminal, patiently, settle
 from harness import assert_same_tree, eventually, random_bytes
 
 
@@ -204,8 +204,8 @@ def test_file_bytes_reach_no_command_line_when_the_stream_fails(sandbox, streami
 def test_a_save_passes_a_bulk_transfer_that_is_stuck(sandbox, streaming):
     mount = streaming("timeout=100")
     sandbox.configure(rate_up=200_000)
-    (mount.path / "bulk").write_bytes(random_bytes(12 << 20))
-    mount.run("echo saved | dd of=small conv=fsync status=none")
+    with other_terminal(mount, "head -c 12M /dev/urandom > bulk"):
+        mount.run("echo saved | dd of=small conv=fsync status=none")
     assert sandbox.read("small") == b"saved\n" and not (sandbox.path / "bulk").exists()
     sandbox.configure(rate_up=None)
     mount.sync()

@@ -7,22 +7,16 @@ import stat
 
 import pytest
 
-from faulting import LONG_TTL, files, opened, outwait_ttl
+from faulting import LONG_TTL, files, held, opened, outwait_ttl
 from harness import assert_same_tree, fails_with
-from hooks import before_moves
-
-
-@pytest.fixture(params=[[], ["unshare"]], ids=["namespaces", "loans"])
-def namespaces(request, sandbox):
-    """Runs a test once where the sandbox has user namespaces, and once where it has none."""
-    sandbox.configure(hidden_tools=request.param)
+from hooks import before_moves, hooked
 
 
 @pytest.mark.parametrize("copy", [
     "tar -C $from --no-recursion -c d d/e d/e/f d/g d/l | tar -xp", "rsync -a $from/d .",
     "cp -a $from/d .",
 ], ids=["tar", "rsync", "cp"])
-def test_root_fills_read_only_folders(sandbox, namespaces, mount, copy):
+def test_root_fills_read_only_folders(sandbox, executor, mount, copy):
     mount.run(f"""set -e; from={sandbox.local}
         (cd $from; mkdir -p d/e; echo f > d/e/f; echo g > d/g; ln -s g d/l; chmod -R a-w d)
         {copy}""")
@@ -30,7 +24,7 @@ def test_root_fills_read_only_folders(sandbox, namespaces, mount, copy):
     assert_same_tree(sandbox.local, sandbox.path, mtimes=False)
 
 
-def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter, namespaces):
+def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter, executor):
     seed = "mkdir -p d/e o; echo old | tee d/f d/g d/gone d/cut; chmod -R a-w d o"
     change = """set -e; test -w d; echo new > d/f; echo more >> d/g; truncate -s 1 d/cut; rm d/gone
         for n in {1..20}; do echo $n > d/$n; done; ln d/1 o/1; mv d/e d/2 o; mkdir o/e/n"""
@@ -43,7 +37,7 @@ def test_root_changes_what_is_read_only_and_the_modes_stay(sandbox, mounter, nam
 
 
 @pytest.mark.parametrize("is_meanwhile", [False, True], ids=["before", "meanwhile"])
-def test_roots_write_does_not_undo_the_sandboxs_chmod(sandbox, mounter, namespaces, is_meanwhile):
+def test_roots_write_does_not_undo_the_sandboxs_chmod(sandbox, mounter, is_meanwhile):
     sandbox.run("mkdir d; chmod 555 d")
     mount = mounter(LONG_TTL, before_moves(sandbox, "chmod 755 d" if is_meanwhile else ":"))
     if not is_meanwhile:
@@ -53,7 +47,7 @@ def test_roots_write_does_not_undo_the_sandboxs_chmod(sandbox, mounter, namespac
     assert sandbox.run("stat -c %a d; cat d/f").stdout == "755\nnew\n"
 
 
-def test_root_saves_a_large_file_whole_in_a_read_only_folder(sandbox, mounter, namespaces):
+def test_root_saves_a_large_file_whole_in_a_read_only_folder(sandbox, mounter, executor):
     sandbox.run("mkdir d; echo old > d/f; chmod 555 d .")
     mount = mounter("cache_size=8M")
     before = (sandbox.path / "d/f").stat().st_ino
@@ -81,7 +75,7 @@ def test_root_reads_and_searches_what_is_closed_and_leaves_no_trace(sandbox, mou
     assert os.listdir(sandbox.path) == []
 
 
-def test_root_changes_what_is_closed_and_the_modes_stay(sandbox, mounter, namespaces):
+def test_root_changes_what_is_closed_and_the_modes_stay(sandbox, mounter, executor):
     mount = mounter(LONG_TTL)
     change = f"""set -e; {CLOSED}; mkdir -m 0 o; echo more >> d/e/f; echo g > d/e/g; ln d/e/g o
         mv d/e o; chmod 400 o/e/g; rm d/l"""
@@ -97,6 +91,17 @@ def test_without_namespaces_a_closed_folder_is_refused_and_not_shown_empty(sandb
     mount = mounter()
     for look in ("ls d", "cat f"):
         assert "Permission denied" in mount.run(look, check=False).stderr
+
+
+def test_without_namespaces_roots_write_in_a_read_only_folder_is_held(sandbox, mounter):
+    sandbox.run("mkdir -m 555 d")
+    sandbox.configure(hidden_tools=["unshare"])
+    mount = mounter()
+    mount.run("echo new > d/f")
+    assert mount.sync(check=False).returncode and held(mount) == {"d/f": "EACCES"}
+    mount.run("chmod u+w d")
+    mount.sync()
+    assert sandbox.read("d/f") == b"new\n"
 
 
 def test_an_ordinary_user_is_still_stopped_by_modes(sandbox, mounter):
@@ -151,3 +156,12 @@ def test_fallocate_grows_a_file_unless_it_keeps_the_size(sandbox, mounter):
     assert files(sandbox.path) == {
         "grown": b"old\n".ljust(1000, b"\0"), "kept": b"old\n", "within": b"old\n", "new": bytes(5),
     }
+
+
+def test_a_sticky_folder_takes_an_ordinary_user_into_no_namespace(sandbox, mounter):
+    sandbox.run("mkdir -m 1777 d; echo old > d/f")
+    mount = mounter(hooked(sandbox, "unshare() { touch /tmp/unshared; return 1; }"),
+                    ordinary_user=True)
+    mount.run("echo new > d/g; rm d/f")
+    mount.sync()
+    assert files(sandbox.path) == {"d/g": b"new\n"} and not (sandbox.tmp / "unshared").exists()

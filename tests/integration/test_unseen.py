@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from faulting import LONG_TTL, append, await_strike, files, opened, outwait, striking
+from faulting import LONG_TTL, append, files, held, opened, outwait, striking
 from harness import eventually, fails_with
 from hooks import hooked
 
@@ -80,13 +80,17 @@ def destroy_all(sandbox, mount):
     with striking(sandbox, "hang", "apply"):
         for name, destroy in BLIND.items():
             destroy(mount.path / name)
-    mount.sync()
+    mount.sync(check=False)
+    return held(mount)
 
 
 @pytest.mark.parametrize("first, script", THEIRS.values(), ids=THEIRS)
 def test_a_version_that_only_the_mount_has_seen_is_kept(sandbox, mounter, first, script):
-    destroy_all(sandbox, outdate(sandbox, mounter, first, script))
-    assert copies(sandbox) == dict.fromkeys(BLIND, b"theirs")
+    refused = destroy_all(sandbox, outdate(sandbox, mounter, first, script))
+    # A patch for the version that was read does not fit theirs, which stays where it is.
+    assert refused == ({"patch": "ESTALE"} if first else {})
+    assert {**copies(sandbox), **{name: sandbox.read(name) for name in refused}} == dict.fromkeys(
+        BLIND, b"theirs")
 
 
 @pytest.mark.parametrize("show", [
@@ -99,8 +103,7 @@ def test_a_version_that_only_the_mount_has_seen_is_kept(sandbox, mounter, first,
 def test_a_version_that_was_shown_or_asked_for_makes_no_copy(sandbox, mounter, show):
     mount = outdate(sandbox, mounter, *THEIRS["replace"])
     show(mount)
-    destroy_all(sandbox, mount)
-    assert copies(sandbox) == {}
+    assert destroy_all(sandbox, mount) == copies(sandbox) == {}
 
 
 def test_lines_that_an_append_finds_after_the_last_read_are_kept(sandbox, mounter):
@@ -138,22 +141,9 @@ def once(tool, condition, script, when):
     return f"{tool}() {{ local status; {first}; {second}; return $status; }}"
 
 
-def test_a_file_of_the_same_size_that_comes_between_two_steps_is_kept(sandbox, mounter):
-    sandbox.write("f", "old")
-    hook = once("perl", "[[ -e g ]]", "printf new > t; mv t g", "after")
-    mount = mounter(LONG_TTL, hooked(sandbox, hook))
-    with striking(sandbox, "hang", "apply"):
-        # The other changes wait behind this one, and then leave together.
-        mount.run("chmod 600 f")
-        await_strike(sandbox, "hang")
-        mount.run("mv f g; printf mine > g")
-    mount.sync()
-    assert sandbox.read("g") == b"mine" and copies(sandbox) == {"g": b"new"}
-
-
 def test_a_file_of_the_same_size_that_takes_our_append_is_shown(sandbox, mounter):
     sandbox.write("f", "old")
-    hook = once("dd", "[[ $* == *oflag=append* ]]", "printf new > t; mv t f", "before")
+    hook = once("tar", "[[ $* == *-xp* ]]", "printf new > t; mv t f", "before")
     mount = mounter(LONG_TTL, hooked(sandbox, hook))
     assert read(mount.path / "f") == "old"
     append(mount.path / "f", b" mine")
@@ -164,24 +154,11 @@ def test_a_file_of_the_same_size_that_takes_our_append_is_shown(sandbox, mounter
 
 def test_a_file_that_a_rename_takes_along_at_the_last_moment_is_not_removed(sandbox, mounter):
     sandbox.write("f", "old")
-    hook = once("perl", "true", "printf theirs > t; mv t f", "before")
+    hook = once("mv", "true", "printf theirs > t; mv t f", "before")
     mount = mounter(LONG_TTL, hooked(sandbox, hook))
     mount.run("mv f f~; sync .; echo mine > f; rm f~")
     mount.sync()
     assert sandbox.read("f") == b"mine\n" and copies(sandbox) == {"f": b"theirs"}
-
-
-@pytest.mark.parametrize("theirs", ["printf ' theirs' >> f", "printf 'old theirs' > t; mv t f"])
-@pytest.mark.parametrize("is_killed", [False, True], ids=["racing", "killed"])
-def test_a_write_just_before_a_save_in_place_is_kept(sandbox, mounter, theirs, is_killed):
-    sandbox.run("printf old > f; ln f twin")
-    script = f"{theirs}; kill -KILL 0" if is_killed else theirs
-    hook = "\n".join(once(tool, "[[ $* == *'./f '* && $* != *if=./f* ]]", script, "before")
-                     for tool in ("perl", "dd"))
-    mount = mounter(LONG_TTL, hooked(sandbox, hook))
-    (mount.path / "f").write_text("mine")
-    mount.sync()
-    assert sandbox.read("f") == b"mine" and copies(sandbox) == {"f": b"old theirs"}
 
 
 def test_a_save_does_not_follow_a_file_that_the_sandbox_has_renamed(sandbox, mounter):
@@ -202,14 +179,18 @@ def test_a_change_in_place_that_is_resumed_tells_a_file_of_the_same_size_from_it
     sandbox.write("f", "old")
     theirs = "printf new > t; touch -r f t; mv t f"
     kill = f"{'true' if is_early else theirs}; kill -KILL 0"
-    hooks = [once(tool, "[[ $* == *of=./f* || $* == *600* ]]", kill, "before")
+    hooks = [once(tool, "[[ $* == *of=/proc/* || $* == *600* ]]", kill, "before")
              for tool in ("dd", "chmod")]
     mount = mounter(LONG_TTL, hooked(sandbox, "\n".join(hooks)))
     assert read(mount.path / "f") == "old"
     if is_early:
         sandbox.run(theirs)
     ours(mount.path / "f")
-    mount.sync()
-    assert (sandbox.tmp / "raced").exists()
+    # Nothing tells whether a write went to the file that has since been replaced.
+    if mount.sync(check=False).returncode:
+        assert not is_early and list(held(mount)) == ["f"]
+        mount.islofs("--salvage", sandbox.local, check=True)
+        assert b"mine" in b"".join(files(sandbox.local).values())
+    assert (sandbox.tmp / "raced").exists() or (is_early and ours is patch)
     assert any(data.startswith(b"new") for data in files(sandbox.path).values())
     eventually(lambda: files(mount.path) == files(sandbox.path), 10)

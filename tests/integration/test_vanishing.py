@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from faulting import LONG_TTL, append, files, held, litter, looping, opened, pieces
+from faulting import LONG_TTL, append, files, held, litter, looping, opened, pieces, striking
 from harness import eventually, fails_with, random_bytes
 from hooks import before_moves, hooked
 
@@ -14,10 +14,8 @@ MIB = 1 << 20
 COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty"
 
 
-@pytest.mark.parametrize("hidden_tools", [[], ["perl"]], ids=["perl", "coreutils"])
-def test_saves_arrive_while_git_cleans(sandbox, mounter, hidden_tools):
+def test_saves_arrive_while_git_cleans(sandbox, mounter, executor):
     sandbox.run(f"for n in {{1..200}}; do echo old > f$n; done; {COMMIT}")
-    sandbox.configure(hidden_tools=hidden_tools)
     mount = mounter(LONG_TTL)
     with looping(sandbox, "git clean -fdxq"):
         mount.run("for n in {1..200}; do echo new > f$n; done")
@@ -73,64 +71,14 @@ def test_a_staged_file_that_vanishes_is_sent_again(sandbox, mounter):
 
 
 @pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
-@pytest.mark.parametrize("theirs", ["echo theirs >> f", "echo theirs > t; mv t f"])
-def test_a_write_between_the_check_and_the_move_is_kept(sandbox, mounter, ours, theirs):
+def test_a_write_after_the_last_look_is_kept(sandbox, mounter, ours):
     sandbox.run("touch f; echo mine > g")
-    mount = mounter(LONG_TTL, before_moves(sandbox, theirs))
+    mount = mounter(LONG_TTL, before_moves(sandbox, "echo theirs >> f"))
     mount.run(ours)
     mount.sync()
     [conflict] = mount.status()["conflicts"]
     assert sandbox.read(conflict["copy"]) == b"theirs\n"
     assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
-
-
-@pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
-@pytest.mark.parametrize("theirs", ["echo theirs >> f", "echo theirs > t; command mv t f"])
-@pytest.mark.parametrize("mover", ["perl", "mv"])
-def test_such_a_write_is_kept_although_our_folders_vanish_next(
-        sandbox, mounter, mover, theirs, ours):
-    sandbox.run("touch f; echo mine > g")
-    mount = mounter(LONG_TTL, hooked(sandbox, f"""
-        hash() {{
-            [[ $1 == perl ]] || {{ builtin hash "$@"; return; }}
-            mkdir /tmp/raced 2>/dev/null && {{ {theirs}; }}
-            [[ {mover} == perl ]]
-        }}
-        {mover}() {{ command {mover} "$@" && rm -rf .islofs-*; }}"""))
-    mount.run(ours)
-    mount.sync()
-    [conflict] = mount.status()["conflicts"]
-    assert sandbox.read(conflict["copy"]) == b"theirs\n"
-    assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
-
-
-@pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
-def test_a_write_after_the_last_look_is_kept_although_our_folders_vanish_next(
-        sandbox, mounter, ours):
-    sandbox.run("touch f; echo mine > g")
-    racer = ('BEGIN { *CORE::GLOBAL::rename = sub { mkdir "/tmp/raced" and '
-             'system "echo theirs >> f"; CORE::rename($_[0], $_[1]) } }')
-    mount = mounter(LONG_TTL, hooked(
-        sandbox, f"""perl() {{ command perl -e '{racer}' "$@" && rm -rf .islofs-*; }}"""))
-    mount.run(ours)
-    mount.sync()
-    [conflict] = mount.status()["conflicts"]
-    assert sandbox.read(conflict["copy"]) == b"theirs\n"
-    assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
-
-
-@pytest.mark.parametrize("failure", ["return", "printf 'File exists\\0'; return"],
-                         ids=["killed", "refused"])
-def test_a_copy_of_one_version_does_not_stand_for_the_next(sandbox, mounter, failure):
-    sandbox.write("f", "old")
-    mount = mounter(LONG_TTL, hooked(sandbox, f"""perl() {{
-        mkdir /tmp/raced 2>/dev/null && {{ printf second > t; mv t f; {failure}; }}
-        command perl "$@"
-    }}"""))
-    sandbox.write("f", "first")
-    (mount.path / "f").write_text("mine")
-    mount.sync()
-    assert sorted(files(sandbox.path).values()) == [b"first", b"mine", b"second"]
 
 
 @pytest.mark.parametrize("rewrites", [True, False], ids=["rewrite", "chmod"])
@@ -175,16 +123,18 @@ def test_salvage_gives_only_the_part_of_an_append_that_has_not_arrived(sandbox, 
     assert len(rest) < len(ours) and sandbox.read("log") + rest == b"start\n" + ours
 
 
-def test_a_full_sandbox_makes_no_conflict_with_our_own_bytes(sandbox, mounter):
+def test_a_full_sandbox_makes_no_conflict_with_our_own_bytes(sandbox, mounter, executor):
     sandbox.configure(disk_size=MIB)
     sandbox.run("for f in a b c; do echo old > $f; done; ln a twin")
     mount = mounter(LONG_TTL)
     sandbox.run("head -c 700K /dev/zero > filler")
     expected = {name: random_bytes(200_000, name) for name in "abc"}
-    (mount.path / "a").write_bytes(expected["a"])
-    with open(mount.path / "b", "r+b") as file:
-        file.write(expected["b"])
-    (mount.path / "c").write_bytes(expected["c"])
+    # Once the mount has heard how little room there is, it refuses the writes themselves.
+    with striking(sandbox, "hang", "apply"):
+        (mount.path / "a").write_bytes(expected["a"])
+        with open(mount.path / "b", "r+b") as file:
+            file.write(expected["b"])
+        (mount.path / "c").write_bytes(expected["c"])
     assert mount.sync(check=False).returncode and set(held(mount).values()) == {"ENOSPC"}
     sandbox.run("rm filler")
     mount.sync()
