@@ -1,7 +1,7 @@
 project(
   'islofs',
   'c',
-  version: '0.2.1',
+  version: '0.3.0',
   meson_version: '>=0.61',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )

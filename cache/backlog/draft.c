@@ -261,7 +261,8 @@ static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags,
         }
     }
     Change *draft = file->draft;
-    draft->flags = (draft->flags | (flags & (CHANGE_STALE | CHANGE_MISFITS))) & (flags | ~CHANGE_APPENDS);
+    draft->flags =
+        (draft->flags | (flags & (CHANGE_STALE | CHANGE_MISFITS))) & (flags | ~CHANGE_APPENDS);
     if (!(draft->flags & CHANGE_APPENDS))
         link_backup(cache, file);
     *layer = draft->layer;

@@ -41,7 +41,7 @@ void fold_pass_on_staleness(const Change *dropped)
 }
 
 typedef enum {
-    END_UNSEEN,   /* the sandbox never learns of the file, so its changes go wherever they stand */
+    END_UNSEEN, /* the sandbox never learns of the file, so its changes go wherever they stand */
     END_REMOVED,
     END_REPLACED,
 } End;
@@ -58,7 +58,8 @@ static bool may_unwind(const Revision *revision, const Change *change, End end)
 }
 
 /* `newest` is the last change to the node that happened under the name `entry`. */
-static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry, End end)
+static Base *unwind(Revision *revision, Node *node, const GList *newest, const Entry *entry,
+                    End end)
 {
     bool dies = node->directory ? !has_pinned_entries(node) : node->attr.links <= 1;
     for (const GList *item = newest; item && change_is_foldable(item->data); item = item->prev) {

@@ -138,8 +138,8 @@ static void write_owner_file(const Journal *journal, const JournalOwner *owner)
     g_autofree char *path = g_build_filename(journal_directory(journal), "owner", NULL);
     g_autoptr(GString) text = g_string_new(NULL);
     g_string_printf(text, "%s%c%s%c%s", owner->sandbox, 0, owner->directory, 0, owner->mountpoint);
-    g_file_set_contents_full(path, text->str, (gssize)text->len, G_FILE_SET_CONTENTS_CONSISTENT, 0600,
-                             NULL);
+    g_file_set_contents_full(path, text->str, (gssize)text->len, G_FILE_SET_CONTENTS_CONSISTENT,
+                             0600, NULL);
 }
 
 static void read_owner_file(Leftover *leftover)

@@ -51,7 +51,7 @@ static const Look *find_look(const Shown *shown, const Entry *entry)
 }
 
 static Look *store_look(Shown *shown, const Node *parent, const char *name, const Node *file,
-                       pid_t process)
+                        pid_t process)
 {
     guint64 key = key_of(parent, name);
     Look *look = &shown->looks[key % SLOTS];

@@ -77,6 +77,6 @@ void old_times_save(const OldTimes *times, const char *path)
     g_autofree char *digest =
         g_compute_checksum_for_data(G_CHECKSUM_MD5, (guchar *)bytes->str, bytes->len);
     g_string_append(bytes, digest);
-    g_file_set_contents_full(path, bytes->str, (gssize)bytes->len, G_FILE_SET_CONTENTS_CONSISTENT, 0600,
-                             NULL);
+    g_file_set_contents_full(path, bytes->str, (gssize)bytes->len, G_FILE_SET_CONTENTS_CONSISTENT,
+                             0600, NULL);
 }

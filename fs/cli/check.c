@@ -85,7 +85,8 @@ int check_run(const LinkConfig *config, bool no_helper)
     g_autoptr(Link) link = link_new(config);
     g_autoptr(GString) detail = g_string_new(NULL);
     print_heading(config);
-    guint failures = run_trials(&(Bench){probe, link, folder, detail, .no_helper = no_helper}, &stopped);
+    guint failures =
+        run_trials(&(Bench){probe, link, folder, detail, .no_helper = no_helper}, &stopped);
     if (failures)
         printf("\n%u failed. If the advice does not help, put this table in a bug report.\n",
                failures);

@@ -123,8 +123,8 @@ Finding rehearse_save(Bench *bench)
 Finding rehearse_executor(Bench *bench)
 {
     g_autoptr(GError) error = NULL;
-    g_autofree char *out =
-        run(bench, "islofs", (const char *[]){"--status", "--json", bench->mountpoint, NULL}, &error);
+    g_autofree char *out = run(
+        bench, "islofs", (const char *[]){"--status", "--json", bench->mountpoint, NULL}, &error);
     g_autoptr(cJSON) status = cJSON_Parse(out);
     const char *why = cJSON_GetStringValue(cJSON_GetObjectItem(status, "executor_note"));
     if (!why)

@@ -86,7 +86,7 @@ static void take_victim(Cache *cache, Change *change, const Report *report)
 {
     const Sighting *found = &report->found;
     Base *victim = change->victim;
-    bool is_rewrite = change_is_rewrite(change);
+    bool is_rewrite = victim && change_is_rewrite(change);
     bool loses_nothing = evidence_has_our_bytes(report);
     if (loses_nothing)
         change->flags &= ~CHANGE_STALE;
@@ -231,7 +231,7 @@ static Outcome decide_doubt(Cache *cache, Change *change, const Report *report)
 {
     guint64 arrived = 0;
     /* A link or a chmod moves the ctime, which must not then pass for a write of the sandbox's. */
-    if (change->subject && !change->layer)
+    if (change_has_source_path(change) || change->kind == CHANGE_ATTR)
         change->subject->attr.ctime = (struct timespec){0};
     Evidence evidence = evidence_weigh(report, &arrived);
     if (evidence == EVIDENCE_UNCLEAR)

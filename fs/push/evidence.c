@@ -131,6 +131,11 @@ static bool is_our_new_file(const Report *report)
            (found->size == change->layer->size && found->size > COMPILE_LARGEST_DIGESTED);
 }
 
+static bool is_same_file_and_version(const Base *base, const Sighting *found)
+{
+    return attr_same_file(&base->attr, &found->attr) && evidence_is_version(base, found);
+}
+
 static Evidence weigh_move(const Report *report)
 {
     const Change *change = report->change;
@@ -146,19 +151,16 @@ static Evidence weigh_move(const Report *report)
         return is_moved || (change_ends_spill(change) && attr_same_writing(found, &subject->attr))
                    ? EVIDENCE_DONE
                    : EVIDENCE_UNCLEAR;
-    return attr_same_file(&report->source.attr, &subject->attr) &&
-                   evidence_is_version(subject, &report->source)
-               ? EVIDENCE_NOT_RUN
-               : EVIDENCE_UNCLEAR;
+    return is_same_file_and_version(subject, &report->source) ? EVIDENCE_NOT_RUN : EVIDENCE_UNCLEAR;
 }
 
 Evidence evidence_weigh(const Report *report, guint64 *arrived)
 {
     const Change *change = report->change;
     const Sighting *found = &report->found;
-    const Base *expected = change->kind == CHANGE_PATCH ? change->subject : change->victim;
-    bool is_untouched = expected && attr_same_file(&expected->attr, &found->attr) &&
-                        evidence_is_version(expected, found);
+    bool is_untouched = change->kind == CHANGE_PATCH
+                            ? is_same_file_and_version(change->subject, found)
+                            : change->victim && is_same_file_and_version(change->victim, found);
     switch (change->kind) {
     case CHANGE_ATTR:
     case CHANGE_RMDIR:

@@ -18,7 +18,8 @@
 /* A batch leaves when changes pause for this long, and at the latest after a share of a call. */
 #define QUIET (8 * MILLISECOND)
 #define LEAST_GATHERING (40 * MILLISECOND)
-/* Each batch costs both sides some processor time, so a long burst of changes gathers for longer. */
+/* Each batch costs both sides some processor time, so a long burst of changes gathers for longer.
+ */
 #define LONGEST_GATHERING (500 * MILLISECOND)
 #define BURST_GAP (150 * MILLISECOND)
 /* Covers the start of git's next child process. */

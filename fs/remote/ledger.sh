@@ -82,6 +82,7 @@ run_batch() {
     umask 022
     raise_floor
     await_earlier
+    # shellcheck disable=SC2164 # The second try is only for its message.
     cd -P -- "$root" 2>/dev/null || root_error=$(cd -P -- "$root" 2>&1)
     exec 8>>"$ledger" && flock -w "$lock_seconds" 8 || exit "$broken"
     if is_obsolete; then

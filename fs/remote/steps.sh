@@ -326,7 +326,10 @@ describe_result() {
 
 run_step() {
     local temporary='' result cause='' flushed
-    passes_guards && has_no_obstacle || { survey; return 1; }
+    if ! { passes_guards && has_no_obstacle; }; then
+        survey
+        return 1
+    fi
     note "B $label $found"
     "step_$operation" || cause=$said
     [[ $temporary ]] && present "$temporary" && rm -f -- "$temporary"

@@ -1,4 +1,4 @@
-"""A save keeps all that it would keep on a local disk: writers, group, ACL and extended attributes."""
+"""A save keeps what it would on a local disk: writers, group, ACL and extended attributes."""
 
 import os
 

@@ -288,4 +288,4 @@ def test_a_salvage_that_fails_can_be_tried_again(sandbox, mounter):
     assert mount.islofs("--salvage", sandbox.local / "file/below").returncode
     assert mount.status()["unsent"]["changes"] == 1
     mount.islofs("--salvage", sandbox.local / "saved", check=True)
-    assert list(files(sandbox.local / "saved").values()) == [b"once\n"]
+    assert files(sandbox.local / "saved")["log"] == b"once\n"

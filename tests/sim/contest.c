@@ -256,11 +256,16 @@ static int play(Contest *contest, const char *side, const Move *moves)
 void contest_play_ours(Contest *contest)
 {
     static const Move MOVES[] = {
-        {"append", 6, our_append},      {"save", 4, our_save},
-        {"replace", 3, our_replacement}, {"edit", 2, our_editor_save},
-        {"patch", 3, our_patch},        {"move", 2, our_move},
-        {"remove", 2, our_removal},     {"truncate the log", 1, our_truncation},
-        {"folder", 2, our_folder_change}, {"chmod", 1, our_chmod},
+        {"append", 6, our_append},
+        {"save", 4, our_save},
+        {"replace", 3, our_replacement},
+        {"edit", 2, our_editor_save},
+        {"patch", 3, our_patch},
+        {"move", 2, our_move},
+        {"remove", 2, our_removal},
+        {"truncate the log", 1, our_truncation},
+        {"folder", 2, our_folder_change},
+        {"chmod", 1, our_chmod},
         {NULL},
     };
     int error = -play(contest, "ours", MOVES);
@@ -393,7 +398,10 @@ static int their_folder_change(Contest *contest, const char *name, const char *o
     const char *folder = choose_folder(contest->game, 1);
     g_autofree char *path = in_sandbox(contest, folder);
     guint roll = game_roll(contest->game, 8);
-    world_note(contest->game->world, "    %s %s", !roll ? "remove" : roll == 1 ? "close" : "open",
+    world_note(contest->game->world, "    %s %s",
+               !roll       ? "remove"
+               : roll == 1 ? "close"
+                           : "open",
                folder);
     if (!roll) {
         contest_relent(contest);
@@ -421,11 +429,11 @@ static int their_cleaning(Contest *contest, const char *name, const char *other)
 void contest_play_theirs(Contest *contest)
 {
     static const Move MOVES[] = {
-        {"append", 8, their_append},        {"save", 3, their_save},
-        {"replace", 3, their_replacement},  {"patch", 2, their_patch},
-        {"move", 1, their_move},            {"remove", 1, their_removal},
-        {"hold open", 1, their_holding},    {"folder", 3, their_folder_change},
-        {"clean", 1, their_cleaning},       {NULL},
+        {"append", 8, their_append},       {"save", 3, their_save},
+        {"replace", 3, their_replacement}, {"patch", 2, their_patch},
+        {"move", 1, their_move},           {"remove", 1, their_removal},
+        {"hold open", 1, their_holding},   {"folder", 3, their_folder_change},
+        {"clean", 1, their_cleaning},      {NULL},
     };
     play(contest, "theirs", MOVES);
 }
@@ -439,8 +447,8 @@ static void visit_to_check(Contest *contest, const char *path, const struct stat
     g_autoptr(GString) text = read_theirs(path);
     const char *name = strstr(path, TOP);
     if (!g_hash_table_contains(contest->versions, version_of(text->str, text->len)))
-        game_fail(contest->game,
-                  g_strdup_printf("%s holds a version that nobody wrote:\n%.200s", name, text->str));
+        game_fail(contest->game, g_strdup_printf("%s holds a version that nobody wrote:\n%.200s",
+                                                 name, text->str));
     g_autoptr(GHashTable) appended = g_hash_table_new(NULL, NULL);
     for (const char *line = text->str; line < text->str + text->len; line += GAME_LINE) {
         if (line[0] == 'A' && !g_hash_table_add(appended, token_at(line)))

@@ -1,8 +1,8 @@
 /* Both sides change the same files, each as a careful program does: it reads what it is about to
  * destroy. Three things are checked:
  *
- * - No write is lost. A token may go only if someone who had seen it replaced or removed it. The rest
- *   must end up in the workspace or in the salvage.
+ * - No write is lost. A token may go only if someone who had seen it replaced or removed it. The
+ * rest must end up in the workspace or in the salvage.
  * - No append is applied twice.
  * - Apart from appended lines, every file holds a version that one side wrote. */
 #pragma once

@@ -306,8 +306,8 @@ int kernel_rename(World *world, const char *from, const char *to)
 static int start_remove(SystemCall *call)
 {
     if (call->place.id)
-        (S_ISDIR(call->mode) ? handlers()->rmdir
-                             : handlers()->unlink)(&call->req, call->place.parent, call->place.name);
+        (S_ISDIR(call->mode) ? handlers()->rmdir : handlers()->unlink)(
+            &call->req, call->place.parent, call->place.name);
     return call->place.id ? 0 : -ENOENT;
 }
 

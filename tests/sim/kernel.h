@@ -1,6 +1,7 @@
-/* Stands in for the kernel and libfuse: makes a local program's system calls as requests to the real
- * handlers. Each runs the world until it is answered, and returns zero or a negative errno. Paths are
- * relative to the mount. Nothing is cached here, so every call looks its whole path up. */
+/* Stands in for the kernel and libfuse: makes a local program's system calls as requests to the
+ * real handlers. Each runs the world until it is answered, and returns zero or a negative errno.
+ * Paths are relative to the mount. Nothing is cached here, so every call looks its whole path up.
+ */
 #pragma once
 
 #include "tests/sim/world.h"

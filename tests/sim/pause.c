@@ -1,5 +1,5 @@
-/* Linked into the helper with --wrap=write, so that the simulation can stop it at each record of its
- * ledger. sandbox.c does the same to the shell executor. */
+/* Linked into the helper with --wrap=write, so that the simulation can stop it at each record of
+ * its ledger. sandbox.c does the same to the shell executor. */
 #include "tests/sim/pause.h"
 
 #include <signal.h>

@@ -42,7 +42,8 @@ static void write_file(const Sandbox *sandbox, const char *name, const void *byt
 {
     g_autofree char *path = file_in(sandbox, name);
     unlink(path);
-    g_assert_true(g_file_set_contents_full(path, bytes, size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+    g_assert_true(
+        g_file_set_contents_full(path, bytes, size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
 }
 
 static GBytes *take_file(const Sandbox *sandbox, const char *name)
@@ -101,10 +102,10 @@ Sandbox *sandbox_new(bool has_one_mount)
     sandbox_wipe(sandbox);
     const char *argv[] = {"bash", NULL};
     const char *environment[] = {"PATH=/usr/bin:/bin", NULL};
-    g_assert_true(g_spawn_async_with_pipes(
-        sandbox->folder, (char **)argv, (char **)environment,
-        G_SPAWN_SEARCH_PATH_FROM_ENVP | G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, &sandbox->pid,
-        &sandbox->in, &sandbox->out, NULL, NULL));
+    g_assert_true(
+        g_spawn_async_with_pipes(sandbox->folder, (char **)argv, (char **)environment,
+                                 G_SPAWN_SEARCH_PATH_FROM_ENVP | G_SPAWN_DO_NOT_REAP_CHILD, NULL,
+                                 NULL, &sandbox->pid, &sandbox->in, &sandbox->out, NULL, NULL));
     g_autofree char *scripts = command_all_scripts();
     g_autofree char *text = g_strconcat(scripts, PRELUDE, NULL);
     sandbox_define(sandbox, text);

@@ -20,7 +20,8 @@ typedef struct {
 Sandbox *sandbox_new(bool has_one_mount);
 void sandbox_free(Sandbox *sandbox);
 
-/* Runs shell text in the sandbox's long-lived shell, so that it can redefine the scripts' functions.
+/* Runs shell text in the sandbox's long-lived shell, so that it can redefine the scripts'
+ * functions.
  */
 void sandbox_define(Sandbox *sandbox, const char *text);
 

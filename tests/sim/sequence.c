@@ -13,7 +13,10 @@
 #define LARGE_LINES 20000
 
 static const char *const NAMES[] = {"a", "b", "c", "p/a", "p/b", "q/a", "q/b", "p", "q", OPEN_NAME};
-enum { FILE_NAMES = 7, NAME_COUNT = G_N_ELEMENTS(NAMES) };
+enum {
+    FILE_NAMES = 7,
+    NAME_COUNT = G_N_ELEMENTS(NAMES)
+};
 
 /* The time from when a name appears until it goes again. */
 typedef struct {
@@ -258,7 +261,18 @@ static void use_open_file(Sequence *sequence)
         confirm(sequence, kernel_flush(world, &sequence->file));
 }
 
-typedef enum { SAVE, APPEND, PATCH, CHMOD, REMOVE, RENAME, LINK, SYMLINK, MKDIR, RMDIR } Operation;
+typedef enum {
+    SAVE,
+    APPEND,
+    PATCH,
+    CHMOD,
+    REMOVE,
+    RENAME,
+    LINK,
+    SYMLINK,
+    MKDIR,
+    RMDIR
+} Operation;
 
 typedef struct {
     Operation action;
@@ -331,9 +345,9 @@ static int play_mounted(World *world, Move move, const char *path, const char *o
 
 void sequence_play(Sequence *sequence)
 {
-    static const Operation ACTIONS[] = {SAVE,   SAVE,   SAVE,   SAVE, APPEND,  APPEND, PATCH, CHMOD,
-                                     REMOVE, REMOVE, RENAME, RENAME, RENAME, LINK, SYMLINK, MKDIR,
-                                     RMDIR};
+    static const Operation ACTIONS[] = {SAVE,   SAVE,  SAVE,    SAVE,   APPEND, APPEND,
+                                        PATCH,  CHMOD, REMOVE,  REMOVE, RENAME, RENAME,
+                                        RENAME, LINK,  SYMLINK, MKDIR,  RMDIR};
     static const char *const WORDS[] = {"save",   "append", "patch",   "chmod", "remove",
                                         "rename", "link",   "symlink", "mkdir", "rmdir"};
     Game *game = sequence->game;

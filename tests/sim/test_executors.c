@@ -175,7 +175,8 @@ static void change_everything(World *world)
 /* Strikes at each pause in turn. The result must be that of a batch that nothing disturbed. */
 static void strike_everywhere(bool uses_helper, Stage strike)
 {
-    static const char SEED[] = "mkdir d empty; for f in f a b d/x gone patched; do echo $f > $f; done";
+    static const char SEED[] =
+        "mkdir d empty; for f in f a b d/x gone patched; do echo $f > $f; done";
     Stage stage = {.has_struck = true};
     begin(&stage, uses_helper, SEED, change_everything);
     g_autofree char *expected = finish(&stage);

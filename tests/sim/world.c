@@ -67,7 +67,11 @@ static void trip_free(gpointer data)
 static void take_call(Carrier *carrier, Call *call, CallDone done, gpointer data)
 {
     World *world = (World *)carrier;
-    Trip trip = {call, done, data, sandbox_words(call), g_strdup(world->sandbox->work),
+    Trip trip = {call,
+                 done,
+                 data,
+                 sandbox_words(call),
+                 g_strdup(world->sandbox->work),
                  call->payload ? g_bytes_ref(call->payload->bytes) : NULL};
     world->applies += g_str_equal(call->operation, "apply");
     g_ptr_array_add(world->calls, g_memdup2(&trip, sizeof trip));
@@ -234,7 +238,8 @@ static void stop_daemon(World *world)
     cache_free(mount->cache);
 }
 
-static void ignore_message(const char *domain, GLogLevelFlags level, const char *text, gpointer data)
+static void ignore_message(const char *domain, GLogLevelFlags level, const char *text,
+                           gpointer data)
 {
 }
 
@@ -308,5 +313,6 @@ void world_salvage(World *world)
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) files = salvage_changes(cache, changes, folder, "", &error);
     g_assert_no_error(error);
+    g_assert_nonnull(files);
     push_now(world->mount.pusher);
 }

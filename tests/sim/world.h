@@ -1,5 +1,6 @@
-/* Everything below the kernel, in one thread: the daemon's cache, handlers, pull and push; a carrier
- * whose calls a seeded scheduler runs, delays and spoils; and a sandbox with the real executors. */
+/* Everything below the kernel, in one thread: the daemon's cache, handlers, pull and push; a
+ * carrier whose calls a seeded scheduler runs, delays and spoils; and a sandbox with the real
+ * executors. */
 #pragma once
 
 #include "fs/mount/mount.h"

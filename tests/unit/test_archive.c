@@ -143,10 +143,13 @@ static void test_a_layer_that_was_cut_fails_the_blob(Scene *scene)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    scene_add_test("/archive/targets-of-any-length-and-bytes-arrive", test_targets_of_any_length_and_bytes_arrive);
+    scene_add_test("/archive/targets-of-any-length-and-bytes-arrive",
+                   test_targets_of_any_length_and_bytes_arrive);
     scene_add_test("/archive/modes-and-nanoseconds-arrive", test_modes_and_nanoseconds_arrive);
-    scene_add_test("/archive/small-holes-travel-as-zeros-and-large-ones-do-not", test_small_holes_travel_as_zeros_and_large_ones_do_not);
+    scene_add_test("/archive/small-holes-travel-as-zeros-and-large-ones-do-not",
+                   test_small_holes_travel_as_zeros_and_large_ones_do_not);
     scene_add_test("/archive/random-bytes-travel-unpacked", test_random_bytes_travel_unpacked);
-    scene_add_test("/archive/a-layer-that-was-cut-fails-the-blob", test_a_layer_that_was_cut_fails_the_blob);
+    scene_add_test("/archive/a-layer-that-was-cut-fails-the-blob",
+                   test_a_layer_that_was_cut_fails_the_blob);
     return g_test_run();
 }

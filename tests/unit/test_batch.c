@@ -133,16 +133,27 @@ static void test_what_follows_a_refusal_goes_again_and_passes_it(Rig *rig)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    rig_add_test("/batch/after-a-failure-the-ledger-is-asked-before-the-bytes-go-again", test_after_a_failure_the_ledger_is_asked_before_the_bytes_go_again);
-    rig_add_test("/batch/a-payload-that-has-arrived-serves-the-next-try", test_a_payload_that_has_arrived_serves_the_next_try);
-    rig_add_test("/batch/a-payload-with-no-room-is-given-up", test_a_payload_with_no_room_is_given_up);
-    rig_add_test("/batch/a-wipe-after-a-failed-try-leaves-the-changes-in-doubt", test_a_wipe_after_a_failed_try_leaves_the_changes_in_doubt);
-    rig_add_test("/batch/a-wipe-before-any-try-leaves-no-doubt", test_a_wipe_before_any_try_leaves_no_doubt);
-    rig_add_test("/batch/a-reply-without-an-outcome-is-no-success", test_a_reply_without_an_outcome_is_no_success);
-    rig_add_test("/batch/tries-slow-down-until-someone-waits", test_tries_slow_down_until_someone_waits);
-    rig_add_test("/batch/a-sandbox-that-is-gone-is-not-tried-unasked", test_a_sandbox_that_is_gone_is_not_tried_unasked);
-    rig_add_test("/batch/the-next-mount-asks-for-the-same-batch", test_the_next_mount_asks_for_the_same_batch);
-    rig_add_test("/batch/a-batch-travels-at-once-and-names-the-one-that-it-follows", test_a_batch_travels_at_once_and_names_the_one_that_it_follows);
-    rig_add_test("/batch/what-follows-a-refusal-goes-again-and-passes-it", test_what_follows_a_refusal_goes_again_and_passes_it);
+    rig_add_test("/batch/after-a-failure-the-ledger-is-asked-before-the-bytes-go-again",
+                 test_after_a_failure_the_ledger_is_asked_before_the_bytes_go_again);
+    rig_add_test("/batch/a-payload-that-has-arrived-serves-the-next-try",
+                 test_a_payload_that_has_arrived_serves_the_next_try);
+    rig_add_test("/batch/a-payload-with-no-room-is-given-up",
+                 test_a_payload_with_no_room_is_given_up);
+    rig_add_test("/batch/a-wipe-after-a-failed-try-leaves-the-changes-in-doubt",
+                 test_a_wipe_after_a_failed_try_leaves_the_changes_in_doubt);
+    rig_add_test("/batch/a-wipe-before-any-try-leaves-no-doubt",
+                 test_a_wipe_before_any_try_leaves_no_doubt);
+    rig_add_test("/batch/a-reply-without-an-outcome-is-no-success",
+                 test_a_reply_without_an_outcome_is_no_success);
+    rig_add_test("/batch/tries-slow-down-until-someone-waits",
+                 test_tries_slow_down_until_someone_waits);
+    rig_add_test("/batch/a-sandbox-that-is-gone-is-not-tried-unasked",
+                 test_a_sandbox_that_is_gone_is_not_tried_unasked);
+    rig_add_test("/batch/the-next-mount-asks-for-the-same-batch",
+                 test_the_next_mount_asks_for_the_same_batch);
+    rig_add_test("/batch/a-batch-travels-at-once-and-names-the-one-that-it-follows",
+                 test_a_batch_travels_at_once_and_names_the_one_that_it_follows);
+    rig_add_test("/batch/what-follows-a-refusal-goes-again-and-passes-it",
+                 test_what_follows_a_refusal_goes_again_and_passes_it);
     return g_test_run();
 }

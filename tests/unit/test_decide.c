@@ -32,8 +32,8 @@ static void assert_steps(Scene *scene, const char *expected)
     g_assert_cmpstr(text->str, ==, expected);
 }
 
-/* Sends the backlog, and answers with a ledger that stops at its first change. In `records`, # stands
- * for that change's number, @ for the file `a` as it was listed, and a newline for a NUL. */
+/* Sends the backlog, and answers with a ledger that stops at its first change. In `records`, #
+ * stands for that change's number, @ for the file `a` as it was listed, and a newline for a NUL. */
 static void report(Scene *scene, const char *records)
 {
     Attr a = scene_attr("a");
@@ -181,9 +181,9 @@ static void test_a_report_from_behind_an_undone_change_is_ignored(Scene *scene)
     scene_remove(scene, "a");
     scene_chmod(scene, "b", 0600);
     scene_make(scene, "a", S_IFDIR | 0755, NULL);
-    g_autofree char *records = g_strdup_printf("L # 0 " THEIR_FILE "\nL %" G_GUINT64_FORMAT
-                                               " 0 " THEIR_FILE,
-                                               scene_change(scene, 2)->number);
+    g_autofree char *records =
+        g_strdup_printf("L # 0 " THEIR_FILE "\nL %" G_GUINT64_FORMAT " 0 " THEIR_FILE,
+                        scene_change(scene, 2)->number);
     report(scene, records);
     assert_steps(scene, "remove a -k, attr b, mkdir a");
 }
@@ -223,22 +223,31 @@ static void test_a_file_that_never_holds_still_is_held_in_the_end(Scene *scene)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    scene_add_test("/decide/a-save-over-their-write-keeps-their-version", test_a_save_over_their_write_keeps_their_version);
+    scene_add_test("/decide/a-save-over-their-write-keeps-their-version",
+                   test_a_save_over_their_write_keeps_their_version);
     scene_add_test("/decide/the-same-bytes-need-no-copy", test_the_same_bytes_need_no_copy);
-    scene_add_test("/decide/a-save-of-a-file-that-they-hold-open-goes-in-place", test_a_save_of_a_file_that_they_hold_open_goes_in_place);
+    scene_add_test("/decide/a-save-of-a-file-that-they-hold-open-goes-in-place",
+                   test_a_save_of_a_file_that_they_hold_open_goes_in_place);
     scene_add_test("/decide/a-save-by-rename-stays-a-rename", test_a_save_by_rename_stays_a_rename);
-    scene_add_test("/decide/a-patch-over-their-write-becomes-our-whole-version", test_a_patch_over_their_write_becomes_our_whole_version);
-    scene_add_test("/decide/such-a-patch-is-held-without-the-cached-bytes", test_such_a_patch_is_held_without_the_cached_bytes);
-    scene_add_test("/decide/a-patch-for-an-older-version-is-held", test_a_patch_for_an_older_version_is_held);
+    scene_add_test("/decide/a-patch-over-their-write-becomes-our-whole-version",
+                   test_a_patch_over_their_write_becomes_our_whole_version);
+    scene_add_test("/decide/such-a-patch-is-held-without-the-cached-bytes",
+                   test_such_a_patch_is_held_without_the_cached_bytes);
+    scene_add_test("/decide/a-patch-for-an-older-version-is-held",
+                   test_a_patch_for_an_older_version_is_held);
     scene_add_test("/decide/their-touch-is-no-write", test_their_touch_is_no_write);
     scene_add_test("/decide/an-append-follows-their-write", test_an_append_follows_their_write);
     scene_add_test("/decide/a-removal-keeps-their-write", test_a_removal_keeps_their_write);
     scene_add_test("/decide/what-both-sides-did-is-done", test_what_both_sides_did_is_done);
     scene_add_test("/decide/a-missing-folder-is-made-again", test_a_missing_folder_is_made_again);
     scene_add_test("/decide/a-refusal-is-held", test_a_refusal_is_held);
-    scene_add_test("/decide/a-report-from-behind-an-undone-change-is-ignored", test_a_report_from_behind_an_undone_change_is_ignored);
-    scene_add_test("/decide/an-interrupted-append-goes-on-after-what-arrived", test_an_interrupted_append_goes_on_after_what_arrived);
-    scene_add_test("/decide/an-interrupted-append-is-held-if-nothing-tells", test_an_interrupted_append_is_held_if_nothing_tells);
-    scene_add_test("/decide/a-file-that-never-holds-still-is-held-in-the-end", test_a_file_that_never_holds_still_is_held_in_the_end);
+    scene_add_test("/decide/a-report-from-behind-an-undone-change-is-ignored",
+                   test_a_report_from_behind_an_undone_change_is_ignored);
+    scene_add_test("/decide/an-interrupted-append-goes-on-after-what-arrived",
+                   test_an_interrupted_append_goes_on_after_what_arrived);
+    scene_add_test("/decide/an-interrupted-append-is-held-if-nothing-tells",
+                   test_an_interrupted_append_is_held_if_nothing_tells);
+    scene_add_test("/decide/a-file-that-never-holds-still-is-held-in-the-end",
+                   test_a_file_that_never_holds_still_is_held_in_the_end);
     return g_test_run();
 }

@@ -26,7 +26,8 @@ static void test_paths_depend_when_one_holds_the_other(void)
 }
 
 /* `earlier` lists the changes under way that the batch must follow. */
-static void assert_plan_after(Scene *scene, PlanKind kind, const char *earlier, const char *expected)
+static void assert_plan_after(Scene *scene, PlanKind kind, const char *earlier,
+                              const char *expected)
 {
     plan_mark_stuck(scene->cache);
     g_auto(Plan) plan = plan_choose(scene->cache, (PlanRequest){kind, G_MAXUINT});
@@ -90,8 +91,8 @@ static void assert_fsync_plan(Scene *scene, pid_t other, const char *expected)
 
 static void test_an_fsync_passes_only_the_changes_of_another_session(Scene *scene)
 {
-    g_autoptr(GSubprocess) leader = g_subprocess_new(G_SUBPROCESS_FLAGS_STDIN_PIPE, NULL, "setsid",
-                                                     "cat", NULL);
+    g_autoptr(GSubprocess) leader =
+        g_subprocess_new(G_SUBPROCESS_FLAGS_STDIN_PIPE, NULL, "setsid", "cat", NULL);
     pid_t session = (pid_t)g_ascii_strtoll(g_subprocess_get_identifier(leader), NULL, 10);
     while (getsid(session) != session)
         g_usleep(1000);
@@ -123,12 +124,19 @@ static void test_a_rename_aside_waits_for_its_successor(Scene *scene)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/plan/paths-depend-when-one-holds-the-other", test_paths_depend_when_one_holds_the_other);
-    scene_add_test("/plan/a-batch-follows-all-that-is-under-way", test_a_batch_follows_all_that_is_under_way);
-    scene_add_test("/plan/a-draft-takes-its-place-when-it-is-closed", test_a_draft_takes_its_place_when_it_is_closed);
-    scene_add_test("/plan/a-refusal-holds-only-what-depends-on-it", test_a_refusal_holds_only_what_depends_on_it);
-    scene_add_test("/plan/an-fsync-passes-only-the-changes-of-another-session", test_an_fsync_passes_only_the_changes_of_another_session);
-    scene_add_test("/plan/an-fsync-follows-a-session-that-has-ended", test_an_fsync_follows_a_session_that_has_ended);
-    scene_add_test("/plan/a-rename-aside-waits-for-its-successor", test_a_rename_aside_waits_for_its_successor);
+    g_test_add_func("/plan/paths-depend-when-one-holds-the-other",
+                    test_paths_depend_when_one_holds_the_other);
+    scene_add_test("/plan/a-batch-follows-all-that-is-under-way",
+                   test_a_batch_follows_all_that_is_under_way);
+    scene_add_test("/plan/a-draft-takes-its-place-when-it-is-closed",
+                   test_a_draft_takes_its_place_when_it_is_closed);
+    scene_add_test("/plan/a-refusal-holds-only-what-depends-on-it",
+                   test_a_refusal_holds_only_what_depends_on_it);
+    scene_add_test("/plan/an-fsync-passes-only-the-changes-of-another-session",
+                   test_an_fsync_passes_only_the_changes_of_another_session);
+    scene_add_test("/plan/an-fsync-follows-a-session-that-has-ended",
+                   test_an_fsync_follows_a_session_that_has_ended);
+    scene_add_test("/plan/a-rename-aside-waits-for-its-successor",
+                   test_a_rename_aside_waits_for_its_successor);
     return g_test_run();
 }
