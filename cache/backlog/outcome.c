@@ -93,7 +93,7 @@ void outcome_take_partial(const Outcome *outcome)
     Base *subject = change->subject;
     guint64 bytes = change->layer ? ranges_total(&change->layer->written) : 0;
     bool appends = change->layer && (change->flags & CHANGE_APPENDS);
-    change->arrived = appends ? MIN(outcome->arrived, change->layer->size) : 0;
+    change->arrived = appends ? MIN(outcome->arrived, bytes) : 0;
     if (!subject || !subject->exists || !outcome->has_attr)
         return;
     bool has_foreign_bytes =

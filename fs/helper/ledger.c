@@ -95,6 +95,14 @@ static char *read_whole(const Ledger *ledger, size_t *size)
     return text;
 }
 
+/* A record that was cut short may name one of the user's folders instead. */
+static bool is_temporary(const Ledger *ledger, const char *path)
+{
+    Path stage = path_format("%s/stage.", ledger->work);
+    return strstr(path_format("/%s", path).text, "/.islofs-") ||
+           strncmp(path, stage.text, strlen(stage.text)) == 0;
+}
+
 static void end_if_interrupted(const Ledger *ledger, const char *text, size_t size)
 {
     for (const char *record = text; record < text + size; record += strlen(record) + 1) {
@@ -102,7 +110,8 @@ static void end_if_interrupted(const Ledger *ledger, const char *text, size_t si
             return;
     }
     for (const char *record = text; record < text + size; record += strlen(record) + 1) {
-        if (record[0] == 'T' && record[1] == ' ' && record + strlen(record) < text + size)
+        if (record[0] == 'T' && record[1] == ' ' && record + strlen(record) < text + size &&
+            is_temporary(ledger, record + 2))
             path_remove_tree(record + 2);
     }
     /* The first NUL ends a record that was cut short. */

@@ -129,6 +129,14 @@ static int replace_and_keep(Run *run, const char *from)
     return error ? error : rename_to_free(from, run->step.path);
 }
 
+/* The file has just lost its name, and a program may have written to it in that moment. */
+static void keep_if_written(Run *run)
+{
+    struct stat now;
+    if (fstat(run->found.fd, &now) == 0 && !look_is_unwritten(&run->found, &now))
+        names_keep_bytes(run);
+}
+
 /* Watchers in the sandbox would take an exchange for a removal, so a plain save is a rename. */
 static int replace(Run *run, const char *from)
 {
@@ -139,8 +147,7 @@ static int replace(Run *run, const char *from)
         return EAGAIN;
     if (rename(from, run->step.path) != 0)
         return errno;
-    if (found->fd >= 0 && fstat(found->fd, &now) == 0 && !look_is_unwritten(found, &now))
-        names_keep_bytes(run);
+    keep_if_written(run);
     return 0;
 }
 
@@ -306,8 +313,12 @@ int names_remove(Run *run)
         return keep_by_rename(run, path);
     /* On a disk too full for the stash, a removal must still work. */
     Path aside = stash_name(run);
-    if (rename(path, aside.text) != 0)
-        return errno_of(unlink(path));
+    if (rename(path, aside.text) != 0) {
+        int error = errno_of(unlink(path));
+        if (!error)
+            keep_if_written(run);
+        return error;
+    }
     struct stat now;
     if (lstat(aside.text, &now) != 0 || look_is_unwritten(&run->found, &now))
         unlink(aside.text);

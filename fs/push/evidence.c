@@ -154,6 +154,26 @@ static Evidence weigh_move(const Report *report)
     return is_same_file_and_version(subject, &report->source) ? EVIDENCE_NOT_RUN : EVIDENCE_UNCLEAR;
 }
 
+/* Whether the file has grown by more than this change explains, and a later append of ours is in
+ * doubt too. If its base took that version, the append would seem not to have run. */
+static bool may_hide_later_append(const Report *report)
+{
+    const Change *change = report->change;
+    const Base *base = change->subject;
+    if (change->kind >= CHANGE_UNLINK || change_replaces_all(change))
+        return false;
+    guint64 own = change->layer ? ranges_total(&change->layer->written) - change->arrived : 0;
+    const Sighting *file = report->source.attr.mode ? &report->source : &report->found;
+    for (const GList *item = base->changes.tail;
+         file->attr.size > base->attr.size + own && item && item->data != change;
+         item = item->prev) {
+        ChangeFlags flags = ((const Change *)item->data)->flags;
+        if ((flags & CHANGE_DOUBTFUL) && (flags & CHANGE_APPENDS))
+            return true;
+    }
+    return false;
+}
+
 Evidence evidence_weigh(const Report *report, guint64 *arrived)
 {
     const Change *change = report->change;
@@ -161,6 +181,8 @@ Evidence evidence_weigh(const Report *report, guint64 *arrived)
     bool is_untouched = change->kind == CHANGE_PATCH
                             ? is_same_file_and_version(change->subject, found)
                             : change->victim && is_same_file_and_version(change->victim, found);
+    if (may_hide_later_append(report))
+        return EVIDENCE_UNCLEAR;
     switch (change->kind) {
     case CHANGE_ATTR:
     case CHANGE_RMDIR:

@@ -15,6 +15,8 @@
 
 /* Of each kind: one that runs, and one that travels meanwhile. */
 #define MOST_BATCHES 2
+/* Only the end of a batch shows progress, and the shell needs milliseconds for each change. */
+#define MOST_IN_SHELL_BATCH 250
 /* A batch leaves when changes pause for this long, and at the latest after a share of a call. */
 #define QUIET (8 * MILLISECOND)
 #define LEAST_GATHERING (40 * MILLISECOND)
@@ -177,6 +179,8 @@ static bool launch_one(Pusher *pusher, PlanKind kind)
 {
     Pull *pull = pusher->pull;
     PlanRequest request = {kind, pusher->owner.most_changes};
+    if (push_why_shell(pusher))
+        request.most_changes = MIN(request.most_changes, MOST_IN_SHELL_BATCH);
     if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
         request.editor_delay = pull->carrier->timeout + SECOND;
     g_auto(Plan) plan = plan_choose(pull->cache, request);

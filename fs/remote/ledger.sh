@@ -10,8 +10,13 @@ lock_seconds=60
 # Nothing may happen unrecorded, so a failure ends the executor.
 note() {
     printf '%s\0' "$@" >&8 2>/dev/null && return
+    local records
     rm -f -- "$work/ballast"
-    printf '\0' >&8 && printf '%s\0' "$@" >&8 || exit "$broken"
+    # The start of a record must not pass for all of one.
+    if [[ -s $ledger ]] && ! read -rd '' < <(exec tail -c 1 -- "$ledger"); then
+        mapfile -d '' records <"$ledger" && truncate -s "-${#records[-1]}" -- "$ledger" || exit "$broken"
+    fi
+    printf '%s\0' "$@" >&8 || exit "$broken"
 }
 
 # Batches below the floor have been answered. Their ledgers go, and a late call for one does nothing.

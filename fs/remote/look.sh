@@ -53,8 +53,9 @@ is_reachable() {
 
 is_locked() {
     [[ $1 == f* ]] || return
-    [[ $has_read_locks ]] || read_locks
-    has_read_locks=1
+    # Reading them takes milliseconds, so the steps of one second share the answer.
+    [[ $locks_read_at == "$SECONDS" ]] || read_locks
+    locks_read_at=$SECONDS
     examine "$1"
     [[ ${locked[$its_inode]} ]]
 }

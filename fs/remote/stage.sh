@@ -50,13 +50,15 @@ find_staged() {
         has_unpacked=1
         make_stage
         [[ $stage_error ]] || stage_error=$(print_tar |
-            tar -xp --no-same-owner --warning=no-timestamp --exclude='[sh]*' -C "$stage" -f - 2>&1)
+            tar -xp --no-same-owner --warning=no-timestamp --exclude='[sh]*' -C "$stage" -f - 2>&1) ||
+            stage_error=${stage_error:-killed}
         stage_error=${stage_error%%$'\n'*}
         [[ $stage_error == *'Wrote only'* ]] && stage_error='No space left on device'
     fi
     staged=$stage/$index
-    present "$staged" && [[ -z $stage_error || ! -f $staged || -L $staged ||
-        $(exec stat -c %s -- "$staged") == "$length" ]] && return
+    # Until tar has ended, a file may lack its mode, and an empty one may stand for a symlink.
+    [[ $stage_error != killed ]] && present "$staged" && [[ -z $stage_error || ! -f $staged ||
+        -L $staged || $(exec stat -c %s -- "$staged") == "$length" ]] && return
     [[ $stage_error == *@(space left on device|quota exceeded|too large|denied|file system)* ]] ||
         fail_for_now || return
     fail "$stage_error"

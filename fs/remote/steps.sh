@@ -91,13 +91,14 @@ replace_and_keep() {
     return 1
 }
 
-# What is replaced is looked at again afterwards, since a program may write to it just then.
-replace() {
+# displace COMMAND...: runs what takes the name from the file at $path. That file is looked at just
+# before, and again afterwards, since a program may write to it just then.
+displace() {
     local now kept
     describe now "$path"
     [[ $now == d* ]] || is_unwritten "$found" "$now" || fail_for_now || return
     hold 6 "$path"
-    move_over "$1" || return
+    "$@" || return
     describe now "$old_file" -H
     [[ $now == - ]] || is_unwritten "$found" "$now" || keep copy_bytes "$old_file"
     return 0
@@ -110,7 +111,7 @@ move_into_place() {
     elif [[ $flags == *k* ]]; then
         replace_and_keep "$1"
     else
-        replace "$1"
+        displace move_over "$1"
     fi
 }
 
@@ -156,9 +157,10 @@ step_put() {
 
 # A write in place cannot be taken back, so it does not begin without room to end.
 has_room() {
-    local room freed=0
+    local room freed=0 blocks=%a
+    ((EUID)) || blocks=%f
     [[ $flags == *a* ]] || ((keep)) || freed=$its_size
-    ((length > freed)) && room=$(exec stat -f -c '%b ? %a * %S : 1 << 62' -- "${path%/*}") || return 0
+    ((length > freed)) && room=$(exec stat -f -c "%b ? $blocks * %S : 1 << 62" -- "${path%/*}") || return 0
     ((length - freed <= room)) || fail 'No space left on device'
 }
 
@@ -275,7 +277,7 @@ step_remove() {
     make_stage
     aside=$stage/$index
     if ! { is_on_stage_mount "${path%/*}" && attempt mv -T -- "$path" "$aside"; }; then
-        attempt rm -f -- "$path"
+        displace attempt rm -f -- "$path"
         return
     fi
     describe now "$aside"
@@ -355,7 +357,7 @@ run_steps() {
     local index operation label flags mode mtime size keep length digest_limit path guard source \
         source_guard copy ranges found source_found foreseen='' said is_surveying='' written=() \
         own_name=.${work##*/}-$batch stage='' stage_top stage_mount stage_error='' has_unpacked='' \
-        has_read_locks='' at
+        locks_read_at='' at
     local -A listed=()
     for ((index = 0; (at = index * step_fields) + step_fields < ${#fields[@]}; index++)); do
         # shellcheck disable=SC2086 # Letters and numbers.

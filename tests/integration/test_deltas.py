@@ -25,6 +25,9 @@ def test_edits_at_several_places_send_little(sandbox, mounter, carrier, save):
     mount = mounter()
     old = (mount.path / "big").read_bytes()
     new = b"start" + old[:9_000_000] + b"middle" + old[9_000_100:18_000_000] + old[18_500_000:]
+    # The first batch also brings the helper.
+    mount.run("touch .")
+    mount.sync()
     before = sent(sandbox)
     save(mount.path / "big", new)
     mount.sync()

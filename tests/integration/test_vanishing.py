@@ -242,3 +242,15 @@ def test_a_tool_that_is_killed_is_named_as_the_cause(sandbox, mounter):
     sandbox.run("touch /tmp/cured")
     mount.sync()
     assert files(sandbox.path) == {"f": b"old mine"}
+
+
+def test_what_a_killed_tar_has_half_unpacked_is_sent_again(sandbox, mounter):
+    sandbox.write("f", "old")
+    mount = mounter(LONG_TTL, hooked(sandbox, """tar() {
+        [[ $1 == -xp ]] && mkdir /tmp/raced 2>/dev/null || { command tar "$@"; return; }
+        head -c 50000 | command tar "$@" 2>/dev/null
+        return 137
+    }"""))
+    (mount.path / "f").write_bytes(random_bytes(100_000))
+    mount.sync()
+    assert (sandbox.tmp / "raced").exists() and files(sandbox.path) == {"f": random_bytes(100_000)}

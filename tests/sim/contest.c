@@ -141,16 +141,6 @@ static int write_ours(Contest *contest, const char *name, int flags, const char 
     return result;
 }
 
-static int save_ours(Contest *contest, const char *name)
-{
-    /* In a closed folder, or with hard links, a large save is written in place, piece by piece. */
-    struct stat status;
-    bool may_be_large = !strchr(name + sizeof TOP, '/') && !g_str_equal(name, LOG) &&
-                        (kernel_stat(contest->game->world, name, &status) || status.st_nlink == 1);
-    g_autofree char *text = new_version(contest, may_be_large);
-    return write_ours(contest, name, O_TRUNC, text);
-}
-
 static int our_append(Contest *contest, const char *name, const char *other)
 {
     g_autofree char *text = game_lines(contest->game, 'A', 1);
@@ -160,8 +150,16 @@ static int our_append(Contest *contest, const char *name, const char *other)
 
 static int our_save(Contest *contest, const char *name, const char *other)
 {
+    /* In a closed folder, or with hard links, a large save is written in place, piece by piece.
+     * A stat after the read would count as having seen a later version. */
+    struct stat status;
+    bool may_be_large = !strchr(name + sizeof TOP, '/') && !g_str_equal(name, LOG) &&
+                        (kernel_stat(contest->game->world, name, &status) || status.st_nlink == 1);
     int result = look_before_destroying(contest, name);
-    return result ? result : save_ours(contest, name);
+    if (result)
+        return result;
+    g_autofree char *text = new_version(contest, may_be_large);
+    return write_ours(contest, name, O_TRUNC, text);
 }
 
 static int our_truncation(Contest *contest, const char *name, const char *other)

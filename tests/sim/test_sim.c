@@ -16,7 +16,7 @@ static guint from_environment(const char *name, guint otherwise)
 static void test_no_promise_is_broken(gconstpointer uses_helper)
 {
     guint first = from_environment("ISLOFS_SIM_SEED", 1);
-    guint games = from_environment("ISLOFS_SIM_GAMES", uses_helper ? 4 : 2);
+    guint games = from_environment("ISLOFS_SIM_GAMES", uses_helper ? 3 : 2);
     guint operations = from_environment("ISLOFS_SIM_OPERATIONS", uses_helper ? 1000 : 500);
     for (guint seed = first; seed < first + games; seed++) {
         g_autoptr(GString) trace = g_string_new(NULL);

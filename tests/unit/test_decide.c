@@ -210,6 +210,24 @@ static void test_an_interrupted_append_is_held_if_nothing_tells(Scene *scene)
     assert_held(scene, EIO);
 }
 
+static void test_a_later_append_in_doubt_is_not_taken_for_theirs(Scene *scene)
+{
+    scene_append(scene, "a", "one");
+    scene_chmod(scene, "b", 0600);
+    scene_append(scene, "a", "two");
+    for (guint i = 0; i < 3; i++)
+        scene_change(scene, i)->flags |= CHANGE_DOUBTFUL;
+    report_digest(scene, "L # 0 @ 9 2000.0 2000.0 o: \nP", "one");
+    assert_held(scene, EIO);
+}
+
+static void test_no_more_can_arrive_than_was_written(Scene *scene)
+{
+    scene_append(scene, "a", "more");
+    report(scene, "B # @ 3 1000.0 1000.0 o: \nA 999999\nE @ 7 2000.0 2000.0 o: \nC 28");
+    g_assert_cmpuint(scene_change(scene, 0)->arrived, ==, 4);
+}
+
 static void test_a_file_that_never_holds_still_is_held_in_the_end(Scene *scene)
 {
     scene_save(scene, "new", "text");
@@ -247,6 +265,10 @@ int main(int argc, char **argv)
                    test_an_interrupted_append_goes_on_after_what_arrived);
     scene_add_test("/decide/an-interrupted-append-is-held-if-nothing-tells",
                    test_an_interrupted_append_is_held_if_nothing_tells);
+    scene_add_test("/decide/a-later-append-in-doubt-is-not-taken-for-theirs",
+                   test_a_later_append_in_doubt_is_not_taken_for_theirs);
+    scene_add_test("/decide/no-more-can-arrive-than-was-written",
+                   test_no_more_can_arrive_than_was_written);
     scene_add_test("/decide/a-file-that-never-holds-still-is-held-in-the-end",
                    test_a_file_that_never_holds_still_is_held_in_the_end);
     return g_test_run();
