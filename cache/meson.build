@@ -17,6 +17,7 @@ cache_sources = files(
   'backlog/refreshed.c',
   'backlog/restore.c',
   'backlog/salvage.c',
+  'backlog/settle.c',
   'backlog/shown.c',
   'backlog/spill.c',
   'cache.c',

@@ -1,7 +1,7 @@
 /* Keeps the mount's hands off files that a program in the sandbox has locked.
  *
  * Locks do not cross the link. Local SQLite would take a database for unused, and remove its log.
- * Where it may not write, it reads and leaves the files alone. fs/remote/versions.sh has the same
+ * Where it may not write, it reads and leaves the files alone. fs/push/compile.c has the same
  * rule, for a lock that is newer than the last look. */
 #pragma once
 
