@@ -148,6 +148,22 @@ static int report_mismatch(const Download *download, Node *file, int error)
                : error;
 }
 
+/* If the sandbox has cut the file short, an append that is under way lands among the bytes beneath
+ * its own layer, and would show twice. Only the version that it was meant to leave is safe. */
+static bool may_hold_our_append(const Base *base, const Attr *attr)
+{
+    bool has_append = false;
+    for (const GList *item = base->changes.head; item; item = item->next) {
+        const Change *change = item->data;
+        if (change->state != CHANGE_SENT || !(change->flags & CHANGE_APPENDS))
+            continue;
+        if (attr->size == change->layer->size && time_equal(attr->mtime, change->mtime))
+            return false;
+        has_append = true;
+    }
+    return has_append;
+}
+
 /* Beneath unsent layers only bytes that they leave alone are read, and for those it does not matter
  * whether the sandbox had applied them yet. */
 static bool accept_beneath_changes(const Download *download, Node *file, const Attr *attr)
@@ -163,6 +179,8 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
             pull_fail(download->pull, file, -ESTALE);
         return false;
     }
+    if (is_other && may_hold_our_append(file->base, attr))
+        return false;
     if (is_other && !is_sent)
         content_forget(cache_content(download->pull->cache, file));
     return true;

@@ -2,10 +2,11 @@
 
 import errno
 import os
+import subprocess
 
 import pytest
 
-from faulting import LONG_TTL, append, files, held, opened, outwait, striking
+from faulting import LONG_TTL, append, files, held, opened, outwait, start, striking
 from harness import eventually, fails_with
 from hooks import hooked
 
@@ -194,3 +195,16 @@ def test_a_change_in_place_that_is_resumed_tells_a_file_of_the_same_size_from_it
     assert (sandbox.tmp / "raced").exists() or (is_early and ours is patch)
     assert any(data.startswith(b"new") for data in files(sandbox.path).values())
     eventually(lambda: files(mount.path) == files(sandbox.path), 10)
+
+
+def test_an_append_that_lands_in_a_shortened_file_does_not_show_twice(sandbox, mounter):
+    sandbox.write("f", "old old old ")
+    mount = mounter(LONG_TTL)
+    sandbox.run("printf 'new ' > f")
+    # The first try only finds that the file has changed. The reply to the second is slow.
+    with striking(sandbox, "hang", "apply", when="after", skip=1):
+        append(mount.path / "f", b"my line ")
+        eventually(lambda: sandbox.read("f") == b"new my line ")
+        reader = start(mount, "cat", mount.path / "f", stdout=subprocess.PIPE)
+        outwait(1)
+    assert reader.communicate()[0] == b"new my line "
