@@ -88,6 +88,7 @@ typedef struct {
     bool asked_again;  /* after the try that is under way began */
     guint misses;      /* tries in a row that something in the sandbox has spoilt */
     pid_t session;     /* of the process that made it, or zero if that is not one known session */
+    bool has_caller;   /* the call that made it has waited for its outcome */
     bool is_returning; /* it is sent, but its batch will not run now */
     /* What earlier tries have shown of the sandbox. */
     bool was_examined;  /* a guard has failed, and the file that was found has been compared */

@@ -67,6 +67,7 @@ int barrier_begin(Pusher *pusher, Barrier *barrier)
             last_inside = change;
         change->urgency = MAX(change->urgency, barrier->general ? URGENCY_BARRIER : URGENCY_FSYNC);
         change->durable |= barrier->durable && change->node == file;
+        change->has_caller |= is_own(barrier, change);
     }
     if (last_inside)
         last_inside->durable |= barrier->durable;

@@ -300,7 +300,7 @@ static void compile_removal(Compiler *compiler, Step *step)
         make_placement(step, "rmdir");
         step->guard = intern(compiler, version_guard(&victim, 0));
         /* A call that waits for the removal is told that the folder is not empty. */
-        set_flag(step, STEP_TOLERANT, change->urgency != URGENCY_FSYNC);
+        set_flag(step, STEP_TOLERANT, !change->has_caller || change->urgency != URGENCY_FSYNC);
         return;
     }
     make_placement(step, "remove");

@@ -13,7 +13,7 @@
 #define THEIR_FOLDER "d 755 2 1 99999 4096 2000.0 2000.0 o: "
 #define THEIR_DIGEST "0123456789abcdef0123456789abcdef"
 
-/* `expected` has each step's operation, its path and those of its flags that are among "aik". */
+/* `expected` has each step's operation, its path and those of its flags that are among "aikx". */
 static void assert_steps(Scene *scene, const char *expected)
 {
     g_autoptr(GPtrArray) changes = scene_changes(scene);
@@ -24,7 +24,7 @@ static void assert_steps(Scene *scene, const char *expected)
         const Step *step = &g_array_index(list.steps, Step, i);
         g_string_append_printf(text, "%s%s %s", i ? ", " : "", step->operation,
                                change_shown_path(step->path));
-        for (const char *flag = "aik"; *flag; flag++) {
+        for (const char *flag = "aikx"; *flag; flag++) {
             if (strchr(step->flags, *flag))
                 g_string_append_printf(text, " -%c", *flag);
         }
@@ -166,7 +166,17 @@ static void test_a_missing_folder_is_made_again(Scene *scene)
     scene_list(scene, "d", "");
     scene_save(scene, "d/x", "new");
     report(scene, "L # 1 -\nC No such file or directory");
-    assert_steps(scene, "mkdir d, put d/x");
+    assert_steps(scene, "mkdir d -x, put d/x");
+}
+
+static void test_an_rmdir_that_an_fsync_depends_on_may_find_the_folder_filled(Scene *scene)
+{
+    scene_list(scene, "d", "");
+    scene_remove(scene, "d");
+    scene_change(scene, 0)->urgency = URGENCY_FSYNC;
+    assert_steps(scene, "rmdir d -x");
+    scene_change(scene, 0)->has_caller = true;
+    assert_steps(scene, "rmdir d");
 }
 
 static void test_a_refusal_is_held(Scene *scene)
@@ -258,6 +268,8 @@ int main(int argc, char **argv)
     scene_add_test("/decide/a-removal-keeps-their-write", test_a_removal_keeps_their_write);
     scene_add_test("/decide/what-both-sides-did-is-done", test_what_both_sides_did_is_done);
     scene_add_test("/decide/a-missing-folder-is-made-again", test_a_missing_folder_is_made_again);
+    scene_add_test("/decide/an-rmdir-that-an-fsync-depends-on-may-find-the-folder-filled",
+                   test_an_rmdir_that_an_fsync_depends_on_may_find_the_folder_filled);
     scene_add_test("/decide/a-refusal-is-held", test_a_refusal_is_held);
     scene_add_test("/decide/a-report-from-behind-an-undone-change-is-ignored",
                    test_a_report_from_behind_an_undone_change_is_ignored);
