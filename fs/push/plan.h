@@ -12,7 +12,6 @@ typedef enum {
     PLAN_URGENT,  /* what an fsync or a lock waits for, which may pass another session's changes */
     PLAN_RETRIES, /* held changes that are due another try, and those that depend on them */
     PLAN_PIECES,  /* of large files, which nothing can see before they get their names */
-    PLAN_KINDS,
 } PlanKind;
 
 typedef struct {

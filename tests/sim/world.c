@@ -73,7 +73,6 @@ static void take_call(Carrier *carrier, Call *call, CallDone done, gpointer data
                  sandbox_words(call),
                  g_strdup(world->sandbox->work),
                  call->payload ? g_bytes_ref(call->payload->bytes) : NULL};
-    world->applies += g_str_equal(call->operation, "apply");
     g_ptr_array_add(world->calls, g_memdup2(&trip, sizeof trip));
 }
 
@@ -169,14 +168,14 @@ void world_wait(World *world, gint64 time)
 void world_step(World *world)
 {
     fake_clock_advance(0);
-    if (world->late->len && !world->is_paused && world_chance(world, 0.1)) {
+    if (world->late->len && world_chance(world, 0.1)) {
         Trip *trip = g_ptr_array_steal_index(world->late, 0);
         world_note(world, "  run a late call");
         if (reaches_sandbox(world, trip))
             run_trip(world, trip);
         trip_free(trip);
     }
-    bool is_idle = !world->calls->len || world->is_paused;
+    bool is_idle = !world->calls->len;
     if (!is_idle)
         advance_call(world);
     world_wait(world, is_idle ? IDLE_STEP : MILLISECOND);

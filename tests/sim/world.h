@@ -22,8 +22,6 @@ typedef struct {
     Mishaps mishaps;
     GPtrArray *calls; /* that have not been answered */
     GPtrArray *late;  /* that nobody waits for any more, and that may still run */
-    bool is_paused;   /* no call makes progress */
-    guint applies;    /* counts those calls */
     GString *trace;   /* what has happened, a line for each event */
 } World;
 
