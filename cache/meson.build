@@ -14,7 +14,6 @@ cache_sources = files(
   'backlog/orphans.c',
   'backlog/outcome.c',
   'backlog/own_links.c',
-  'backlog/refreshed.c',
   'backlog/restore.c',
   'backlog/salvage.c',
   'backlog/settle.c',

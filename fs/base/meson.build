@@ -1,6 +1,7 @@
 base_sources = files(
   'clock.c',
   'gzip.c',
+  'lineage.c',
   'quote.c',
   'text.c',
 )

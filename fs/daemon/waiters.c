@@ -1,7 +1,7 @@
 #include "fs/daemon/waiters.h"
 
 #include "fs/base/clock.h"
-#include "fs/mount/git_locks.h"
+#include "fs/git/locks.h"
 #include "fs/mount/request.h"
 
 #define TICK (50 * MILLISECOND)
@@ -9,7 +9,7 @@
 void waiters_wake(Waiters *waiters)
 {
     mount_update_busy(waiters->mount);
-    git_locks_drop_homeless(waiters->mount);
+    git_locks_drop_homeless(waiters->mount->git_locks);
     request_run_parked(waiters->mount);
     if (waiters->server)
         server_wake(waiters->server);

@@ -18,6 +18,7 @@ exec = declare_dependency(
   link_with: static_library(
     'exec',
     exec_sources,
+    git_hook_source,
     include_directories: top,
     dependencies: exec_dependencies,
   ),

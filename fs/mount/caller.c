@@ -27,11 +27,6 @@ bool caller_is_ending(pid_t pid)
     return pending & ~signal_set(status, "\nSigBlk:") & ENDING_SIGNALS;
 }
 
-pid_t caller_session(pid_t pid)
-{
-    return pid ? MAX(getsid(pid), 0) : 0;
-}
-
 bool caller_is_writing(pid_t pid, const char *path)
 {
     g_autofree char *descriptors = g_strdup_printf("/proc/%d/fd", pid);

@@ -7,9 +7,6 @@
 /* Whether it has a signal pending that is meant to end it. */
 bool caller_is_ending(pid_t pid);
 
-/* Its session, or zero if that cannot be told. */
-pid_t caller_session(pid_t pid);
-
 /* Whether it has a descriptor for writing on the file at this absolute path. */
 bool caller_is_writing(pid_t pid, const char *path);
 

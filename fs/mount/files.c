@@ -4,12 +4,14 @@
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
-#include "cache/backlog/refreshed.h"
 #include "cache/backlog/spill.h"
 #include "cache/tree/programs.h"
 #include "fs/base/clock.h"
+#include "fs/base/lineage.h"
+#include "fs/git/index.h"
+#include "fs/git/layout.h"
+#include "fs/git/locks.h"
 #include "fs/mount/caller.h"
-#include "fs/mount/git_locks.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/read_guard.h"
 #include "fs/mount/view.h"
@@ -110,7 +112,8 @@ static int check_open_to_write(Request *request)
     int result =
         request_check_file_lock(request, (request->file.flags & (O_APPEND | O_TRUNC)) == O_APPEND);
     const Entry *name = tree_visible_name(request->node);
-    return result || !name ? result : git_locks_admit(request, name->parent, name->name);
+    return result || !name ? result
+                           : git_locks_admit(request_as_git(request), name->parent, name->name);
 }
 
 static int check_open(Request *request)
@@ -136,8 +139,8 @@ static int check_open(Request *request)
         return request_admit(request, NULL, 0);
     if (is_replaced)
         return fetch_need(request->mount->fetcher, node, (Range){0, node->attr.size}, 0);
-    if (programs_is_git_index(tree_visible_name(node)))
-        refreshed_show(request->mount->cache, node);
+    if (git_is_index(tree_visible_name(node)))
+        git_index_show(request->mount->cache, node);
     result = reads ? need_head(request, node) : 0;
     if (result != -ENOENT)
         return result;
@@ -191,7 +194,7 @@ static void undo_create(Request *request, int error)
 {
     Entry *name = tree_visible_name(request->result);
     if (name && edit_remove(request->mount->cache, name) == 0)
-        git_locks_release(request->mount, name);
+        git_locks_release(request->mount->git_locks, name);
     close_handle(request->mount, request_handle(&request->file));
 }
 
@@ -236,17 +239,19 @@ static int handle_create(Request *request)
     /* The name has appeared since the kernel looked. It looks again, and opens that file. */
     if (result == -EEXIST && !(request->file.flags & O_EXCL))
         return -ESTALE;
-    Node *granted = !result && takes_lock(request)
-                        ? git_locks_grant(request, opens_for_writing(&request->file))
-                        : NULL;
+    Node *granted =
+        !result && takes_lock(request)
+            ? git_locks_grant(request_as_git(request), request->node, request->name, request->mode)
+            : NULL;
     if (granted) {
         granted->own_lock = true;
+        open_file_acquire(request->mount->cache, granted, opens_for_writing(&request->file));
         request->result = tree_hold(granted);
         add_handle(request, granted);
         return reply_created(request);
     }
     if (!result)
-        result = git_locks_admit(request, request->node, request->name);
+        result = git_locks_admit(request_as_git(request), request->node, request->name);
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
@@ -419,14 +424,14 @@ static int handle_fsync(Request *request)
     const OpenFile *file = request->node->open;
     if (file && file->failure)
         return file->failure;
-    int result = git_locks_take(request, tree_visible_name(request->node));
+    int result = git_locks_take(request_as_git(request), tree_visible_name(request->node));
     if (!result)
-        result = git_locks_make_plain(request->mount, tree_visible_name(request->node));
+        result = git_locks_make_plain(request->mount->git_locks, tree_visible_name(request->node));
     if (result || request->node->is_local)
         return result ? result : request_reply_ok(request);
     request->barrier = (Barrier){.file = request->node->id,
                                  .durable = true,
-                                 .session = caller_session(fuse_req_ctx(request->req)->pid)};
+                                 .session = lineage_session(fuse_req_ctx(request->req)->pid)};
     return request_await_barrier(request, request_reply_flushed);
 }
 

@@ -2,7 +2,6 @@
 
 #include "cache/backlog/invariants.h"
 #include "fs/base/text.h"
-#include "fs/mount/git_locks.h"
 #include "fs/mount/links.h"
 #include "fs/mount/operations.h"
 
@@ -139,7 +138,6 @@ void kernel_serve(Mount *mount, const bool *stop)
 void kernel_end(Mount *mount)
 {
     request_fail_parked(mount, -ENOTCONN);
-    git_locks_release_all(mount);
     g_queue_clear_full(&mount->retries, g_free);
     mount_set_busy(mount, false);
     fuse_session_unmount(mount->session);

@@ -3,7 +3,6 @@ mount_sources = files(
   'caller.c',
   'directories.c',
   'files.c',
-  'git_locks.c',
   'harmless.c',
   'kernel.c',
   'links.c',
@@ -22,6 +21,7 @@ mount = declare_dependency(
   link_with: static_library(
     'mount',
     mount_sources,
+    git_locks_source,
     include_directories: top,
     dependencies: mount_dependencies,
   ),

@@ -18,6 +18,7 @@ void mount_begin_calls(Mount *mount)
     mount->follower = follower_new(mount->pull, mount->options->watch);
     g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
     mount->pusher = pusher_new(mount->pull, mount->scanner, helper);
+    mount->git_locks = git_locks_new(mount->pull, mount->scanner, mount->fetcher, mount->pusher);
 }
 
 void mount_end_calls(Mount *mount)
@@ -26,6 +27,7 @@ void mount_end_calls(Mount *mount)
     pusher_stop(mount->pusher);
     follower_stop(mount->follower);
     carrier_close(mount->carrier);
+    git_locks_free(mount->git_locks);
     follower_free(mount->follower);
     pusher_free(mount->pusher);
     fetcher_free(mount->fetcher);

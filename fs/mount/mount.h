@@ -1,6 +1,7 @@
 /* One running mount: what its handlers share. */
 #pragma once
 
+#include "fs/git/locks.h"
 #include "fs/mount/settings.h"
 #include "fs/mount/symlinks.h"
 #include "fs/pull/fetch.h"
@@ -29,6 +30,7 @@ typedef struct {
     Pusher *pusher;
     Outage *outage;
     Follower *follower;
+    GitLocks *git_locks;
     /* Sees each message of the kernel's first, and returns whether it has answered it. */
     bool (*intercept)(const void *message, gpointer data);
     gpointer intercept_data;
@@ -40,10 +42,9 @@ typedef struct {
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
-    int busy;         /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
-    GQueue retries;   /* system calls that the kernel is about to repeat */
-    GQueue git_locks; /* that were granted here, and are not yet the sandbox's */
-    pid_t renamer;    /* the last caller of rename */
+    int busy;       /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
+    GQueue retries; /* system calls that the kernel is about to repeat */
+    pid_t renamer;  /* the last caller of rename */
     gint64 renamed_at, successor_wait;
     char *device;                                  /* MAJOR:MINOR, once it is mounted */
     RefusedLink refused_links[MOST_REFUSED_LINKS]; /* the latest */

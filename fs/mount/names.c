@@ -6,7 +6,8 @@
 #include "cache/backlog/open_file.h"
 #include "cache/tree/programs.h"
 #include "fs/base/clock.h"
-#include "fs/mount/git_locks.h"
+#include "fs/git/layout.h"
+#include "fs/git/locks.h"
 #include "fs/mount/links.h"
 #include "fs/mount/old_names.h"
 #include "fs/mount/pointers.h"
@@ -55,7 +56,8 @@ int names_check_free(Request *request, Node *parent, const char *name)
  * released in the sandbox must not linger for the ttl. */
 static bool is_foreign_git_lock(const Entry *entry)
 {
-    return programs_is_git_lock(entry) && !entry->node->own_lock && !entry->pins;
+    return git_is_lock(entry->name) && git_directory(entry->parent) && !entry->node->own_lock &&
+           !entry->pins;
 }
 
 static int handle_lookup(Request *request)
@@ -126,7 +128,7 @@ static int handle_make(Request *request)
     if (!result && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
         result = -EPERM;
     if (!result)
-        result = git_locks_admit(request, request->node, request->name);
+        result = git_locks_admit(request_as_git(request), request->node, request->name);
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
@@ -166,7 +168,7 @@ static Node *file_to_link(const Request *request)
 static int link_file(Request *request)
 {
     Node *file = file_to_link(request);
-    int result = git_locks_make_plain(request->mount, tree_visible_name(file));
+    int result = git_locks_make_plain(request->mount->git_locks, tree_visible_name(file));
     return result ? result : edit_link(request->mount->cache, file, request->node, request->name);
 }
 
@@ -184,7 +186,7 @@ static int handle_link(Request *request)
         return -EXDEV;
     if (file->directory || !(attr_owned(&file->attr) || attr_allows(&file->attr, R_OK | W_OK)))
         return -EPERM;
-    result = git_locks_take(request, tree_visible_name(file));
+    result = git_locks_take(request_as_git(request), tree_visible_name(file));
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
@@ -245,7 +247,7 @@ static int remove_name(Request *request)
     Entry *entry = tree_entry(request->node, request->name);
     int result = edit_remove(request->mount->cache, entry);
     if (!result)
-        git_locks_release(request->mount, entry);
+        git_locks_release(request->mount->git_locks, entry);
     return result;
 }
 
@@ -257,7 +259,7 @@ static int handle_remove(Request *request)
         return result ? result : -ENOENT;
     result = check_may_remove(request, entry, S_ISDIR(request->mode));
     if (!result)
-        result = git_locks_admit(request, request->node, request->name);
+        result = git_locks_admit(request_as_git(request), request->node, request->name);
     if (!result)
         result = request_admit(request, NULL, 0);
     if (!result)
@@ -329,9 +331,10 @@ static int move_name(Request *request)
 {
     Mount *mount = request->mount;
     Entry *from = tree_entry(request->node, request->name);
-    int result = git_locks_make_plain(mount, from);
+    int result = git_locks_make_plain(mount->git_locks, from);
     if (!result)
-        result = git_locks_make_plain(mount, tree_entry(request->other, request->other_name));
+        result =
+            git_locks_make_plain(mount->git_locks, tree_entry(request->other, request->other_name));
     if (result)
         return result;
     if (request->flags == RENAME_EXCHANGE)
@@ -346,9 +349,9 @@ static int move_name(Request *request)
 
 static int admit_rename(Request *request, const Entry *to)
 {
-    int result = git_locks_take(request, to);
+    int result = git_locks_take(request_as_git(request), to);
     if (!result)
-        result = git_locks_admit(request, request->other, request->other_name);
+        result = git_locks_admit(request_as_git(request), request->other, request->other_name);
     return result ? result : request_admit(request, NULL, 0);
 }
 
@@ -369,7 +372,7 @@ static int handle_rename(Request *request)
     result = swaps ? check_exchange(request, from, to) : check_rename(request, from, to);
     bool is_done = false;
     if (!result && !swaps)
-        result = git_locks_refresh(request, from, to, &is_done);
+        result = git_locks_refresh(request_as_git(request).git, from, to, &is_done);
     if (is_done)
         return result ? result : request_reply_ok(request);
     if (!result)

@@ -3,7 +3,7 @@
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
-#include "cache/tree/programs.h"
+#include "fs/git/layout.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,7 +14,7 @@ static const char *prefix_of(const Node *node)
 {
     const Entry *name = tree_visible_name(node);
     return name && S_ISREG(node->attr.mode) && node->attr.size <= LARGEST_POINTER
-               ? programs_pointer_prefix(name)
+               ? git_pointer_prefix(name)
                : NULL;
 }
 

@@ -17,9 +17,17 @@ static void on_interrupt(fuse_req_t req, void *data)
     ((Request *)data)->interrupted = true;
 }
 
+GitCaller request_as_git(Request *request)
+{
+    request->waits_on_push = true;
+    return (GitCaller){request->mount->git_locks, fuse_req_ctx(request->req)->pid, request->req};
+}
+
 static void conclude(Request *request, int result)
 {
     Tree *tree = request->mount->cache->tree;
+    if (result)
+        git_locks_give_up(request_as_git(request));
     if (result && request->on_failure)
         request->on_failure(request, result);
     if (result == -ESTALE && (request->is_by_name || request->changes_path) &&

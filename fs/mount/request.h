@@ -69,6 +69,8 @@ bool request_is_replaced(const Request *request, const Node *node);
 /* EACCES if a lock in the sandbox forbids a change to `name`, or to the request's node. */
 int request_check_lock(Request *request, Node *directory, const char *name, bool appends);
 int request_check_file_lock(Request *request, bool appends);
+/* The request as fs/git/locks.h knows it. Any wait that follows is for a batch. */
+GitCaller request_as_git(Request *request);
 /* The last check before a change: zero if the backlog has room for it, and for `bytes` of `file`.
  */
 int request_admit(Request *request, Node *file, guint64 bytes);

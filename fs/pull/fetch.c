@@ -1,8 +1,8 @@
 #include "fs/pull/fetch.h"
 
 #include "cache/backlog/open_file.h"
-#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
+#include "fs/git/layout.h"
 #include "fs/pull/download.h"
 #include "fs/pull/outward.h"
 
@@ -86,11 +86,17 @@ static guint64 window_for(const Fetcher *fetcher, guint64 appetite)
     return MIN(MAX(MIN(appetite, LARGEST_BUDGET) * 16, FIRST_WINDOW), largest_transfer(fetcher));
 }
 
+/* A directory that is large, and seldom read along with what is around it. */
+static bool is_set_apart(const Entry *entry)
+{
+    return git_is_store(entry) || g_str_equal(entry->name, "node_modules");
+}
+
 /* A program that reads all of a working tree may want only a few files of its repository. */
 static Prefetch *prefetch_for(Fetcher *fetcher, const Node *file)
 {
     const Entry *entry = file->names;
-    while (entry && !programs_is_set_apart(entry))
+    while (entry && !is_set_apart(entry))
         entry = entry->parent->names;
     return entry ? &fetcher->apart : &fetcher->ordinary;
 }
@@ -133,7 +139,7 @@ static OutwardStep guess_neighbour(Entry *entry, gpointer data)
     Guessing *guessing = data;
     Node *node = entry->node;
     if (node->directory)
-        return programs_is_set_apart(entry) ? OUTWARD_SKIP : OUTWARD_GO_ON;
+        return is_set_apart(entry) ? OUTWARD_SKIP : OUTWARD_GO_ON;
     Range whole = {0, node->attr.size};
     Range gap;
     guint64 end = G_MAXUINT64;
@@ -167,7 +173,7 @@ static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *na
 {
     Guessing guessing = {fetcher, download, budget, name->node->attr.ctime.tv_sec};
     outward_walk(name->parent, name->name, guess_neighbour, &guessing);
-    Node *apart = programs_pointed_into(name);
+    Node *apart = git_pointed_into(name);
     if (apart)
         outward_walk_below(apart, guess_if_written_together, &guessing);
 }

@@ -14,7 +14,7 @@ pull_sources = files(
   'scan.c',
   'scanner.c',
 )
-pull_dependencies = [cache, carrier]
+pull_dependencies = [git, cache, carrier]
 pull = declare_dependency(
   link_with: static_library(
     'pull',

@@ -1,8 +1,8 @@
 #include "fs/pull/pull.h"
 
-#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
+#include "fs/git/layout.h"
 #include "fs/pull/records.h"
 
 #include <errno.h>
@@ -25,15 +25,6 @@ void pull_free(Pull *pull)
     g_free(pull);
 }
 
-/* git writes its files in an order, and must not find a new ref beside an old index. */
-static bool needs_order(const Tree *tree, const Difference *difference)
-{
-    const Node *parent = tree_find(tree, difference->parent);
-    const Entry *entry = parent ? tree_entry(parent, difference->name) : NULL;
-    return (parent && programs_git_directory(parent) && !programs_is_lock(difference->name)) ||
-           (entry && entry->node && !entry->node->directory && programs_pointer_prefix(entry));
-}
-
 void pull_announce(Pull *pull, guint64 tick)
 {
     const Tree *tree = pull->cache->tree;
@@ -42,7 +33,8 @@ void pull_announce(Pull *pull, guint64 tick)
         Node *node = tree_find(tree, difference->node);
         if (difference->kind == DIFFERENCE_REMOVED && node && node->names)
             node->left_at = clock_now();
-        if (pull->valid_after < tick && needs_order(tree, difference))
+        const Node *parent = tree_find(tree, difference->parent);
+        if (pull->valid_after < tick && parent && git_needs_order(parent, difference->name))
             pull->valid_after = tick;
     }
     differences_find_moves(pull->differences);

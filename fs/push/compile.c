@@ -1,6 +1,7 @@
 #include "fs/push/compile.h"
 
 #include "cache/tree/programs.h"
+#include "fs/git/layout.h"
 #include "fs/push/forecast.h"
 
 #include <string.h>
@@ -51,7 +52,7 @@ static bool is_doubtful(const Change *change)
 
 static const char *name_copy(Compiler *compiler, const Change *change)
 {
-    g_autofree char *place = programs_conflict_place(change->path, change->at);
+    g_autofree char *place = git_conflict_place(change->path, change->at);
     int length = (int)(strrchr(place, '/') - place) + 1 + LONGEST_STEM;
     return intern(compiler, g_strdup_printf("%.*s.conflict-%s", length, place, compiler->stamp));
 }
@@ -111,7 +112,7 @@ static void guard_victim(Compiler *compiler, Step *step, guint32 links)
     }
     bool is_regular = S_ISREG(victim.attr.mode);
     bool is_unseen = victim.has_unseen_writes || (change->flags & CHANGE_STALE);
-    bool is_expendable = is_regular && programs_is_expendable(change->path, change->at);
+    bool is_expendable = is_regular && git_is_expendable(change->path, change->at);
     step->copy = name_copy(compiler, change);
     set_flag(step, STEP_KEEPS, is_unseen && !is_expendable);
     ask_for_digest(step, change->victim, &victim);

@@ -4,7 +4,6 @@
 #include "cache/backlog/open_file.h"
 #include "cache/backlog/restore.h"
 #include "cache/backlog/salvage.h"
-#include "fs/mount/git_locks.h"
 #include "fs/mount/request.h"
 #include "fs/push/plan.h"
 #include "tests/unit/fake_clock.h"
@@ -226,7 +225,6 @@ static void start_daemon(World *world)
 static void stop_daemon(World *world)
 {
     Mount *mount = &world->mount;
-    git_locks_release_all(mount);
     g_queue_clear_full(&mount->retries, g_free);
     g_autoptr(GList) handles = g_hash_table_get_keys(mount->handles);
     for (GList *item = handles; item; item = item->next)

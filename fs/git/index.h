@@ -5,8 +5,9 @@
 
 #include "cache/cache.h"
 
+/* Whether two indexes differ at most in what they remember of each file's stat. */
+bool git_index_is_same(GBytes *one, GBytes *other);
 /* `index` has no pending changes, and `bytes` have its size. */
-void refreshed_keep(Cache *cache, Node *index, GBytes *bytes);
-
+void git_index_keep(Cache *cache, Node *index, GBytes *bytes);
 /* Makes the bytes that are kept for this version of `index`, if any, its cached ones. */
-void refreshed_show(Cache *cache, Node *index);
+void git_index_show(Cache *cache, Node *index);
