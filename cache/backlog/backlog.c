@@ -71,6 +71,8 @@ void base_unref(Backlog *backlog, Base *base)
 static void change_free(Backlog *backlog, Change *change)
 {
     g_clear_pointer(&change->layer, layer_unref);
+    g_clear_pointer(&change->lock_op, lock_op_unref);
+    g_slist_free_full(change->locks, (GDestroyNotify)lock_unref);
     base_unref(backlog, change->subject);
     base_unref(backlog, change->victim);
     if (change->at)
@@ -125,6 +127,7 @@ static void enqueue(Backlog *backlog, Change *change, Change *sibling)
     if (change->from && !sibling)
         change->from->last_change = change->number;
     backlog->held += change->error != 0;
+    backlog->lock_changes += change->kind == CHANGE_LOCK;
     backlog->moves += change_has_source_path(change);
     backlog_recount(backlog, change);
 }
@@ -137,6 +140,7 @@ void backlog_dequeue(Backlog *backlog, Change *change)
     if (change->subject)
         g_queue_remove(&change->subject->changes, change);
     backlog->held -= change->error != 0;
+    backlog->lock_changes -= change->kind == CHANGE_LOCK;
     backlog->moves -= change_has_source_path(change);
     backlog->bytes -= change->bytes;
     change_free(backlog, change);
@@ -152,8 +156,8 @@ static void take_up(Backlog *backlog, Change *change)
 
 Backlog *backlog_new(Tree *tree, Journal *journal)
 {
-    g_autoptr(GPtrArray) changes = journal_load(journal);
     Backlog *backlog = g_new0(Backlog, 1);
+    g_autoptr(GPtrArray) changes = journal_load(journal, &backlog->locks);
     backlog->tree = tree;
     backlog->journal = journal;
     /* A change starts with its number. */
@@ -188,9 +192,30 @@ void backlog_serve_root(Backlog *backlog)
     backlog->serves_root = true;
 }
 
+void backlog_set_witness(Backlog *backlog, LockWitness witness)
+{
+    backlog->witness = witness;
+}
+
+const GQueue *backlog_locks(const Backlog *backlog)
+{
+    return &backlog->locks;
+}
+
+Lock *backlog_new_lock(Backlog *backlog, bool is_flock, const char *path)
+{
+    return lock_new(&backlog->locks, journal_next_number(backlog->journal), is_flock, path);
+}
+
 void backlog_set_caller(Backlog *backlog, pid_t caller)
 {
     backlog->caller = caller;
+}
+
+void backlog_note_caller(Backlog *backlog, Change *change)
+{
+    if (backlog->witness.add_locks && change->kind != CHANGE_LOCK)
+        backlog->witness.add_locks(change, backlog->caller, backlog->witness.data);
 }
 
 static pid_t callers_session(const Backlog *backlog)
@@ -258,7 +283,8 @@ Change *backlog_find(const Backlog *backlog, guint64 number)
 
 BacklogTotals backlog_totals(const Backlog *backlog)
 {
-    return (BacklogTotals){backlog->changes.length, backlog->held, backlog->bytes};
+    return (BacklogTotals){backlog->changes.length - backlog->lock_changes, backlog->held,
+                           backlog->bytes};
 }
 
 char *backlog_sandbox_path(const Backlog *backlog, const Node *node)
@@ -317,6 +343,17 @@ Change *revision_replace(Revision *revision, Change *former, ChangeKind kind)
 {
     Change *change = change_new(revision, former->number, kind, NULL);
     change->flags = former->flags & CHANGE_OVERRIDES;
+    for (const GSList *item = former->locks; item; item = item->next)
+        change_add_lock(change, item->data);
+    return change;
+}
+
+Change *revision_add_lock(Revision *revision, LockOp *op, const char *path)
+{
+    Change *change =
+        change_new(revision, journal_next_number(revision->backlog->journal), CHANGE_LOCK, NULL);
+    change->lock_op = lock_op_ref(op);
+    change->path = g_strdup(path);
     return change;
 }
 
@@ -398,6 +435,7 @@ int revision_commit(Revision *revision)
         Change *change = revision->added->pdata[i];
         if (change_meets_closed_folder(change, revision->backlog->serves_root))
             change->flags |= CHANGE_OVERRIDES;
+        backlog_note_caller(revision->backlog, change);
         if (change->state != CHANGE_DRAFT)
             revision_store(revision, change);
     }

@@ -15,7 +15,7 @@ typedef struct {
 } Revision;
 
 typedef struct {
-    guint changes, held;
+    guint changes, held; /* locks are not counted, since they hold nobody's work */
     guint64 bytes;
 } BacklogTotals;
 
@@ -31,6 +31,13 @@ void backlog_serve_root(Backlog *backlog);
 /* Changes from now on are made by the process `caller`, or by nobody in particular if it is zero.
  */
 void backlog_set_caller(Backlog *backlog, pid_t caller);
+void backlog_set_witness(Backlog *backlog, LockWitness witness);
+/* Puts a change under the locks that the caller holds. Call it when adding to an existing one. */
+void backlog_note_caller(Backlog *backlog, Change *change);
+/* Every Lock that something refers to. */
+const GQueue *backlog_locks(const Backlog *backlog);
+/* A lock with a new token, which the sandbox does not have yet. */
+Lock *backlog_new_lock(Backlog *backlog, bool is_flock, const char *path);
 
 /* The items are Changes, in the order in which they are to be applied. */
 const GList *backlog_first(const Backlog *backlog);
@@ -72,6 +79,7 @@ Change *revision_add(Revision *revision, ChangeKind kind, Node *node, Entry *at)
 /* A new change in the place of `former`, which has been dropped. It has no path or base yet. */
 Change *revision_replace(Revision *revision, Change *former, ChangeKind kind);
 
+Change *revision_add_lock(Revision *revision, LockOp *op, const char *path);
 void revision_drop(Revision *revision, Change *change);
 
 /* Writes an altered change to the journal again. If it was held, it gets a new try. */

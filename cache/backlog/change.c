@@ -4,8 +4,8 @@
 
 const char *change_kind_name(ChangeKind kind)
 {
-    static const char *const NAMES[] = {"put",  "patch", "attr",   "mkdir",  "symlink",
-                                        "fifo", "link",  "rename", "unlink", "rmdir"};
+    static const char *const NAMES[] = {"put",  "patch",  "attr",   "mkdir", "symlink", "fifo",
+                                        "link", "rename", "unlink", "rmdir", "lock"};
     return NAMES[kind];
 }
 
@@ -62,6 +62,13 @@ bool change_is_piece(const Change *change)
 bool change_ends_spill(const Change *change)
 {
     return change->kind == CHANGE_RENAME && change_path_is_hidden(change->source);
+}
+
+void change_add_lock(Change *change, Lock *lock)
+{
+    /* Nobody can see the pieces of a spill, so only the rename at its end needs the lock. */
+    if (!g_slist_find(change->locks, lock) && !(change->path && change_is_piece(change)))
+        change->locks = g_slist_prepend(change->locks, lock_ref(lock));
 }
 
 bool base_has_patch(const Base *base, const Change *except)

@@ -1,6 +1,7 @@
 /* One change that the mount owes the sandbox. */
 #pragma once
 
+#include "cache/backlog/lock.h"
 #include "cache/tree/base.h"
 
 /* The numbers of kinds and flags are part of the journal's format. */
@@ -15,6 +16,7 @@ typedef enum {
     CHANGE_RENAME = 7,
     CHANGE_UNLINK = 8,
     CHANGE_RMDIR = 9,
+    CHANGE_LOCK = 10, /* takes or releases a lock. It has a place in the order, but no row */
 } ChangeKind;
 
 typedef enum {
@@ -67,6 +69,7 @@ typedef struct {
     Layer *layer;
     Base *subject;  /* the file that it makes, alters or moves */
     Base *victim;   /* what it replaces or removes at `path`; NULL if the name should be free */
+    GSList *locks;  /* under which it was made */
     gint64 made_at; /* wall-clock seconds */
 
     guint64 batch; /* set from the first try until the sandbox's outcome */
@@ -76,6 +79,7 @@ typedef struct {
     guint64 arrived; /* of an append that failed: the bytes that are in the file */
 
     /* The rest is not journalled. */
+    LockOp *lock_op;
     Node *node;
     Entry *at, *from; /* the entries of `path` and `source`, pinned */
     GList queued;
@@ -104,7 +108,7 @@ typedef struct {
 static inline bool change_is_foldable(const Change *change)
 {
     return change->state != CHANGE_SENT && change->state != CHANGE_DELIVERED && !change->arrived &&
-           !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL));
+           change->kind != CHANGE_LOCK && !(change->flags & (CHANGE_EXCLUSIVE | CHANGE_DOUBTFUL));
 }
 
 static inline bool change_is_rewrite(const Change *change)
@@ -117,6 +121,11 @@ static inline bool change_creates(const Change *change)
     return (change->kind == CHANGE_PUT && !change_is_rewrite(change)) ||
            change->kind == CHANGE_MKDIR || change->kind == CHANGE_SYMLINK ||
            change->kind == CHANGE_FIFO;
+}
+
+static inline bool change_removes(const Change *change)
+{
+    return change->kind == CHANGE_UNLINK || change->kind == CHANGE_RMDIR;
 }
 
 static inline bool change_has_source_path(const Change *change)
@@ -138,6 +147,21 @@ static inline bool change_opens_directory(const Change *change)
     return change->kind == CHANGE_ATTR && S_ISDIR(change->mode) &&
            (change->flags & CHANGE_SETS_MODE) && (change->mode & S_IRWXU) == S_IRWXU;
 }
+
+/* Whether it takes a lock or a lock name, so that the cache is refreshed when it has run. */
+static inline bool change_refreshes(const Change *change)
+{
+    return change->lock_op ? lock_op_refreshes(change->lock_op) : change->flags & CHANGE_EXCLUSIVE;
+}
+
+void change_add_lock(Change *change, Lock *lock);
+
+/* Knows which locks the local processes hold. */
+typedef struct {
+    /* Adds those under which `thread` makes the change. It is zero for nobody in particular. */
+    void (*add_locks)(Change *change, pid_t thread, gpointer data);
+    gpointer data;
+} LockWitness;
 
 /* Whether a pending change but `except` writes over part of the file, other than at its end. */
 bool base_has_patch(const Base *base, const Change *except);

@@ -261,6 +261,7 @@ static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags,
         }
     }
     Change *draft = file->draft;
+    backlog_note_caller(cache->backlog, draft);
     draft->flags =
         (draft->flags | (flags & (CHANGE_STALE | CHANGE_MISFITS))) & (flags | ~CHANGE_APPENDS);
     if (!(draft->flags & CHANGE_APPENDS))

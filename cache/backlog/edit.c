@@ -47,13 +47,15 @@ Node *edit_create(Cache *cache, Node *parent, const char *name, guint32 mode, Ch
 }
 
 int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const char *target,
-              Node **made)
+              ChangeFlags flags, Node **made)
 {
     Node *node = tree_hold(new_node(cache, parent, mode, target));
     Entry *entry = tree_pin_name(cache->tree, parent, name);
     ChangeKind kind = S_ISDIR(mode) ? CHANGE_MKDIR : target ? CHANGE_SYMLINK : CHANGE_FIFO;
     Revision revision = revision_begin(cache->backlog);
-    revision_add(&revision, kind, node, entry)->source = g_strdup(target);
+    Change *change = revision_add(&revision, kind, node, entry);
+    change->source = g_strdup(target);
+    change->flags = flags;
     int result = revision_commit(&revision);
     if (!result) {
         tree_set_entry(cache->tree, entry, node);
@@ -73,6 +75,7 @@ Node *edit_make_local(Cache *cache, Node *parent, const char *name, guint32 mode
     node->is_local = true;
     Entry *entry = tree_pin_name(cache->tree, parent, name);
     tree_set_entry(cache->tree, entry, node);
+    shown_forget(cache->shown, entry);
     tree_unpin(cache->tree, entry);
     return node;
 }
@@ -85,7 +88,7 @@ static Change *add_move(Cache *cache, Revision *revision, ChangeKind kind, Entry
     return change;
 }
 
-int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
+int edit_link(Cache *cache, Node *node, Node *parent, const char *name, ChangeFlags flags)
 {
     int result = draft_finish(cache, node);
     if (result)
@@ -93,7 +96,7 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name)
     Entry *entry = tree_pin_name(cache->tree, parent, name);
     Revision revision = revision_begin(cache->backlog);
     if (!node->is_local)
-        add_move(cache, &revision, CHANGE_LINK, tree_visible_name(node), entry);
+        add_move(cache, &revision, CHANGE_LINK, tree_visible_name(node), entry)->flags = flags;
     result = revision_commit(&revision);
     if (!result) {
         g_autofree char *given = node->target ? own_links_get(cache, node->names) : NULL;
@@ -303,6 +306,7 @@ static int journal_attributes(Cache *cache, Node *node, ChangeFlags which, const
         /* Of a whole file, nothing is in the journal before its close. */
         revision_store(&revision, change);
     }
+    backlog_note_caller(cache->backlog, change);
     Change before = *change;
     change->flags |= which;
     if (!is_open_to_owner(attr->mode))

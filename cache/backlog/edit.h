@@ -8,14 +8,14 @@
 Node *edit_create(Cache *cache, Node *parent, const char *name, guint32 mode, ChangeFlags flags,
                   bool writes);
 
-/* A directory, a FIFO, or a symlink to `target`. */
+/* A directory, a FIFO, or a symlink to `target`. `flags` may hold CHANGE_EXCLUSIVE. */
 int edit_make(Cache *cache, Node *parent, const char *name, guint32 mode, const char *target,
-              Node **made);
+              ChangeFlags flags, Node **made);
 
 /* A file that only this mount has. Its names, bytes and attributes are never journalled. */
 Node *edit_make_local(Cache *cache, Node *parent, const char *name, guint32 mode);
 
-int edit_link(Cache *cache, Node *node, Node *parent, const char *name);
+int edit_link(Cache *cache, Node *node, Node *parent, const char *name, ChangeFlags flags);
 int edit_remove(Cache *cache, Entry *entry);
 int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name);
 /* Swaps two names, as three renames. */

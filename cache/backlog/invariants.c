@@ -22,6 +22,7 @@ static void check_change(const Backlog *backlog, const Change *change)
     g_warn_if_fail(change->born <= change->number);
     g_warn_if_fail((change->kind <= CHANGE_PATCH) == (change->layer != NULL));
     g_warn_if_fail(!change->layer || layer_end(change->layer) <= change->layer->size);
+    g_warn_if_fail((change->kind == CHANGE_LOCK) == (change->lock_op != NULL));
     g_warn_if_fail(!change->at || change->at->pins);
     g_warn_if_fail(!change->from || change->from->pins);
     g_warn_if_fail(!change->node || change->node->holds);

@@ -1,14 +1,14 @@
 #include "cache/backlog/journal.h"
+#include "cache/backlog/journal_locks.h"
 #include "cache/backlog/orphans.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <gio/gio.h>
-#include <sqlite3.h>
 #include <string.h>
 #include <sys/file.h>
 
-#define FORMAT_VERSION 2
+#define FORMAT_VERSION 3
 /* Given up when the disk fills, so that what is in the journal can still be sent. */
 #define RESERVE_BYTES (256 << 10)
 #define DELIVERED_FLAG (1U << 13)
@@ -49,6 +49,8 @@ static const char *const MIGRATIONS[FORMAT_VERSION] = {
     "CREATE TRIGGER spend AFTER DELETE ON changes WHEN old.layer IS NOT NULL"
     " BEGIN REPLACE INTO spent VALUES (old.layer); END;"
     "PRAGMA user_version = 2; COMMIT;",
+
+    "BEGIN;" JOURNAL_LOCK_TABLES "PRAGMA user_version = 3; COMMIT;",
 };
 
 typedef enum {
@@ -83,8 +85,6 @@ struct Journal {
     sqlite3_stmt *statements[STATEMENT_COUNT];
     guint64 last_number, promised_number;
 };
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_stmt, sqlite3_finalize)
 
 static sqlite3_stmt *prepare(const Journal *journal, const char *sql)
 {
@@ -357,6 +357,8 @@ static int store_base(Journal *journal, const Base *base)
 
 static int store_change(Journal *journal, const Change *change)
 {
+    if (change->kind == CHANGE_LOCK)
+        return SQLITE_OK;
     sqlite3_stmt *statement = journal->statements[STORE_CHANGE];
     BIND(statement, 1, change->number, change->kind,
          change->flags | (change->state == CHANGE_DELIVERED ? DELIVERED_FLAG : 0));
@@ -381,6 +383,8 @@ static int store_change(Journal *journal, const Change *change)
         bind_string(statement, 20, ranges->str);
     }
     int status = run(statement);
+    if (status == SQLITE_OK)
+        status = journal_locks_store(journal->db, change);
     if (status == SQLITE_OK)
         status = store_base(journal, change->subject);
     return status == SQLITE_OK ? store_base(journal, change->victim) : status;
@@ -436,6 +440,8 @@ static int write_rows(Journal *journal, const JournalWrite *write)
         status =
             execute(journal, "DELETE FROM bases WHERE key NOT IN"
                              " (SELECT subject FROM changes UNION SELECT victim FROM changes)");
+    if (!status && write->locks && write->locks->length)
+        status = journal_locks_update(journal->db, write->locks);
     if (!status)
         status = promise_numbers(journal, &promised);
     if (!status)
@@ -573,13 +579,14 @@ static Change *load_change(Journal *journal, GHashTable *bases, sqlite3_stmt *ro
     return change;
 }
 
-GPtrArray *journal_load(Journal *journal)
+GPtrArray *journal_load(Journal *journal, GQueue *locks)
 {
     GPtrArray *changes = g_ptr_array_new();
     g_autoptr(GHashTable) bases = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autoptr(sqlite3_stmt) row = prepare(journal, "SELECT * FROM changes ORDER BY number");
     while (sqlite3_step(row) == SQLITE_ROW)
         g_ptr_array_add(changes, load_change(journal, bases, row));
+    journal_locks_load(journal->db, changes, locks);
     execute(journal, "DELETE FROM aliases WHERE (SELECT count(*) FROM aliases) > " MOST_ALIASES);
     keep_reserve(journal);
     return changes;

@@ -7,12 +7,13 @@ typedef struct Journal Journal;
 
 /* What one transaction writes. Any list may be NULL. */
 typedef struct {
-    GPtrArray *stored; /* Changes, with the bases that they name */
-    GArray *deleted;   /* change numbers */
-    GPtrArray *bases;  /* Bases that the sandbox has moved on */
-    GArray *aliases;   /* InodeAlias */
-    guint64 batch;     /* that is about to leave; the write then waits for the disk */
-    bool frees_space;  /* a step toward an empty journal, which may use the reserve */
+    GPtrArray *stored;   /* Changes, with the bases that they name */
+    GArray *deleted;     /* change numbers */
+    GPtrArray *bases;    /* Bases that the sandbox has moved on */
+    const GQueue *locks; /* that may have followed a change */
+    GArray *aliases;     /* InodeAlias */
+    guint64 batch;       /* that is about to leave; the write then waits for the disk */
+    bool frees_space;    /* a step toward an empty journal, which may use the reserve */
 } JournalWrite;
 
 /* The inode number to show for a file of the sandbox. */
@@ -40,8 +41,9 @@ guint64 journal_count(Journal *journal);
 /* The first `limit` paths that have changes. */
 GStrv journal_list_paths(Journal *journal, guint limit);
 
-/* The changes in order, each holding a reference to its bases. Checks their bytes. */
-GPtrArray *journal_load(Journal *journal);
+/* The changes in order, each holding a reference to its bases and to its locks, which are added to
+ * `locks`. Checks their bytes. */
+GPtrArray *journal_load(Journal *journal, GQueue *locks);
 /* Whether the sandbox has seen a batch that the journal knows nothing of, having lost its latest
  * rows. Numbers then go on above it. */
 bool journal_missed_batch(Journal *journal, guint64 batch);

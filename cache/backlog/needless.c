@@ -6,7 +6,8 @@ static Change *find_removal(const Change *lock)
 {
     for (const GList *item = lock->queued.next; item; item = item->next) {
         Change *change = item->data;
-        if (change->kind == CHANGE_UNLINK && change->victim == lock->subject)
+        if (change_removes(change) && change->victim == lock->subject &&
+            g_str_equal(change->path, lock->path))
             return change;
     }
     return NULL;
@@ -19,7 +20,8 @@ void needless_release_locks(Cache *cache)
         const Change *lock = item->data;
         if (!(lock->flags & CHANGE_EXCLUSIVE) || find_removal(lock))
             continue;
-        Change *removal = revision_add(&revision, CHANGE_UNLINK, NULL, NULL);
+        Change *removal = revision_add(
+            &revision, lock->kind == CHANGE_MKDIR ? CHANGE_RMDIR : CHANGE_UNLINK, NULL, NULL);
         g_free(removal->path);
         removal->path = g_strdup(lock->path);
         removal->victim = base_ref(lock->subject);
@@ -92,6 +94,22 @@ static void drop_file(Cache *cache, Base *file, Change *removal)
     base_unref(cache->backlog, former);
 }
 
+/* A lock name that the sandbox has refused, and whose caller has given up waiting for it. Moves
+ * `next` past the removal if that follows at once. */
+static bool drop_refused_link(Cache *cache, Change *link, const GList **next)
+{
+    bool is_refused = (link->flags & CHANGE_EXCLUSIVE) && link->state == CHANGE_HELD;
+    Change *removal = is_refused ? find_removal(link) : NULL;
+    if (!removal || removal->state == CHANGE_SENT)
+        return false;
+    if (*next == &removal->queued)
+        *next = removal->queued.next;
+    Revision revision = revision_begin(cache->backlog);
+    revision_drop(&revision, link);
+    revision_drop(&revision, removal);
+    return revision_commit(&revision) == 0;
+}
+
 void needless_drop_held(Cache *cache)
 {
     g_autoptr(GHashTable) held = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -99,6 +117,8 @@ void needless_drop_held(Cache *cache)
         Change *change = item->data;
         next = item->next;
         if (change->state == CHANGE_DRAFT)
+            continue;
+        if (change->kind == CHANGE_LINK && drop_refused_link(cache, change, &next))
             continue;
         bool removes =
             change->victim && change->victim != change->subject && change->state != CHANGE_SENT;

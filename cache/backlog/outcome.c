@@ -120,3 +120,82 @@ void outcome_take_flush(const Outcome *outcome)
     if (waited_for && outcome->flush_failed)
         waited_for->flush_failed = true;
 }
+
+static bool is_version(const Attr *one, const Attr *other)
+{
+    return attr_same_file(one, other) && attr_same_writing(one, other);
+}
+
+/* Returns whether the change has moved the lock's path or version. */
+static bool move_lock(const Outcome *outcome, bool ours, Lock *lock)
+{
+    const Change *change = outcome->change;
+    bool is_rewrite = change->victim == change->subject || (change->flags & CHANGE_REWRITES);
+    const Base *before = is_rewrite && change->victim ? change->victim : change->subject;
+    if (change->kind == CHANGE_RENAME && change_path_is_within(lock->path, change->source)) {
+        g_autofree char *former = lock->path;
+        lock->path = g_strconcat(change->path, former + strlen(change->source), NULL);
+    } else if (!is_rewrite && change->victim && g_str_equal(change->path, lock->path)) {
+        lock->version = (Attr){0};
+    } else if (before && (ours || is_rewrite) && is_version(&before->attr, &lock->version) &&
+               attr_same_file(&outcome->attr, &lock->version)) {
+        lock->version = outcome->attr;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void outcome_move_locks(const Outcome *outcome, bool ours, const GQueue *locks, Journal *journal)
+{
+    for (const GList *item = locks->head; item; item = item->next) {
+        Lock *lock = item->data;
+        if (lock->version.mode && move_lock(outcome, ours, lock))
+            lock->followed_at = journal_next_number(journal);
+    }
+}
+
+/* The program opened the file on a cache that was older than its replacement. If it has read none
+ * of it, that open might as well have come a moment later. */
+static int take_locked_file(const Outcome *outcome, Tree *tree, Journal *journal)
+{
+    const LockOp *op = outcome->change->lock_op;
+    Node *node = tree_find(tree, op->node_id);
+    if (!node || attr_same_file(&node->attr, &outcome->attr))
+        return 0;
+    const Change *last = node->base ? g_queue_peek_tail(&node->base->changes) : NULL;
+    if (!op->follows_name || !node->names || (last && last->number > outcome->change->number))
+        return ESTALE;
+    inodes_renumber(tree, journal, node, &outcome->attr);
+    return 0;
+}
+
+void outcome_answer_lock(const Outcome *outcome, Tree *tree, Journal *journal, guint64 tick)
+{
+    LockOp *op = outcome->change->lock_op;
+    Lock *lock = op->lock;
+    op->answer = outcome->lock_answer;
+    op->is_answered = true;
+    op->answered_tick = tick;
+    if (op->action == LOCK_SHARE)
+        lock->mode = op->mode;
+    if (op->action == LOCK_RELEASE)
+        lock->is_held = false;
+    if (op->action == LOCK_CONFIRM && !op->answer.was_held)
+        lock_note_lapse(lock);
+    if ((op->action != LOCK_TAKE && op->action != LOCK_CONFIRM) || op->answer.error)
+        return;
+    if (!S_ISREG(outcome->attr.mode))
+        op->answer.error = ESTALE;
+    else if (op->action == LOCK_TAKE)
+        op->answer.error = take_locked_file(outcome, tree, journal);
+    else if (!op->answer.was_held && !is_version(&lock->version, &outcome->attr))
+        lock->is_lost = true;
+    if (op->answer.error || lock->is_lost)
+        return;
+    lock->is_held = true;
+    lock->mode = op->mode;
+    if (op->action == LOCK_TAKE || attr_same_file(&lock->version, &outcome->attr))
+        lock->version = outcome->attr;
+    lock->followed_at = journal_next_number(journal);
+}

@@ -18,6 +18,7 @@ typedef struct {
     Attr attr; /* of the file afterwards */
     int error;
     const char *cause;
+    LockAnswer lock_answer; /* of a CHANGE_LOCK */
 } Outcome;
 
 /* Whether the file afterwards is just what the change should have made of the version we knew. */
@@ -28,6 +29,10 @@ void outcome_move_bases(const Outcome *outcome, bool ours, Tree *tree, Journal *
                         JournalWrite *write);
 
 void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 tick);
+/* Has the locks on a file follow an applied change. Call it before its bases move. */
+void outcome_move_locks(const Outcome *outcome, bool ours, const GQueue *locks, Journal *journal);
+/* Gives an applied CHANGE_LOCK its answer, and its lock the state that follows from that. */
+void outcome_answer_lock(const Outcome *outcome, Tree *tree, Journal *journal, guint64 tick);
 /* After a failure in place, the next try must expect what this one has left. */
 void outcome_take_partial(const Outcome *outcome);
 /* Notes whether the sandbox's disk has the applied change, and the name that it is under. */

@@ -159,7 +159,8 @@ static int write_all(Salvage *salvage, const GPtrArray *changes)
     int result = list ? 0 : -errno;
     for (guint i = 0; i < changes->len && !result; i++) {
         const Change *change = changes->pdata[i];
-        describe(salvage, change);
+        if (change->kind != CHANGE_LOCK)
+            describe(salvage, change);
         if (change->layer)
             result = write_bytes(salvage, changes, i);
     }

@@ -144,7 +144,8 @@ void backlog_settle(Backlog *backlog, const Outcome *outcomes, guint count, gint
     g_autoptr(GPtrArray) staying = g_ptr_array_new();
     g_autoptr(GPtrArray) bases = g_ptr_array_new();
     g_autoptr(GArray) aliases = g_array_new(FALSE, FALSE, sizeof(InodeAlias));
-    JournalWrite write = {.stored = staying, .bases = bases, .aliases = aliases};
+    JournalWrite write = {
+        .stored = staying, .bases = bases, .aliases = aliases, .locks = &backlog->locks};
     g_autofree bool *ours = g_new0(bool, count);
     g_autofree bool *ends = g_new0(bool, count);
     for (guint i = 0; i < count; i++) {
@@ -154,6 +155,10 @@ void backlog_settle(Backlog *backlog, const Outcome *outcomes, guint count, gint
             continue;
         }
         ours[i] = !change->subject || outcome_is_ours(&outcomes[i]);
+        if (change->lock_op)
+            outcome_answer_lock(&outcomes[i], backlog->tree, backlog->journal, tick);
+        else
+            outcome_move_locks(&outcomes[i], ours[i], &backlog->locks, backlog->journal);
         outcome_move_bases(&outcomes[i], ours[i], backlog->tree, backlog->journal, &write);
         ends[i] = !is_kept_piece(change);
         if (ends[i])
@@ -173,7 +178,7 @@ void backlog_settle(Backlog *backlog, const Outcome *outcomes, guint count, gint
         if (change->node)
             outcome_update_node(&outcomes[i], ours[i], now, tick);
         /* What was to go is still there. */
-        if (change->kind == CHANGE_RMDIR && outcomes[i].differed && change->at)
+        if (change_removes(change) && outcomes[i].differed && change->at)
             tree_distrust(change->at->parent);
         backlog_dequeue(backlog, change);
     }
@@ -193,6 +198,11 @@ static void disown(Backlog *backlog, const Change *change)
     if (node && node->directory && change->kind == CHANGE_ATTR) {
         tree_distrust(node);
         tree_distrust_names(node);
+        return;
+    }
+    if (node && change->kind == CHANGE_LINK && (change->flags & CHANGE_EXCLUSIVE)) {
+        node->attr.links -= change->at->node == node;
+        vacate(backlog, change->at);
         return;
     }
     for (Entry *entry; node && (entry = tree_visible_name(node));)

@@ -343,7 +343,7 @@ void tree_set_entry(Tree *tree, Entry *entry, Node *node)
         entry->next_name = *link;
         *link = entry;
     }
-    if (former && !former->names && former->open && former->content)
+    if (former && !former->names && former->open && former->content && !former->has_holder)
         content_keep(former->content, true);
     if (node && node->content)
         content_keep(node->content, false);

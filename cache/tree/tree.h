@@ -72,10 +72,11 @@ struct Node {
     guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
     guint32 opened_generation;
     bool is_local;     /* the sandbox never hears of it: a socket, or a lock granted here */
-    bool own_lock;     /* a lock file taken through this mount */
+    bool own_lock;     /* a lock name taken through this mount */
     bool unlinked;     /* removed through this mount, as opposed to found missing */
     bool moved_unread; /* was renamed with writes that the mount had not shown, and is unread since
                         */
+    bool has_holder;   /* the sandbox keeps it open, so its bytes can be fetched without a name */
     bool starved;      /* a change of ours voided its last download */
     bool flushed;      /* the sandbox's disk has it, and no change has come since */
     bool flush_failed; /* which the next fsync reports */

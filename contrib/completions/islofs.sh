@@ -19,7 +19,8 @@ _islofs_options() {
     local option
     _islofs_offer < <(
         for option in cli= carrier= via= ttl= timeout= cache_size= attr_cache_size= sync create \
-            inline nohelper unsafe_links nonempty offline watch= uid= gid= debug ro allow_other; do
+            inline nohelper unsafe_links nonempty offline watch= linger= uid= gid= debug ro \
+            allow_other; do
             printf '%s\n' "${cur%"${cur##*,}"}$option"
         done
     )

@@ -27,6 +27,7 @@ _islofs_options() {
         'unsafe_links[show symlinks that leave the mount]' \
         'offline[show what was last known while the link is down]' \
         'watch[how long a quiet watch keeps the sandbox awake]:seconds' \
+        'linger[how long after the last use a lock is kept up]:seconds' \
         'nonempty[mount although the mount point holds files]' \
         'uid[the owner to show]:number' \
         'gid[the group to show]:number' \

@@ -48,6 +48,7 @@ struct Carrier {
     void (*hurry)(Carrier *carrier);
     void (*close)(Carrier *carrier);
     gint64 timeout; /* for a sandbox that makes no progress */
+    void (*discard)(Carrier *carrier, const char *name);
 };
 
 /* Takes over `call`. */
@@ -65,6 +66,12 @@ static inline LinkHealth carrier_health(const Carrier *carrier)
 static inline void carrier_hurry(Carrier *carrier)
 {
     carrier->hurry(carrier);
+}
+
+/* Has the next call remove the files in the work directory whose names start with `name`. */
+static inline void carrier_discard(Carrier *carrier, const char *name)
+{
+    carrier->discard(carrier, name);
 }
 
 /* Cancels every call, and runs the main loop until their callbacks are done. */

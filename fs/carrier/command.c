@@ -22,8 +22,11 @@ typedef struct {
 static const Needs NEEDS[] = {
     {"apply",
      {remote_blob, remote_records, remote_override, remote_mounts, remote_flush, remote_delta,
-      remote_ledger, remote_look, remote_stage, remote_steps, remote_apply},
+      remote_ledger, remote_look, remote_stage, remote_holder, remote_locks, remote_steps,
+      remote_apply},
      .scans = true},
+    {"await_lock", {remote_holder, remote_locks, remote_apply}},
+    {"drop_holders", {remote_holder}},
     {"exec_start",
      {remote_blob, remote_records, remote_override, remote_mounts, remote_exec, remote_exec_start},
      .scans = true},
@@ -33,10 +36,11 @@ static const Needs NEEDS[] = {
     {"flush_file", {remote_flush}},
     {"hello", {remote_records, remote_override, remote_mounts, remote_session}, .scans = true},
     {"print_part", {remote_blob}},
-    {"read_", {remote_records, remote_override, remote_read}},
+    {"read_", {remote_records, remote_override, remote_holder, remote_read}},
+    {"renew_locks", {remote_holder}},
     {"scan", {remote_records, remote_override, remote_mounts, remote_scan}},
     {"store_part", {remote_blob}},
-    {"sum_start", {remote_records, remote_override, remote_read}},
+    {"sum_start", {remote_records, remote_override, remote_holder, remote_read}},
     {"watch_folders", {remote_records, remote_override, remote_watch}},
     {"", {remote_session}},
 };
@@ -130,6 +134,7 @@ char *command_all_scripts(void)
 {
     return g_strconcat(remote_call, remote_blob, remote_records, remote_override, remote_mounts,
                        remote_flush, remote_delta, remote_ledger, remote_look, remote_stage,
-                       remote_steps, remote_apply, remote_read, remote_scan, remote_session,
-                       remote_exec, remote_exec_start, remote_watch, remote_serve, NULL);
+                       remote_holder, remote_locks, remote_steps, remote_apply, remote_read,
+                       remote_scan, remote_session, remote_exec, remote_exec_start, remote_watch,
+                       remote_serve, NULL);
 }

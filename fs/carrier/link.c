@@ -33,11 +33,17 @@ static void close_calls(Carrier *carrier)
         g_main_context_iteration(NULL, TRUE);
 }
 
+static void discard_files(Carrier *carrier, const char *name)
+{
+    queue_discard(((Link *)carrier)->queue, name, false);
+}
+
 Link *link_new(const LinkConfig *config)
 {
     Link *link = g_new(Link, 1);
     *link = (Link){
-        .carrier = {start_call, tell_health, hurry_calls, close_calls, config->timeout},
+        .carrier = {start_call, tell_health, hurry_calls, close_calls, config->timeout,
+                    discard_files},
         .standing = {*config, .needs_list = true},
     };
     link->queue = queue_new(&link->standing);
@@ -117,9 +123,4 @@ const char *link_carrier_name(const Link *link)
 void link_doubt(Link *link)
 {
     link->standing.needs_list = true;
-}
-
-void link_discard(Link *link, const char *name)
-{
-    queue_discard(link->queue, name, false);
 }

@@ -29,6 +29,3 @@ bool link_offer_stream(Link *link);
 bool link_is_connecting(const Link *link);
 /* "cli", "ssh" or "via". */
 const char *link_carrier_name(const Link *link);
-
-/* Has the next command remove the files in the work directory whose names start with `name`. */
-void link_discard(Link *link, const char *name);

@@ -79,7 +79,7 @@ static void on_served(GBytes *reply, GBytes *payload, const GError *error, gpoin
                                                  : error->code,
            bytes, payload);
     if (served->payload && served->payload->stored_as)
-        link_discard(served->link, served->payload->stored_as);
+        carrier_discard(link_carrier(served->link), served->payload->stored_as);
     g_clear_pointer(&served->payload, payload_free);
 }
 

@@ -111,6 +111,11 @@ bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **
     return found != NULL;
 }
 
+void session_drop_holders(Link *link)
+{
+    g_bytes_unref(run(link, "drop_holders", (const char *[]){NULL}, NULL, NULL));
+}
+
 bool session_end(Link *link)
 {
     /* People delete a sandbox and then unmount it, and `use` would create it again. */

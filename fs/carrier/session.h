@@ -14,3 +14,5 @@ bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **
 
 /* Removes everything of ours from the sandbox. Returns whether it could be reached. */
 bool session_end(Link *link);
+/* Ends the processes that hold the locks and open files of a mount that has crashed. */
+void session_drop_holders(Link *link);

@@ -29,6 +29,7 @@ static const char MOUNT_OPTIONS[] =
     "  ttl=SECONDS            How old what the mount shows may be (2)\n"
     "  timeout=SECONDS        Longest wait on a sandbox that makes no progress (30)\n"
     "  watch=SECONDS          How long a quiet watch keeps the sandbox awake (600)\n"
+    "  linger=SECONDS         How long after the last use a lock is kept up (120)\n"
     "  cache_size=SIZE        Cap on cached file bytes, on disk (1G)\n"
     "  attr_cache_size=SIZE   Cap on cached attributes, in memory (64M)\n"
     "  sync                   Every close, and every change of a name or attribute, waits\n"
@@ -186,6 +187,8 @@ static bool take_option(Options *options, const char *option, GError **error)
     }
     if (g_str_equal(name, "ttl"))
         return set_time(option, value, 0, &options->ttl, error);
+    if (g_str_equal(name, "linger"))
+        return set_time(option, value, 0, &options->linger, error);
     if (g_str_equal(name, "watch"))
         return set_time(option, value, 0, &options->watch, error);
     if (g_str_equal(name, "timeout"))
@@ -328,6 +331,7 @@ bool options_parse(Options *options, char **argv, GError **error)
         .ttl = 2 * SECOND,
         .timeout = 30 * SECOND,
         .watch = 600 * SECOND,
+        .linger = 120 * SECOND,
         .cache_size = 1 << 30,
         .attr_cache_size = 64 << 20,
         .uid = getuid(),

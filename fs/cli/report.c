@@ -65,6 +65,16 @@ static void print_figures(const cJSON *status)
         printf("  unsent      nothing\n");
 }
 
+static void print_lock(const cJSON *lock)
+{
+    printf("  lock        %s: %s, %s, %s", *text(lock, "path") ? text(lock, "path") : "(removed)",
+           text(lock, "kind"), text(lock, "mode"), text(lock, "state"));
+    for (const cJSON *pid = first(lock, "pids"); pid; pid = pid->next)
+        printf("%s%d%s", pid == first(lock, "pids") ? " (pid " : ", ", pid->valueint,
+               pid->next ? "" : ")");
+    putchar('\n');
+}
+
 static void print_mount(const cJSON *status)
 {
     const cJSON *link = member(status, "link");
@@ -88,6 +98,8 @@ static void print_mount(const cJSON *status)
     for (const cJSON *row = first(status, "commands"); row; row = row->next)
         printf("  running     %s (pid %" G_GUINT64_FORMAT ", for %" G_GUINT64_FORMAT " s)\n",
                text(row, "command"), number(row, "pid"), number(row, "seconds"));
+    for (const cJSON *row = first(status, "locks"); row; row = row->next)
+        print_lock(row);
     for (const cJSON *row = first(status, "held"); row; row = row->next)
         printf("  held        %s (%s): %s\n", text(row, "path"), text(row, "change"),
                text(row, "cause"));

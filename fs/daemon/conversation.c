@@ -47,6 +47,12 @@ static const char *field(const Conversation *conversation, const char *name)
     return cJSON_GetStringValue(cJSON_GetObjectItem(conversation->request, name));
 }
 
+static gint64 pid_of(const Conversation *conversation)
+{
+    const char *pid = field(conversation, "pid");
+    return pid ? g_ascii_strtoll(pid, NULL, 10) : 0;
+}
+
 static cJSON *refusal(const char *message)
 {
     cJSON *answer = cJSON_CreateObject();
@@ -114,6 +120,27 @@ static cJSON *await_barrier(Conversation *conversation)
     return tell_conflicts(conversation, answer);
 }
 
+/* A git hook may run the command, and pass it a lock file that so far exists only here. */
+static cJSON *await_git_locks(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    GitCaller caller = {mount->git_locks, (pid_t)pid_of(conversation), conversation};
+    int result = git_locks_take_for_hook(caller);
+    if (result == MUST_WAIT && !mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+        return NULL;
+    if (result)
+        git_locks_give_up(caller);
+    if (result == -EBUSY)
+        return refusal("git in the sandbox is changing the same repository; run git again");
+    if (result) {
+        g_autofree char *message =
+            advice_explain_failure(mount, result == MUST_WAIT ? -ETIMEDOUT : result, NULL);
+        return refusal(message);
+    }
+    conversation->step = await_barrier;
+    return await_barrier(conversation);
+}
+
 /* A copy of the mount in another namespace would keep the kernel from ending this one. */
 static cJSON *answer_unmounted(Conversation *conversation)
 {
@@ -135,7 +162,7 @@ static void end_trailing(Conversation *conversation, GBytes *scan)
         return;
     scan_restart(trailing);
     scanner_end_trailing(scanner, trailing,
-                         scanner_trailing_holds(scanner, trailing) ? scan : NULL);
+                         scanner_trailing_holds(scanner, trailing, 0) ? scan : NULL);
 }
 
 static void end_running(Conversation *conversation)
@@ -146,10 +173,9 @@ static void end_running(Conversation *conversation)
 
 static void begin_running(Conversation *conversation)
 {
-    const char *pid = field(conversation, "pid");
     end_running(conversation);
-    conversation->running = (Running){g_strdup(field(conversation, "command")),
-                                      pid ? g_ascii_strtoll(pid, NULL, 10) : 0, clock_now()};
+    conversation->running =
+        (Running){g_strdup(field(conversation, "command")), pid_of(conversation), clock_now()};
     g_queue_push_tail(conversation->commands, &conversation->running);
 }
 
@@ -278,7 +304,7 @@ void conversation_hear(Conversation *conversation, cJSON *request)
         Step step, after_barrier;
     } REQUESTS[] = {
         {"status", answer_status},       {"sync", await_barrier, answer_synced},
-        {"salvage", answer_salvage},     {"exec-begin", await_barrier, answer_exec_begin},
+        {"salvage", answer_salvage},     {"exec-begin", await_git_locks, answer_exec_begin},
         {"exec-end", begin_exec_end},    {"exec-begin-now", answer_exec_begin},
         {"unmounted", answer_unmounted},
     };
@@ -333,7 +359,7 @@ void conversation_free(Conversation *conversation)
     end_trailing(conversation, NULL);
     end_running(conversation);
     if (conversation->spool)
-        link_discard(conversation->link, conversation->spool);
+        carrier_discard(conversation->mount->carrier, conversation->spool);
     g_free(conversation->spool);
     cJSON_Delete(conversation->request);
     g_free(conversation);

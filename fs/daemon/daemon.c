@@ -35,7 +35,8 @@ typedef struct {
     Waiters waiters;
     char *cache_directory, *scratch;
     char *recorded_work;
-    int ready; /* where to tell the waiting parent, or -1 */
+    bool is_resumed; /* it has taken over the work directory of a mount that crashed */
+    int ready;       /* where to tell the waiting parent, or -1 */
     guint signal_watches[G_N_ELEMENTS(SIGNALS)];
 } Daemon;
 
@@ -151,6 +152,7 @@ static bool find_ledgers(Daemon *daemon, GError **error)
     if (daemon->recorded_work &&
         !session_resume(daemon->link, daemon->recorded_work, &last_batch, error))
         return false;
+    daemon->is_resumed = g_strcmp0(daemon->recorded_work, link_identity(daemon->link)->work) == 0;
     if (journal_missed_batch(cache->journal, last_batch)) {
         g_message("the journal has lost its latest rows; what may have been sent already is "
                   "checked first");
@@ -198,6 +200,8 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     bool replays = backlog_first(mount->cache->backlog) != NULL;
     if (replays)
         replay(daemon);
+    if (daemon->is_resumed)
+        session_drop_holders(daemon->link);
     scanner_take_first(mount->scanner, listing, replays);
     if (tree_root(mount->cache->tree)->attr.inode)
         return true;
@@ -257,6 +261,7 @@ static bool serve(Daemon *daemon, GError **error)
     mount->ended = true;
     kernel_end(mount);
     open_file_close_all(mount->cache);
+    locks_release_all(mount->locks);
     return listens && drain(daemon);
 }
 
@@ -268,6 +273,7 @@ static void clean_up(Daemon *daemon)
     if (mount->pull) {
         mount->pull->wake = NULL;
         pusher_stop(mount->pusher);
+        locks_stop(mount->locks);
         cache_leave(mount->cache);
     }
     /* All that is left is tidying the sandbox, which a signal may cut short. */

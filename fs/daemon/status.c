@@ -1,8 +1,10 @@
 #include "fs/daemon/status.h"
 
 #include "fs/base/clock.h"
+#include "fs/base/lineage.h"
 #include "fs/base/text.h"
 #include "fs/daemon/advice.h"
+#include "fs/mount/lock_names.h"
 #include "fs/push/conflicts.h"
 #include "fs/push/plan.h"
 #include "fs/push/push.h"
@@ -70,6 +72,40 @@ static void describe_refused_links(Mount *mount, cJSON *status)
     }
 }
 
+static cJSON *add_lock(cJSON *list, const char *path, const char *kind, LockMode mode,
+                       const char *state)
+{
+    cJSON *row = add_row(list);
+    status_add_text(row, "path", path ? change_shown_path(path) : NULL);
+    status_add_text(row, "kind", kind);
+    status_add_text(row, "mode", mode == LOCK_MODE_SHARED ? "read" : "write");
+    status_add_text(row, "state", state);
+    return cJSON_AddArrayToObject(row, "pids");
+}
+
+static void describe_locks(Mount *mount, cJSON *status)
+{
+    cJSON *list = cJSON_AddArrayToObject(status, "locks");
+    g_autoptr(GArray) locks = locks_list(mount->locks);
+    for (guint i = 0; i < locks->len; i++) {
+        const LockSummary *lock = &g_array_index(locks, LockSummary, i);
+        g_autofree char *path = tree_entry_path(mount->cache->tree, tree_visible_name(lock->node));
+        cJSON *pids = add_lock(list, path, lock->is_flock ? "flock" : "fcntl",
+                               table_mode(lock->table, NULL), lock->state);
+        g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+        for (guint j = 0; j < lock->table->len; j++) {
+            const LocalLock *held = &g_array_index(lock->table, LocalLock, j);
+            /* The process that took a flock for a shell has ended. */
+            pid_t pid = lineage_session(held->process) ? held->process : held->opener;
+            if (g_hash_table_add(seen, GINT_TO_POINTER(pid)))
+                cJSON_AddItemToArray(pids, cJSON_CreateNumber(pid));
+        }
+    }
+    g_autoptr(GPtrArray) names = lock_names_list(mount);
+    for (guint i = 0; i < names->len; i++)
+        add_lock(list, names->pdata[i], "name", LOCK_MODE_EXCLUSIVE, "held");
+}
+
 cJSON *status_describe(Mount *mount, const Link *link)
 {
     Cache *cache = mount->cache;
@@ -126,6 +162,7 @@ cJSON *status_describe(Mount *mount, const Link *link)
         g_autofree char *compare = advice_compare(mount->options->mountpoint, conflict);
         status_add_text(row, "compare", compare);
     }
+    describe_locks(mount, status);
     describe_refused_links(mount, status);
     return status;
 }

@@ -11,6 +11,7 @@
 #include "fs/exec/path_map.h"
 #include "fs/exec/streams.h"
 #include "fs/exec/terminal.h"
+#include "fs/exec/variables.h"
 #include "fs/exec/withheld.h"
 
 #include <glib/gstdio.h>
@@ -59,14 +60,15 @@ static Relay *borrow_stream(const MountInfo *mount, Link *own)
     return agreed ? relay_new(client_socket(client), link_carrier(own)) : NULL;
 }
 
-static GStrv build_request(const ExecOptions *options, const PathMap *map, const char *root)
+static GStrv build_request(const ExecOptions *options, const PathMap *map, const char *root,
+                           const GPtrArray *variables)
 {
     GPtrArray *words = g_ptr_array_new();
     g_ptr_array_add(words, path_map_directory(map, root, options->directory));
     if (options->has_terminal && g_getenv("TERM"))
         g_ptr_array_add(words, g_strconcat("TERM=", g_getenv("TERM"), NULL));
-    for (guint i = 0; i < options->variables->len; i++)
-        g_ptr_array_add(words, g_strdup(options->variables->pdata[i]));
+    for (guint i = 0; i < variables->len; i++)
+        g_ptr_array_add(words, g_strdup(variables->pdata[i]));
     g_ptr_array_add(words, g_strdup("--"));
     if (!*options->command) {
         g_ptr_array_add(words, g_strdup("/bin/bash"));
@@ -95,7 +97,10 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
     g_autofree char *scratch = g_dir_make_tmp("islofs-exec-XXXXXX", error);
     if (!scratch)
         return NULL;
-    g_auto(GStrv) request = build_request(options, map, text_in(begun, "root"));
+    const char *root = text_in(begun, "root");
+    g_autoptr(GPtrArray) variables =
+        variables_choose(map, root, options->environment, options->variables);
+    g_auto(GStrv) request = build_request(options, map, root, variables);
     g_auto(GStrv) scan = scan_arguments(begun);
     g_autofree char *size = options->has_terminal ? terminal_size() : NULL;
     Task task = {
@@ -104,7 +109,7 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
         .request = (const char *const *)request,
         .scan = (const char *const *)scan,
         .time_limit = options->time_limit,
-        .has_variables = options->variables->len > 0,
+        .has_variables = variables->len > 0,
         .terminal = size,
         .has_input = size || (!options->no_input && streams_have_input()),
         .merges_streams = merges_streams,

@@ -11,6 +11,7 @@ exec_sources = files(
   'streams.c',
   'task.c',
   'terminal.c',
+  'variables.c',
   'withheld.c',
 )
 exec_dependencies = [carrier, control]

@@ -129,11 +129,13 @@ ExecOptions *exec_options_parse(int argc, char **argv, bool is_at_terminal, GErr
     g_autoptr(ExecOptions) options = g_new0(ExecOptions, 1);
     options->has_terminal = is_at_terminal;
     options->variables = g_ptr_array_new_with_free_func(g_free);
+    options->environment = g_get_environ();
     return parse(options, argc, argv, error) ? g_steal_pointer(&options) : NULL;
 }
 
 void exec_options_free(ExecOptions *options)
 {
     g_ptr_array_unref(options->variables);
+    g_strfreev(options->environment);
     g_free(options);
 }

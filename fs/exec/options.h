@@ -7,7 +7,8 @@
 typedef struct {
     const char *mountpoint, *directory; /* may be NULL */
     GPtrArray *variables;               /* NAME=VALUE */
-    double time_limit;                  /* seconds; 0 for none */
+    GStrv environment; /* as it was, before the paths into the mount are taken out */
+    double time_limit; /* seconds; 0 for none */
     bool no_input, no_sync;
     bool has_terminal;  /* the command is to get one */
     const char *script; /* -c; otherwise there is `command`, which is empty for a shell */

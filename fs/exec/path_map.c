@@ -10,9 +10,10 @@
 struct PathMap {
     GPtrArray *mounts;
     const MountInfo *mount;
-    char *below;   /* the working directory, below the mount point */
-    char *alias;   /* a path that leads into the mount through a symlink, or NULL */
-    char *aliased; /* where it leads, below the mount point */
+    bool is_inside; /* the working directory is in the mount */
+    char *below;    /* the working directory, below the mount point */
+    char *alias;    /* a path that leads into the mount through a symlink, or NULL */
+    char *aliased;  /* where it leads, below the mount point */
 };
 
 static const MountInfo *find_named(const GPtrArray *mounts, const char *path, GError **error)
@@ -92,6 +93,7 @@ PathMap *path_map_find(const char *named, GError **error)
     const MountInfo *around = here ? mounts_holding(map->mounts, here) : NULL;
     if (around && (!named || find_named(map->mounts, named, NULL) == around)) {
         map->mount = around;
+        map->is_inside = true;
         map->below = g_strdup(mounts_path_below(here, around->point));
         find_alias(map);
         return g_steal_pointer(&map);
@@ -118,6 +120,17 @@ void path_map_free(PathMap *map)
 const MountInfo *path_map_mount(const PathMap *map)
 {
     return map->mount;
+}
+
+bool path_map_is_inside(const PathMap *map)
+{
+    return map->is_inside;
+}
+
+bool path_map_holds(const PathMap *map, const char *path)
+{
+    return mounts_path_below(path, map->mount->point) ||
+           (map->alias && mounts_path_below(path, map->alias));
 }
 
 static const char *root_before(const char *root, const char *below)

@@ -3,6 +3,8 @@
 
 #include "fs/control/mounts.h"
 
+#include <stdbool.h>
+
 typedef struct PathMap PathMap;
 
 /* `named` is the value of -m, or NULL. */
@@ -12,6 +14,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PathMap, path_map_free)
 
 const MountInfo *path_map_mount(const PathMap *map);
 
+/* Whether the working directory is in the mount, and whether an absolute path is. */
+bool path_map_is_inside(const PathMap *map);
+bool path_map_holds(const PathMap *map, const char *path);
 /* `argument`, with the mount point replaced by `root` if it is a path there, or --NAME=PATH. */
 char *path_map_translate(const PathMap *map, const char *root, const char *argument);
 

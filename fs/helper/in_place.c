@@ -16,17 +16,13 @@ static Path found_file(const Run *run)
                               : path_format("%s", run->step.path);
 }
 
-/* A descriptor keeps its right to write when the mode takes that away. */
-static int open_to_write(const Run *run)
+int in_place_open(const Step *step, const char *path, int flags, mode_t mode)
 {
-    Path file = found_file(run);
-    mode_t mode = run->found.status.st_mode & 07777;
-    int flags = O_WRONLY | O_NONBLOCK | (step_has(&run->step, STEP_APPENDS) ? O_APPEND : 0);
-    int fd = open(file.text, flags);
-    if (fd < 0 && errno == EACCES && step_has(&run->step, STEP_FORCED) &&
-        chmod(file.text, mode | S_IWUSR) == 0) {
-        fd = open(file.text, flags);
-        chmod(file.text, mode);
+    int fd = open(path, flags);
+    if (fd < 0 && errno == EACCES && step_has(step, STEP_FORCED) &&
+        chmod(path, (mode & 07777) | S_IWUSR) == 0) {
+        fd = open(path, flags);
+        chmod(path, mode & 07777);
     }
     return fd;
 }
@@ -73,7 +69,9 @@ static int overwrite(int fd, const Step *step, const char *bytes)
 static int write_bytes(Run *run, const char *bytes)
 {
     const Step *step = &run->step;
-    int fd = run->result_fd = open_to_write(run);
+    int flags = O_WRONLY | O_NONBLOCK | (step_has(step, STEP_APPENDS) ? O_APPEND : 0);
+    int fd = in_place_open(step, found_file(run).text, flags, run->found.status.st_mode);
+    run->result_fd = fd;
     if (fd < 0)
         return errno;
     if (!has_room(run, fd))

@@ -127,14 +127,12 @@ int look_for_obstacle(const Step *step, const Look *found, const Look *source)
 {
     if (source->error == EACCES || found->error)
         return source->error == EACCES ? EACCES : found->error;
-    if (step_has(step, STEP_UNLOCKED) && (is_locked(found) || is_locked(source)))
-        return EBUSY;
     if (!found->exists || !S_ISREG(found->status.st_mode))
         return 0;
     bool is_forced = step_has(step, STEP_FORCED) && found->status.st_uid == geteuid();
     if (step_has(step, STEP_NEEDS_WRITE) && !is_forced && access(step->path, W_OK) != 0)
         return errno;
-    return step_has(step, STEP_INHERITS) && has_writer(found) ? ETXTBSY : 0;
+    return step_has(step, STEP_INHERITS) && (has_writer(found) || is_locked(found)) ? ETXTBSY : 0;
 }
 
 int look_for_closed_folder(const Step *step)

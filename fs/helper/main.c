@@ -4,7 +4,13 @@
  *     helper WORK ROOT BATCH FLOOR EARLIER SECONDS MODE < PAYLOAD
  *
  * The batch waits for up to SECONDS for the batches listed in EARLIER, and runs only if they ran
- * whole. With the MODE "cancel", a batch that has not begun is recorded as stopped. */
+ * whole. With the MODE "cancel", a batch that has not begun is recorded as stopped.
+ *
+ *     helper WORK TOKEN FLAGS PATH LAPSE_SECONDS SECONDS
+ *
+ * This form waits for up to SECONDS for a lock, takes it as the step `lock` does, and prints the
+ * errno. */
+#include "fs/helper/locks.h"
 #include "fs/helper/steps.h"
 
 #include <errno.h>
@@ -61,10 +67,22 @@ static bool begin(Run *run, char **argv, Earlier earlier, bool has_payload, int 
     return true;
 }
 
+static int await_lock(char **argv)
+{
+    Run run = {.ledger.work = argv[WORK],
+               .step = {.size = strtoll(argv[2], NULL, 10),
+                        .flags = argv[3],
+                        .path = argv[4],
+                        .keep = strtoll(argv[5], NULL, 10)}};
+    printf("%d", locks_await(&run, (unsigned)strtoul(argv[6], NULL, 10)));
+    locks_end(&run);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     if (argc != ARGUMENTS)
-        return 2;
+        return argc == ARGUMENTS - 1 ? await_lock(argv) : 2;
     /* SIGIO comes if a program opens a file in the moment in which we have a lease on it. */
     signal(SIGIO, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);

@@ -1,7 +1,9 @@
 helper_sources = files(
   'bytes.c',
+  'holder.c',
   'in_place.c',
   'ledger.c',
+  'locks.c',
   'look.c',
   'main.c',
   'names.c',
@@ -13,8 +15,10 @@ helper_sources = files(
 helper_headers = files(
   'bytes.h',
   'format.h',
+  'holder.h',
   'in_place.h',
   'ledger.h',
+  'locks.h',
   'look.h',
   'names.h',
   'paths.h',

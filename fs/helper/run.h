@@ -10,6 +10,8 @@ typedef enum {
     STASH_UNAVAILABLE,
 } StashState;
 
+typedef struct Borrowed Borrowed;
+
 typedef struct {
     Ledger ledger;
     Payload payload;
@@ -19,6 +21,7 @@ typedef struct {
     Path stash;
     bool is_stash_in_root;
 
+    Borrowed *locks; /* for locks.c */
     Step step;
     Look found, source;
     int result_fd; /* the file that the step has made or altered, or -1 */

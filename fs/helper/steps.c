@@ -1,6 +1,7 @@
 #include "fs/helper/steps.h"
 
 #include "fs/helper/in_place.h"
+#include "fs/helper/locks.h"
 #include "fs/helper/names.h"
 #include "fs/helper/stash.h"
 
@@ -35,11 +36,6 @@ static int remove_hidden(Run *run)
     return 0;
 }
 
-static int check(Run *run)
-{
-    return 0;
-}
-
 static int perform(Run *run)
 {
     static const struct {
@@ -49,7 +45,7 @@ static int perform(Run *run)
         {"put", names_put},       {"write", in_place_write}, {"attr", in_place_set_attributes},
         {"link", names_link},     {"copy", names_copy},      {"rename", names_rename},
         {"remove", names_remove}, {"mkdir", make_folder},    {"rmdir", remove_folder},
-        {"hide", make_hidden},    {"purge", remove_hidden},  {"check", check},
+        {"hide", make_hidden},    {"purge", remove_hidden},
     };
     for (size_t i = 0; i < sizeof OPERATIONS / sizeof *OPERATIONS; i++) {
         if (strcmp(OPERATIONS[i].name, run->step.operation) == 0)
@@ -161,6 +157,10 @@ bool steps_run(Run *run)
     bool is_whole = true;
     run->found.fd = run->source.fd = -1;
     while (payload_next_step(&run->payload, &run->step)) {
+        if (locks_is_step(&run->step)) {
+            is_whole = is_whole && locks_run_step(run);
+            continue;
+        }
         look_at_step(run);
         if (is_whole)
             is_whole = run_step(run);
@@ -169,6 +169,7 @@ bool steps_run(Run *run)
     }
     look_close(&run->found);
     look_close(&run->source);
+    locks_end(run);
     stash_remove(run);
     return is_whole;
 }

@@ -96,7 +96,7 @@ static int handle_setattr(Request *request)
     if (!result)
         result = check_setattr(request, which);
     if (!result && resizes)
-        result = request_check_file_lock(request, false);
+        result = request_check_database_file(request);
     if (!result)
         result = pointers_need(request);
     if (result || comes_too_late(request) || (!which && !resizes))
@@ -133,7 +133,7 @@ static int handle_access(Request *request)
     if (!result && !request_allows(request, request->node, (guint32)request->flags))
         result = -EACCES;
     if (!result && (request->flags & W_OK))
-        result = request_check_file_lock(request, true);
+        result = request_check_database_file(request);
     /* This is all that a filesystem hears of chdir. */
     if (request->node->directory && request->flags == X_OK)
         tree_enter(request->mount->cache->tree, request->node);

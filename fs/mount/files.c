@@ -5,15 +5,15 @@
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
 #include "cache/backlog/spill.h"
-#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/base/lineage.h"
 #include "fs/git/index.h"
 #include "fs/git/layout.h"
 #include "fs/git/locks.h"
 #include "fs/mount/caller.h"
+#include "fs/mount/handle.h"
+#include "fs/mount/lock_names.h"
 #include "fs/mount/pointers.h"
-#include "fs/mount/read_guard.h"
 #include "fs/mount/view.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/scanner.h"
@@ -27,27 +27,9 @@
 /* The kernel's mark on an open for execve. */
 #define OPEN_TO_EXECUTE 040
 
-typedef struct {
-    Node *node;
-    bool writes;
-    bool is_changing; /* so that each download would void those ahead of it */
-    bool was_shown;   /* its program has read some version of the file */
-    pid_t opener;
-    guint32 edits;       /* of the version that this descriptor last saw */
-    guint64 next_offset; /* where its last read ended */
-    guint64 appetite;
-    ReadGuard guard;
-} Handle;
-
 static bool opens_for_writing(const struct fuse_file_info *file)
 {
     return (file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC);
-}
-
-static void handle_free(gpointer data)
-{
-    read_guard_clear(&((Handle *)data)->guard);
-    g_free(data);
 }
 
 /* The node is open already. */
@@ -73,8 +55,12 @@ static void add_handle(Request *request, Node *node)
 
 static void close_handle(Mount *mount, Handle *handle)
 {
-    open_file_release(mount->cache, handle->node, handle->writes);
+    Node *node = tree_hold(handle->node);
+    open_file_release(mount->cache, node, handle->writes);
+    locks_close(mount->locks, node, handle);
+    tree_release(mount->cache->tree, node);
     request_remove_handle(mount, handle);
+    fetch_note_close(mount->fetcher);
     if (backlog_first(mount->cache->backlog))
         push_soon(mount->pusher);
     mount_update_busy(mount);
@@ -102,15 +88,14 @@ static int need_head(Request *request, Node *node)
     /* The rest is yet to be fetched, and must not be of another version than what is cached. */
     bool is_partial = content_find_gap(content, (Range){0, node->attr.size}, &gap);
     return is_partial && node->names && !node->base && !node->open
-               ? scanner_need_newer(mount->scanner, node->names->parent, request->tick)
+               ? fetch_hold(mount->fetcher, node)
                : 0;
 }
 
 /* git appends to a ref's log before it moves the ref. */
 static int check_open_to_write(Request *request)
 {
-    int result =
-        request_check_file_lock(request, (request->file.flags & (O_APPEND | O_TRUNC)) == O_APPEND);
+    int result = request_check_database_file(request);
     const Entry *name = tree_visible_name(request->node);
     return result || !name ? result
                            : git_locks_admit(request_as_git(request), name->parent, name->name);
@@ -208,65 +193,53 @@ static int reply_created(Request *request)
     return 0;
 }
 
-/* What the lock guards may have changed in the sandbox. The kernel must forget it too. */
 static int reply_locked(Request *request)
 {
-    if (!request->outwait_until)
-        request->outwait_until = request->mount->kernel_expiry;
-    return clock_now() < request->outwait_until ? MUST_WAIT : reply_created(request);
+    int result = lock_names_await_kernel(request);
+    return result ? result : reply_created(request);
 }
 
-static bool takes_lock(const Request *request)
+static bool create_git_lock(Request *request)
 {
-    return (request->file.flags & O_EXCL) && programs_is_lock(request->name);
-}
-
-static int create_file(Request *request)
-{
-    /* `touch f` and `>> f` would not have emptied a file that the sandbox made just now. */
-    ChangeFlags manner = takes_lock(request)                        ? CHANGE_EXCLUSIVE
-                         : request->file.flags & (O_EXCL | O_TRUNC) ? 0
-                                                                    : CHANGE_APPENDS;
-    request->result =
-        tree_hold(edit_create(request->mount->cache, request->node, request->name, request->mode,
-                              manner, opens_for_writing(&request->file)));
-    return 0;
+    Node *lock =
+        request->file.flags & O_EXCL
+            ? git_locks_grant(request_as_git(request), request->node, request->name, request->mode)
+            : NULL;
+    if (!lock)
+        return false;
+    lock->own_lock = true;
+    request->result = tree_hold(lock);
+    open_file_acquire(request->mount->cache, lock, opens_for_writing(&request->file));
+    add_handle(request, lock);
+    return true;
 }
 
 static int handle_create(Request *request)
 {
+    int flags = request->file.flags;
     int result = names_check_free(request, request->node, request->name);
     /* The name has appeared since the kernel looked. It looks again, and opens that file. */
-    if (result == -EEXIST && !(request->file.flags & O_EXCL))
+    if (result == -EEXIST && !(flags & O_EXCL))
         return -ESTALE;
-    Node *granted =
-        !result && takes_lock(request)
-            ? git_locks_grant(request_as_git(request), request->node, request->name, request->mode)
-            : NULL;
-    if (granted) {
-        granted->own_lock = true;
-        open_file_acquire(request->mount->cache, granted, opens_for_writing(&request->file));
-        request->result = tree_hold(granted);
-        add_handle(request, granted);
+    if (!result && create_git_lock(request))
         return reply_created(request);
-    }
     if (!result)
         result = git_locks_admit(request_as_git(request), request->node, request->name);
     if (!result)
         result = request_admit(request, NULL, 0);
-    if (!result)
-        result = create_file(request);
     if (result)
         return result;
-
-    bool is_lock = takes_lock(request);
-    request->result->own_lock = is_lock;
-    if (is_lock)
-        shown_forget_process(request->mount->cache->shown, fuse_req_ctx(request->req)->pid);
+    /* `touch f` and `>> f` would not have emptied a file that the sandbox made just now. */
+    ChangeFlags manner = flags & O_EXCL    ? lock_names_flags(request)
+                         : flags & O_TRUNC ? 0
+                                           : CHANGE_APPENDS;
+    request->result =
+        tree_hold(edit_create(request->mount->cache, request->node, request->name, request->mode,
+                              manner, opens_for_writing(&request->file)));
     add_handle(request, request->result);
     request->on_failure = undo_create;
-    request->must_confirm = is_lock;
-    return request_confirm(request, is_lock ? reply_locked : reply_created);
+    return manner == CHANGE_EXCLUSIVE ? lock_names_confirm(request, reply_locked)
+                                      : request_confirm(request, reply_created);
 }
 
 static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
@@ -282,7 +255,9 @@ static int handle_read(Request *request)
     Handle *handle = request_handle(&request->file);
     Node *node = handle->node;
     guint64 offset = (guint64)request->offset;
-    int result = pointers_need(request);
+    int result = request_check_locks(request);
+    if (!result)
+        result = pointers_need(request);
     g_autoptr(GString) pointer = result ? NULL : pointers_shown(request->mount, node);
     if (pointer) {
         offset = MIN(offset, pointer->len);
@@ -402,7 +377,7 @@ static int handle_fallocate(Request *request)
         return -EOPNOTSUPP;
     guint64 end = (guint64)request->offset + request->size;
     guint64 growth = end - MIN(end, request->node->attr.size);
-    int result = growth ? request_check_file_lock(request, false) : 0;
+    int result = growth ? request_check_database_file(request) : 0;
     if (!result && growth)
         result = request_admit(request, request->node, growth);
     if (!result && growth && !request->flags) {
@@ -470,6 +445,10 @@ static int handle_flush(Request *request)
 {
     const Handle *handle = request_handle(&request->file);
     Node *node = handle->node;
+    /* Closing any descriptor of a file gives up its process's fcntl locks on that. */
+    LocalLock all = {request->file.lock_owner, {0, G_MAXUINT64}};
+    if (locks_unlock(request->mount->locks, node, false, &all) != 0 && handle->writes)
+        return -EIO;
     if (!handle->writes && !(node->open->draft && !node->open->writers))
         return request_reply_ok(request);
     if (node->open->failure)

@@ -63,6 +63,7 @@ bool kernel_prepare(Mount *mount, GError **error)
     directories_register(&operations);
     files_register(&operations);
     links_register(&operations);
+    locking_register(&operations);
     names_register(&operations);
 
     g_autofree char *source = g_strdup_printf("fsname=%s:%s", options->sandbox, options->directory);

@@ -52,13 +52,13 @@ char *links_target(const Mount *mount, const Node *link)
     return target ? target : g_strdup(link->target);
 }
 
-int links_make(Request *request, Node **made)
+int links_make(Request *request, ChangeFlags flags, Node **made)
 {
     Cache *cache = request->mount->cache;
     SymlinkRules rules = mount_symlink_rules(request->mount);
     const char *given = request->other_name;
     g_autofree char *stored = symlink_stored(&rules, given);
-    int result = edit_make(cache, request->node, request->name, request->mode, stored, made);
+    int result = edit_make(cache, request->node, request->name, request->mode, stored, flags, made);
     if (!result)
         own_links_set(cache, (*made)->names, given);
     return result;

@@ -7,6 +7,6 @@
 char *links_target(const Mount *mount, const Node *link);
 
 /* Makes a symlink to `other_name`, under the request's `name`. */
-int links_make(Request *request, Node **made);
+int links_make(Request *request, ChangeFlags flags, Node **made);
 
 void links_register(struct fuse_lowlevel_ops *operations);

@@ -3,9 +3,12 @@ mount_sources = files(
   'caller.c',
   'directories.c',
   'files.c',
+  'handle.c',
   'harmless.c',
   'kernel.c',
   'links.c',
+  'lock_names.c',
+  'locking.c',
   'mount.c',
   'names.c',
   'old_names.c',
@@ -16,7 +19,7 @@ mount_sources = files(
   'symlinks.c',
   'view.c',
 )
-mount_dependencies = [push, control, fuse]
+mount_dependencies = [locks, control, fuse]
 mount = declare_dependency(
   link_with: static_library(
     'mount',

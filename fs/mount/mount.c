@@ -18,6 +18,7 @@ void mount_begin_calls(Mount *mount)
     mount->follower = follower_new(mount->pull, mount->options->watch);
     g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
     mount->pusher = pusher_new(mount->pull, mount->scanner, helper);
+    mount->locks = locks_new(mount->pull, mount->scanner, mount->pusher, mount->options->linger);
     mount->git_locks = git_locks_new(mount->pull, mount->scanner, mount->fetcher, mount->pusher);
 }
 
@@ -26,7 +27,10 @@ void mount_end_calls(Mount *mount)
     mount->pull->wake = NULL;
     pusher_stop(mount->pusher);
     follower_stop(mount->follower);
+    locks_stop(mount->locks);
     carrier_close(mount->carrier);
+    locks_free(mount->locks);
+    g_queue_clear_full(&mount->lock_names, g_free);
     git_locks_free(mount->git_locks);
     follower_free(mount->follower);
     pusher_free(mount->pusher);
@@ -42,6 +46,13 @@ SymlinkRules mount_symlink_rules(const Mount *mount)
                           carrier_health(mount->carrier).root, mount->options->unsafe_links};
 }
 
+bool mount_kernel_is_behind(const Mount *mount, gint64 locked_at)
+{
+    gint64 outdated_at = MIN(mount->pull->differed_at, locked_at);
+    return clock_now() <
+           MIN(mount->kernel_expiry, outdated_at + MOUNT_KERNEL_MEMORY + MOUNT_KERNEL_TICK);
+}
+
 void mount_set_busy(Mount *mount, bool busy)
 {
     /* O_PATH asks nothing of the filesystem, which is this process. Never stat it. */
@@ -55,7 +66,7 @@ void mount_set_busy(Mount *mount, bool busy)
 
 void mount_update_busy(Mount *mount)
 {
-    mount_set_busy(mount, backlog_first(mount->cache->backlog) != NULL);
+    mount_set_busy(mount, backlog_totals(mount->cache->backlog).changes > 0);
 }
 
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)

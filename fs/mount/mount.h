@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/git/locks.h"
+#include "fs/locks/locks.h"
 #include "fs/mount/settings.h"
 #include "fs/mount/symlinks.h"
 #include "fs/pull/fetch.h"
@@ -30,6 +31,7 @@ typedef struct {
     Pusher *pusher;
     Outage *outage;
     Follower *follower;
+    Locks *locks;
     GitLocks *git_locks;
     /* Sees each message of the kernel's first, and returns whether it has answered it. */
     bool (*intercept)(const void *message, gpointer data);
@@ -42,9 +44,10 @@ typedef struct {
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
-    int busy;       /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
-    GQueue retries; /* system calls that the kernel is about to repeat */
-    pid_t renamer;  /* the last caller of rename */
+    int busy;          /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
+    GQueue retries;    /* system calls that the kernel is about to repeat */
+    GQueue lock_names; /* the paths of the latest that were made here */
+    pid_t renamer;     /* the last caller of rename */
     gint64 renamed_at, successor_wait;
     char *device;                                  /* MAJOR:MINOR, once it is mounted */
     RefusedLink refused_links[MOST_REFUSED_LINKS]; /* the latest */
@@ -63,6 +66,10 @@ void mount_begin_calls(Mount *mount);
 void mount_end_calls(Mount *mount);
 
 SymlinkRules mount_symlink_rules(const Mount *mount);
+
+/* Whether the kernel may still show something that the sandbox had changed by `locked_at`, when a
+ * lock was taken and the cache refreshed. */
+bool mount_kernel_is_behind(const Mount *mount, gint64 locked_at);
 
 void mount_set_busy(Mount *mount, bool busy);
 void mount_update_busy(Mount *mount);

@@ -4,11 +4,10 @@
 #include "cache/backlog/draft.h"
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
-#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
-#include "fs/git/layout.h"
 #include "fs/git/locks.h"
 #include "fs/mount/links.h"
+#include "fs/mount/lock_names.h"
 #include "fs/mount/old_names.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/retry.h"
@@ -41,7 +40,7 @@ static int check_new_name(Request *request, Node *parent, const char *name)
         return -EINVAL;
     g_autofree char *path = tree_path(request->mount->cache->tree, parent);
     return strlen(path) + strlen(name) < LONGEST_PATH
-               ? request_check_lock(request, parent, name, false)
+               ? request_check_database(request, parent, name)
                : -ENAMETOOLONG;
 }
 
@@ -52,14 +51,6 @@ int names_check_free(Request *request, Node *parent, const char *name)
     return result ? result : entry ? -EEXIST : check_new_name(request, parent, name);
 }
 
-/* The kernel refuses an exclusive create by itself if the name is there, so a lock that git has
- * released in the sandbox must not linger for the ttl. */
-static bool is_foreign_git_lock(const Entry *entry)
-{
-    return git_is_lock(entry->name) && git_directory(entry->parent) && !entry->node->own_lock &&
-           !entry->pins;
-}
-
 static int handle_lookup(Request *request)
 {
     /* At once, since this is how a client tells that the mount is alive. */
@@ -67,7 +58,7 @@ static int handle_lookup(Request *request)
         return -ENOENT;
     Entry *entry = NULL;
     int result = need_entry(request, request->node, request->name, &entry);
-    if (entry && is_foreign_git_lock(entry))
+    if (entry && lock_names_may_linger(request->mount, entry))
         result = scanner_need_newer(request->mount->scanner, request->node, request->tick);
     if (result)
         return result;
@@ -97,20 +88,43 @@ static void on_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
     fuse_reply_none(req);
 }
 
-static int make_node(Request *request)
+/* The caller never got the lock, so it must not stay. */
+static void undo_lock(Request *request, int error)
+{
+    Entry *entry = tree_entry(request->node, request->name);
+    if (entry && entry->node == request->result)
+        edit_remove(request->mount->cache, entry);
+    push_soon(request->mount->pusher);
+}
+
+static int reply_locked(Request *request)
+{
+    int result = lock_names_await_kernel(request);
+    return result ? result : view_reply_entry(request);
+}
+
+static int confirm_name(Request *request, ChangeFlags flags)
+{
+    if (!(flags & CHANGE_EXCLUSIVE))
+        return request_confirm(request, view_reply_entry);
+    request->on_failure = undo_lock;
+    return lock_names_confirm(request, reply_locked);
+}
+
+static int make_node(Request *request, ChangeFlags flags)
 {
     Cache *cache = request->mount->cache;
     Node *node = NULL;
     if (S_ISREG(request->mode)) {
-        node = edit_create(cache, request->node, request->name, request->mode, 0, true);
+        node = edit_create(cache, request->node, request->name, request->mode, flags, true);
         request->result = tree_hold(node);
         int result = draft_finish(cache, node);
         open_file_release(cache, node, true);
         return result;
     }
-    int result = request->other_name
-                     ? links_make(request, &node)
-                     : edit_make(cache, request->node, request->name, request->mode, NULL, &node);
+    int result = request->other_name ? links_make(request, flags, &node)
+                                     : edit_make(cache, request->node, request->name, request->mode,
+                                                 NULL, flags, &node);
     if (!result)
         request->result = tree_hold(node);
     return result;
@@ -131,9 +145,11 @@ static int handle_make(Request *request)
         result = git_locks_admit(request_as_git(request), request->node, request->name);
     if (!result)
         result = request_admit(request, NULL, 0);
-    if (!result)
-        result = make_node(request);
-    return result ? result : request_confirm(request, view_reply_entry);
+    if (result)
+        return result;
+    ChangeFlags flags = lock_names_flags(request);
+    result = make_node(request, flags);
+    return result ? result : confirm_name(request, flags);
 }
 
 /* The kernel does not repeat a bind(). */
@@ -165,11 +181,12 @@ static Node *file_to_link(const Request *request)
     return successor ? successor : file;
 }
 
-static int link_file(Request *request)
+static int link_file(Request *request, ChangeFlags flags)
 {
     Node *file = file_to_link(request);
     int result = git_locks_make_plain(request->mount->git_locks, tree_visible_name(file));
-    return result ? result : edit_link(request->mount->cache, file, request->node, request->name);
+    return result ? result
+                  : edit_link(request->mount->cache, file, request->node, request->name, flags);
 }
 
 static int handle_link(Request *request)
@@ -189,12 +206,13 @@ static int handle_link(Request *request)
     result = git_locks_take(request_as_git(request), tree_visible_name(file));
     if (!result)
         result = request_admit(request, NULL, 0);
+    ChangeFlags flags = lock_names_flags(request);
     if (!result)
-        result = link_file(request);
+        result = link_file(request, flags);
     if (result)
         return result;
     request->result = tree_hold(file);
-    return request_confirm(request, view_reply_entry);
+    return confirm_name(request, flags);
 }
 
 static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
@@ -212,7 +230,7 @@ static int check_may_lose_name(Request *request, const Entry *entry)
         return -EPERM;
     return entry->node->directory && entry->node->attr.device != parent->device
                ? -EBUSY
-               : request_check_lock(request, entry->parent, entry->name, false);
+               : request_check_database(request, entry->parent, entry->name);
 }
 
 static int check_empty(Request *request, Node *directory)

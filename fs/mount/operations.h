@@ -6,6 +6,7 @@
 void attributes_register(struct fuse_lowlevel_ops *operations);
 void directories_register(struct fuse_lowlevel_ops *operations);
 void files_register(struct fuse_lowlevel_ops *operations);
+void locking_register(struct fuse_lowlevel_ops *operations);
 void names_register(struct fuse_lowlevel_ops *operations);
 
 /* Zero if `name` is free in `parent`, and may be made there. */

@@ -72,7 +72,7 @@ int read_guard_check_end(ReadGuard *guard, const Node *file, pid_t reader)
     return -ESTALE;
 }
 
-int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range)
+int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, Node *file, Range range)
 {
     guint64 got = guard->sampled.end;
     guard->in_doubt |= got && guard->generation != file->generation && !file->base;

@@ -35,5 +35,5 @@ int read_guard_check(ReadGuard *guard, Node *file, Range range, Range *needed);
  * the pass early, unless the reader has seen it in a stat. */
 int read_guard_check_end(ReadGuard *guard, const Node *file, pid_t reader);
 /* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
-int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, const Node *file, Range range);
+int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, Node *file, Range range);
 void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes);

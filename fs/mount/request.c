@@ -6,7 +6,7 @@
 #include "fs/mount/caller.h"
 #include "fs/mount/old_names.h"
 #include "fs/mount/retry.h"
-#include "fs/pull/locks.h"
+#include "fs/pull/databases.h"
 #include "fs/pull/scanner.h"
 #include "fs/push/push.h"
 
@@ -36,6 +36,9 @@ static void conclude(Request *request, int result)
     if (result)
         fuse_reply_err(request->req, -result);
     query_drop(&request->query);
+    if (request->lock)
+        locks_end_request(request->mount->locks, request->lock);
+    g_free(request->lock);
     Node *held[] = {request->node, request->other, request->result};
     for (gsize i = 0; i < G_N_ELEMENTS(held); i++) {
         if (held[i])
@@ -108,7 +111,9 @@ static bool goes_offline(Mount *mount)
 /* MUST_WAIT, or why the request may not. A writer that waits for room does not give up its save. */
 static int judge_wait(const Request *request)
 {
-    if ((!request->waits_on_push || request->handler == check_barrier) &&
+    if (request->lock && request->lock->blocked == BLOCKED_HERE)
+        return MUST_WAIT;
+    if ((!request->waits_on_push || request->lock || request->handler == check_barrier) &&
         goes_offline(request->mount))
         return -EHOSTUNREACH;
     return mount_has_stalled(request->mount, request->began_at,
@@ -138,6 +143,7 @@ void request_run(Request *request)
     Tree *tree = mount->cache->tree;
     request->tick = tree_tick(tree);
     request->began_at = clock_now();
+    locks_note_use(mount->locks);
     request->node = hold_by_id(tree, request->id);
     request->other = hold_by_id(tree, request->other_id);
     /* For a node that was evicted, the kernel looks the name up again. */
@@ -160,17 +166,23 @@ void request_run(Request *request)
         conclude(request, result);
 }
 
+bool request_is_blocked(const Request *request)
+{
+    return request->lock && request->lock->blocked != BLOCKED_NOT;
+}
+
 void request_run_parked(Mount *mount)
 {
+    locks_advance(mount->locks);
     for (GList *item = mount->parked.head, *next; item; item = next) {
         Request *request = item->data;
         next = item->next;
         request->has_waited = true;
         int result = run_handler(request);
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
-         * EINTR from a file for those. */
+         * EINTR from a file for those, except from a wait for another program's lock. */
         if (result == MUST_WAIT && request->interrupted &&
-            caller_is_ending(fuse_req_ctx(request->req)->pid))
+            (request_is_blocked(request) || caller_is_ending(fuse_req_ctx(request->req)->pid)))
             result = -EINTR;
         if (result == MUST_WAIT)
             result = judge_wait(request);
@@ -265,20 +277,43 @@ static bool is_reachable(const Request *request, const Node *node)
     return true;
 }
 
-int request_check_lock(Request *request, Node *directory, const char *name, bool appends)
+int request_check_database(Request *request, Node *directory, const char *name)
 {
     Mount *mount = request->mount;
-    if (!locks_forbid(mount->pull, directory, name, appends))
+    const Node *locked = databases_find_locked(mount->pull, directory, name);
+    if (!locked || locks_may_be_ours(mount->locks, locked))
         return 0;
     request->waits_on_push = false;
     int result = scanner_need_newer(mount->scanner, directory, request->tick);
     return result ? result : -EACCES;
 }
 
-int request_check_file_lock(Request *request, bool appends)
+int request_check_database_file(Request *request)
 {
     const Entry *name = tree_visible_name(request->node);
-    return name ? request_check_lock(request, name->parent, name->name, appends) : 0;
+    return name ? request_check_database(request, name->parent, name->name) : 0;
+}
+
+/* Without the link, a lock is taken for as good as held. Its changes check that when they run. */
+static int excuse_offline(Request *request, int result)
+{
+    request->waits_on_push |= result == MUST_WAIT;
+    return result == MUST_WAIT && goes_offline(request->mount) ? 0 : result;
+}
+
+int request_check_locks(Request *request)
+{
+    return excuse_offline(
+        request,
+        locks_admit_read(request->mount->locks, fuse_req_ctx(request->req)->pid, request->node));
+}
+
+/* The file that the request would write, replace or remove, or NULL. */
+static const Node *find_target(const Request *request)
+{
+    if (request->other && request->other_name)
+        return tree_child(request->other, request->other_name);
+    return request->name ? tree_child(request->node, request->name) : request->node;
 }
 
 int request_admit(Request *request, Node *file, guint64 bytes)
@@ -288,7 +323,11 @@ int request_admit(Request *request, Node *file, guint64 bytes)
         (!is_reachable(request, request->node) || !is_reachable(request, request->other)))
         return -EACCES;
     request->waits_on_push = true;
-    int result = push_admit(mount->pusher, file, bytes, request->tick);
+    int result =
+        excuse_offline(request, locks_admit_change(mount->locks, fuse_req_ctx(request->req)->pid,
+                                                   find_target(request)));
+    if (!result)
+        result = push_admit(mount->pusher, file, bytes, request->tick);
     if (!result) {
         mount_set_busy(mount, true);
         request->barrier.after = journal_next_number(mount->cache->journal);

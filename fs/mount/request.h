@@ -25,6 +25,7 @@ struct Request {
     mode_t mode;
     struct timespec mtime;
     struct fuse_file_info file;
+    LockRequest *lock; /* for flock and fcntl; freed with the request */
     bool is_by_name;   /* may get ESTALE for a replaced file, and then has a last try */
     bool changes_path; /* and so must not follow a file that the sandbox has moved from there */
 
@@ -32,7 +33,7 @@ struct Request {
     Mount *mount;
     Node *node, *other, *result;
     guint64 tick;
-    gint64 began_at, outwait_until;
+    gint64 began_at, locked_at;
     gint64 repeated_at; /* when the kernel began to look its path up again, if it did */
     bool is_last_try;
 
@@ -49,6 +50,8 @@ struct Request {
 void request_run(Request *request);
 void request_run_parked(Mount *mount);
 void request_fail_parked(Mount *mount, int error);
+/* Whether it waits for another program's lock, which may take any time. */
+bool request_is_blocked(const Request *request);
 
 /* The caller may do what the sandbox's user may. No mode stops root on that user's own files. */
 bool request_allows(const Request *request, const Node *node, guint32 wanted);
@@ -66,13 +69,16 @@ int request_follow_file(Request *request);
 /* Whether the sandbox has replaced or removed the node since the kernel looked it up. */
 bool request_is_replaced(const Request *request, const Node *node);
 
-/* EACCES if a lock in the sandbox forbids a change to `name`, or to the request's node. */
-int request_check_lock(Request *request, Node *directory, const char *name, bool appends);
-int request_check_file_lock(Request *request, bool appends);
+/* EACCES if `name`, or the request's node, belongs to a database that is read-only here: see
+ * fs/pull/databases.h. */
+int request_check_database(Request *request, Node *directory, const char *name);
+int request_check_database_file(Request *request);
+/* Zero if the locks that the caller has on the request's node are known to hold. */
+int request_check_locks(Request *request);
 /* The request as fs/git/locks.h knows it. Any wait that follows is for a batch. */
 GitCaller request_as_git(Request *request);
-/* The last check before a change: zero if the backlog has room for it, and for `bytes` of `file`.
- */
+/* The last check before a change: zero if the caller's locks hold, and the backlog has room for it
+ * and for `bytes` of `file`. */
 int request_admit(Request *request, Node *file, guint64 bytes);
 
 /* After a change: runs `then`, under -o sync only once the sandbox has the change. */

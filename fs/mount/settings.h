@@ -22,7 +22,7 @@ typedef struct {
     char *cli; /* absolute; NULL with `via` */
     char *via;
     Way way;
-    gint64 ttl, timeout, watch;
+    gint64 ttl, timeout, watch, linger;
     guint64 cache_size, attr_cache_size;
     guint32 uid, gid; /* to show */
     bool sync, create, inline_bytes, unsafe_links, nonempty, offline, no_helper, debug;

@@ -4,6 +4,7 @@
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
 #include "fs/pull/download_reply.h"
+#include "fs/pull/holders.h"
 #include "fs/pull/records.h"
 #include "fs/pull/reuse.h"
 
@@ -54,8 +55,10 @@ static bool may_become_copy(const Node *file)
 static char *path_to_read(const Cache *cache, const Node *file)
 {
     const Node *parent = may_become_copy(file) ? tree_home_directory(cache->tree, file) : NULL;
-    if (!parent)
-        return backlog_sandbox_path(cache->backlog, file);
+    if (!parent) {
+        char *path = backlog_sandbox_path(cache->backlog, file);
+        return path || !file->has_holder ? path : g_strdup(".");
+    }
     g_autofree char *above = backlog_sandbox_path(cache->backlog, parent);
     return g_strconcat(above, "/", file->home->name, NULL);
 }
@@ -192,8 +195,6 @@ static void go_back(const Download *download, Node *file)
 {
     for (const Entry *name = file->names; name; name = name->next_name)
         freshness_backdate(&name->parent->directory->fresh, download->began_at);
-    if (download->pull->valid_after > download->tick)
-        tree_distrust_names(file);
 }
 
 static bool accept_version(const Download *download, Node *file, const Attr *attr, bool is_awaited)
@@ -201,7 +202,8 @@ static bool accept_version(const Download *download, Node *file, const Attr *att
     if (file->base)
         return accept_beneath_changes(download, file, attr);
     bool is_older = time_is_later(file->attr.ctime, attr->ctime);
-    if (is_older && !is_awaited)
+    /* What was read before a lock was taken must not be shown under it. */
+    if (is_older && (!is_awaited || download->pull->valid_after > download->tick))
         return false;
     if (is_older)
         go_back(download, file);
@@ -292,6 +294,7 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
 {
     Node *file = file_at(download, 0);
     if (file && !attr_same_file(&file->attr, &piece->attr)) {
+        holders_drop(download->pull, file);
         if (!tree_path_is_settled(file, download->tick) ||
             download->pull->last_moved > download->tick)
             return report_mismatch(download, file, -ESTALE);
@@ -299,7 +302,13 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
     }
     if (!file)
         return 0;
-    file->starved = !accept_version(download, file, &piece->attr, download_is_awaited(download));
+    /* Its removal has moved the ctime, and has written nothing. */
+    Attr attr = piece->attr;
+    if (!attr.links && attr_same_writing(&attr, &file->attr)) {
+        attr.ctime = file->attr.ctime;
+        tree_distrust_names(file);
+    }
+    file->starved = !accept_version(download, file, &attr, download_is_awaited(download));
     if (file->starved)
         return 0;
     if (download->former_digest)
@@ -351,9 +360,11 @@ static void on_answered(GBytes *bytes, GBytes *payload, const GError *error, gpo
 
     bool is_gone = reply->error == ENOENT || reply->error == ENOTDIR || reply->error == ELOOP;
     int failure = bytes ? -EIO : pull_link_errno(error);
+    Node *file = file_at(download, 0);
+    if (file && !file->open)
+        holders_drop(download->pull, file);
     if (is_sensible)
-        failure =
-            report_mismatch(download, file_at(download, 0), is_gone ? -ENOENT : -reply->error);
+        failure = report_mismatch(download, file, is_gone ? -ENOENT : -reply->error);
     finish(download, failure);
 }
 
@@ -370,6 +381,10 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
     Call *call = call_new(download->former_digest ? "read_grown" : "read_files", flags);
     if (download->former_digest)
         call_add(call, download->former_digest);
+    bool is_partial = length < file->attr.size;
+    g_autofree char *holder =
+        holders_token(download->pull, file, is_partial && download_is_awaited(download));
+    call_add(call, holder);
     call_add(call, download->paths->pdata[0]);
     call_add_number(call, download->range.start);
     call_add_number(call, length);

@@ -4,6 +4,7 @@
 #include "fs/base/clock.h"
 #include "fs/git/layout.h"
 #include "fs/pull/download.h"
+#include "fs/pull/holders.h"
 #include "fs/pull/outward.h"
 
 #include <errno.h>
@@ -178,11 +179,23 @@ static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *na
         outward_walk_below(apart, guess_if_written_together, &guessing);
 }
 
+static bool is_downloading(const Node *file, gpointer fetcher)
+{
+    guint64 end = G_MAXUINT64;
+    return is_coming(fetcher, file, 0, &end) || end != G_MAXUINT64;
+}
+
+void fetch_note_close(Fetcher *fetcher)
+{
+    holders_sweep(fetcher->pull, is_downloading, fetcher);
+}
+
 static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
     g_ptr_array_remove(fetcher->downloads, download);
     pull_wake(fetcher->pull);
+    fetch_note_close(fetcher);
 }
 
 static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags, bool has_grown)
@@ -208,12 +221,12 @@ static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags, boo
     return MUST_WAIT;
 }
 
-static guint count_awaited(const Fetcher *fetcher)
+static bool has_room(const Fetcher *fetcher)
 {
     guint count = 0;
     for (guint i = 0; i < fetcher->downloads->len; i++)
         count += download_is_awaited(fetcher->downloads->pdata[i]);
-    return count;
+    return count < MOST_AWAITED && fetcher->downloads->len < MOST_DOWNLOADS;
 }
 
 int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
@@ -228,14 +241,13 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
     if (file->attr.size >= HUGE_FILE && appetite < LEAST_APPETITE)
         window = MIN(window, appetite ? FIRST_WINDOW : SAMPLE_WINDOW);
     /* A copy of what replaced it must come in one piece. */
-    if (!file->names) {
+    if (!file->names && !file->has_holder) {
         if (wanted.end > largest_transfer(fetcher))
             return -ESTALE;
         window = largest_transfer(fetcher) - gap.start;
     }
     guint64 end = gap.start + window;
-    if (is_coming(fetcher, file, gap.start, &end) || count_awaited(fetcher) >= MOST_AWAITED ||
-        fetcher->downloads->len >= MOST_DOWNLOADS)
+    if (is_coming(fetcher, file, gap.start, &end) || !has_room(fetcher))
         return MUST_WAIT;
     /* A file that has grown needs only its end, if the sandbox still has what came before. */
     guint64 former = file->names && !file->base ? content_former_size(file->content) : 0;
@@ -244,6 +256,17 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
                      CALL_WAITED_ON, true);
     /* All of the read, since making room for one part could evict another. */
     return start(fetcher, file, (Range){wanted.start, MAX(end, wanted.end)}, CALL_WAITED_ON, false);
+}
+
+int fetch_hold(Fetcher *fetcher, Node *file)
+{
+    int failure = pull_failure(fetcher->pull, file);
+    if (failure || is_downloading(file, fetcher))
+        return failure ? failure : MUST_WAIT;
+    if (holders_is_settled(fetcher->pull, file) || file->attr.size <= 1)
+        return 0;
+    return has_room(fetcher) ? start(fetcher, file, (Range){0, 1}, CALL_WAITED_ON, false)
+                             : MUST_WAIT;
 }
 
 int fetch_rest(Fetcher *fetcher, Node *file)

@@ -12,6 +12,9 @@ void fetcher_free(Fetcher *fetcher);
  * is how many bytes the reader has taken so far. */
 int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite);
 
+/* For a file that is being opened, and is partly cached. Zero once the sandbox has confirmed its
+ * version, and keeps it open. */
+int fetch_hold(Fetcher *fetcher, Node *file);
 /* Brings the rest of an open file that is about to lose its last name, if it is small enough.
  * Zero or MUST_WAIT. */
 int fetch_rest(Fetcher *fetcher, Node *file);
@@ -21,3 +24,5 @@ void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
 
 /* Counts a use of the file, by which prefetching learns whether it pays. */
 void fetch_note_open(Fetcher *fetcher, Node *file);
+/* Call when a file has been closed. */
+void fetch_note_close(Fetcher *fetcher);

@@ -1,9 +1,10 @@
 pull_sources = files(
+  'databases.c',
   'download.c',
   'download_reply.c',
   'fetch.c',
   'follower.c',
-  'locks.c',
+  'holders.c',
   'moves.c',
   'outage.c',
   'outward.c',

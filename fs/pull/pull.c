@@ -14,6 +14,7 @@ Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl)
         (Pull){.cache = cache, .carrier = carrier, .ttl = ttl, .differences = differences_new()};
     pull->failures = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     pull->locked = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    pull->holders = g_array_new(FALSE, FALSE, sizeof(Holder));
     return pull;
 }
 
@@ -22,6 +23,7 @@ void pull_free(Pull *pull)
     g_hash_table_destroy(pull->locked);
     g_hash_table_destroy(pull->failures);
     g_array_unref(pull->differences);
+    g_array_unref(pull->holders);
     g_free(pull);
 }
 
@@ -37,6 +39,8 @@ void pull_announce(Pull *pull, guint64 tick)
         if (pull->valid_after < tick && parent && git_needs_order(parent, difference->name))
             pull->valid_after = tick;
     }
+    if (pull->differences->len)
+        pull->differed_at = clock_now();
     differences_find_moves(pull->differences);
     if (pull->announce && pull->differences->len)
         pull->announce(pull->differences, pull->announce_data);

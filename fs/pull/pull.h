@@ -12,6 +12,11 @@
 
 #define MUST_WAIT 1
 
+/* A process in the sandbox that keeps a file open: see holders.h. */
+typedef struct {
+    guint64 node, inode, token;
+} Holder;
+
 typedef struct {
     Cache *cache;
     Carrier *carrier;
@@ -21,10 +26,12 @@ typedef struct {
     guint64 last_moved;   /* the tick at which a rename in the sandbox was last followed */
     guint batches;        /* under way */
     gint64 fetched_at;    /* when something that a caller waited for last arrived */
+    gint64 differed_at; /* when the sandbox was last found, or had to be assumed, to have changed */
     struct statvfs space;
     guint64 space_tick;
     GHashTable *locked; /* the inodes that programs in the sandbox have locked */
     guint64 locks_tick;
+    GArray *holders;
     GHashTable *failures;
     void (*wake)(gpointer data);
     gpointer wake_data;

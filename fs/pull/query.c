@@ -1,6 +1,7 @@
 #include "fs/pull/query.h"
 
 #include "fs/base/text.h"
+#include "fs/pull/holders.h"
 
 #include <errno.h>
 
@@ -83,14 +84,16 @@ int query_flush(Pull *pull, Query **query, Node *node)
     return finish(query, 0);
 }
 
-int query_start_is(Pull *pull, Query **query, const Node *file, guint64 length, const char *md5)
+int query_start_is(Pull *pull, Query **query, Node *file, guint64 length, const char *md5)
 {
     g_autofree char *path = backlog_sandbox_path(pull->cache->backlog, file);
-    if (!path)
+    g_autofree char *holder = holders_token(pull, file, false);
+    if (!path && !*holder)
         return finish(query, -ESTALE);
     if (needs_call(*query)) {
         Call *call = call_new("sum_start", CALL_PATIENT);
-        call_add(call, path);
+        call_add(call, holder);
+        call_add(call, path ? path : ".");
         call_add_number(call, length);
         return start(pull, query, call);
     }

@@ -11,7 +11,7 @@ typedef struct Query Query;
 /* Has the sandbox flush the file or directory to its disk, unless it has done so. */
 int query_flush(Pull *pull, Query **query, Node *node);
 /* -ESTALE unless the first `length` bytes of the sandbox's file have this MD5. */
-int query_start_is(Pull *pull, Query **query, const Node *file, guint64 length, const char *md5);
+int query_start_is(Pull *pull, Query **query, Node *file, guint64 length, const char *md5);
 
 /* For an asker that gives up. */
 void query_drop(Query **query);

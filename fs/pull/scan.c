@@ -3,7 +3,7 @@
 #include "cache/tree/merge.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
-#include "fs/pull/locks.h"
+#include "fs/pull/databases.h"
 #include "fs/pull/moves.h"
 #include "fs/pull/records.h"
 #include "fs/pull/reuse.h"
@@ -457,7 +457,7 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         } else if (tag == 'F') {
             pull_take_space(scan->pull, text, tick);
         } else if (tag == 'L') {
-            locks_take(scan->pull, text, tick);
+            databases_take_locks(scan->pull, text, tick);
         } else if (tag != 'C') {
             section = tag == 'D' ? ASK_CHANGES : tag == 'W' ? ASK_WHOLE : ASK_GUESS;
             block.listing.complete = section != ASK_CHANGES;

@@ -296,9 +296,10 @@ Scan *scanner_begin_trailing(Scanner *scanner)
     return scan;
 }
 
-bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing)
+bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing, guint64 followed)
 {
-    return MAX(scanner->pull->valid_after, scanner->pull->last_settled) < scan_tick(trailing);
+    return scanner->pull->valid_after < scan_tick(trailing) &&
+           scanner->pull->last_settled <= MAX(scan_tick(trailing), followed);
 }
 
 void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply)
@@ -306,6 +307,8 @@ void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply)
     pull_invalidate(scanner->pull);
     if (reply)
         scan_take(trailing, reply, tree_tick(scanner->pull->cache->tree));
+    else
+        scanner->pull->differed_at = clock_now();
     scan_free(trailing);
     scanner->trailing_scans--;
 }

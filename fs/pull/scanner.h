@@ -29,8 +29,9 @@ void scanner_keep_fresh(Scanner *scanner);
 /* A look that rides at the end of another call, which may change anything in the sandbox. */
 Scan *scanner_begin_trailing(Scanner *scanner);
 
-/* Whether nothing has happened since that would outdate the trailing scan's answer. */
-bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing);
+/* Whether nothing has happened since that would outdate the trailing scan's answer. Batches that
+ * were settled up to the tick `followed` are known to have run before it. */
+bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing, guint64 followed);
 
 /* Invalidates the cache, and then refreshes it from `reply`, if that is set. */
 void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply);

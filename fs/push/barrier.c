@@ -104,7 +104,10 @@ int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused)
             has_failed(barrier, change) ? change->error : (int)order_rank_loosely(failed, change);
         if (error)
             order_add(failed, change, (guint)error);
-        if (!concerns(barrier, file, change))
+        /* A lock that cannot be released lapses, so nobody need wait out an outage for that. */
+        bool will_lapse = change->lock_op && !is_own(barrier, change) &&
+                          carrier_health(pull->carrier).state != LINK_UP;
+        if (will_lapse || !concerns(barrier, file, change))
             continue;
         /* A call takes its own change back when it fails, which it cannot during a try. */
         if (!error || (change->state == CHANGE_SENT && (!change->error || is_own(barrier, change))))

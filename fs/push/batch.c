@@ -60,6 +60,8 @@ struct Batch {
 
     bool asks_for_helper; /* in the try that is under way */
     Scan *trailing;
+    guint64 followed_tick; /* at which the last batch was settled that ran before that scan */
+    bool moves_a_directory;
     guint64 tick;
     guint tries, timer;
     guint unread; /* tries that brought the payload, and were asked for it */
@@ -102,6 +104,15 @@ static bool has_flag(const Batch *batch, ChangeFlags flag)
 {
     for (guint i = 0; i < batch->changes->len; i++) {
         if (((const Change *)batch->changes->pdata[i])->flags & flag)
+            return true;
+    }
+    return false;
+}
+
+static bool refreshes(const Batch *batch)
+{
+    for (guint i = 0; i < batch->changes->len; i++) {
+        if (change_refreshes(batch->changes->pdata[i]))
             return true;
     }
     return false;
@@ -174,6 +185,7 @@ static void settle(Batch *batch, GArray *outcomes, const GArray *conflicts)
 static void finish(Batch *batch, bool is_whole, GBytes *scan)
 {
     BatchOwner *owner = batch->owner;
+    guint64 settled_before = batch->pull->last_settled;
     owner->progress_at = clock_now();
     batch->pull->last_settled = tree_tick(batch->pull->cache->tree);
     end_trailing(batch, scan);
@@ -185,6 +197,9 @@ static void finish(Batch *batch, bool is_whole, GBytes *scan)
             continue;
         if (!is_whole)
             cancel(later);
+        else if (later->trailing && !batch->moves_a_directory &&
+                 settled_before <= MAX(scan_tick(later->trailing), later->followed_tick))
+            later->followed_tick = batch->pull->last_settled;
         if (later->state == BATCH_WAITING && !later->earlier->len)
             rest(later, 0);
     }
@@ -230,8 +245,10 @@ static void conclude(Batch *batch, GBytes *reply, Ledger *ledger)
 {
     Pull *pull = batch->pull;
     bool trailing_holds =
-        batch->trailing && scanner_trailing_holds(batch->owner->scanner, batch->trailing);
-    if (has_flag(batch, CHANGE_EXCLUSIVE))
+        batch->trailing &&
+        scanner_trailing_holds(batch->owner->scanner, batch->trailing, batch->followed_tick);
+    decide_about_locks(ledger);
+    if (refreshes(batch))
         pull_invalidate(pull);
     struct statvfs space = {0};
     if (ledger->space && record_space(ledger->space, &space))
@@ -359,7 +376,7 @@ static void apply(Batch *batch, Payload *payload)
     CallFlags flags = is_prompt ? CALL_WAITED_ON : CALL_BACKGROUND;
     Call *call = call_new("apply", flags | (batch->earlier->len ? CALL_PATIENT : 0));
     g_ptr_array_add(call->arguments, describe_settings(batch, payload));
-    if (has_flag(batch, CHANGE_EXCLUSIVE) && !moves_a_directory(batch)) {
+    if (refreshes(batch) && !batch->moves_a_directory) {
         batch->trailing = scanner_begin_trailing(batch->owner->scanner);
         g_auto(GStrv) words = scan_arguments(batch->trailing);
         call_add_optional(call, (const char *const *)words);
@@ -436,6 +453,7 @@ static Batch *batch_new(BatchOwner *owner, PlanKind kind, GPtrArray *changes)
         .earlier = g_ptr_array_new(),
         .floor = first->batch,
     };
+    batch->moves_a_directory = moves_a_directory(batch);
     g_ptr_array_add(owner->batches, batch);
     owner->pull->batches++;
     rest(batch, 0);

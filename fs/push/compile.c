@@ -10,8 +10,6 @@
 #define FILLED_HOLES (256 << 10)
 /* Leaves room in a name for the suffix of a conflict copy. */
 #define LONGEST_STEM 220
-/* No description matches this, so the step only reports what it finds. */
-#define GUARD_NEVER "never"
 #define GUARD_PRESENT "[!-]*"
 #define GUARD_NO_FOLDER "[!d]*"
 
@@ -20,6 +18,7 @@ typedef struct {
     Forecast *forecast;
     GHashTable *folders; /* that an earlier step makes again */
     GHashTable *vacated; /* paths that changes in doubt empty, each with the last such change */
+    GHashTable *locks;   /* that an earlier step has made sure of */
     char *stamp;
 } Compiler;
 
@@ -99,6 +98,14 @@ static bool may_be_undone(const Compiler *compiler, const Change *change)
     return false;
 }
 
+/* Programs empty a lock file as they open it, whether or not they then get the lock. */
+static bool needs_no_copy(const Change *change, const Version *victim)
+{
+    bool clears_lock = change_is_rewrite(change) && (!change->layer->size || !victim->attr.size) &&
+                       programs_is_surely_lock(strrchr(change->path, '/') + 1);
+    return clears_lock || git_is_expendable(change->path, change->at);
+}
+
 /* Guards what the step displaces, and has it kept if it holds writes that nobody here has seen.
  * With `links`, the file must have that many names. */
 static void guard_victim(Compiler *compiler, Step *step, guint32 links)
@@ -112,7 +119,7 @@ static void guard_victim(Compiler *compiler, Step *step, guint32 links)
     }
     bool is_regular = S_ISREG(victim.attr.mode);
     bool is_unseen = victim.has_unseen_writes || (change->flags & CHANGE_STALE);
-    bool is_expendable = is_regular && git_is_expendable(change->path, change->at);
+    bool is_expendable = is_regular && needs_no_copy(change, &victim);
     step->copy = name_copy(compiler, change);
     set_flag(step, STEP_KEEPS, is_unseen && !is_expendable);
     ask_for_digest(step, change->victim, &victim);
@@ -185,15 +192,27 @@ static void make_placement(Step *step, const char *operation)
     set_flag(step, STEP_NEEDS_FOLDER, true);
 }
 
+/* Locks belong to the inode. The executor finds those of the sandbox, at the cost of another call.
+ * A lock file is often empty, and emptied by each program that is about to lock it. */
+static bool keeps_lock(const Change *change, const Version *victim)
+{
+    for (const GSList *item = change->locks; item; item = item->next) {
+        if (g_str_equal(((const Lock *)item->data)->path, change->path))
+            return true;
+    }
+    return !victim->attr.size && change->layer && !change->layer->size;
+}
+
 /* The file was emptied and written again. Renaming a new file over it makes the save whole, but
- * would part it from its other names, its owner, and the programs that are writing to it. */
+ * would part it from its other names, its owner, its locks, and the programs that are writing to
+ * it. */
 static void compile_rewrite(Compiler *compiler, Step *step, const char *operation)
 {
     const Change *change = step->change;
     Version victim = forecast_version(compiler->forecast, change->victim);
     bool is_regular = victim.exists && S_ISREG(victim.attr.mode);
-    bool is_in_place =
-        is_regular && (change->is_in_place || victim.attr.links > 1 || !attr_owned(&victim.attr));
+    bool is_in_place = is_regular && (change->is_in_place || victim.attr.links > 1 ||
+                                      !attr_owned(&victim.attr) || keeps_lock(change, &victim));
     guard_victim(compiler, step, is_regular && !is_in_place ? 1 : 0);
     if (is_regular) {
         make_write(step);
@@ -354,34 +373,71 @@ static void make_folders_again(Compiler *compiler, const Change *change)
     }
 }
 
-static void check_database(Compiler *compiler, const Change *change, const char *path)
+static Step lock_step(const Change *change, const char *operation, const Lock *lock, LockMode mode)
 {
-    char *database = programs_database_of(path);
-    if (!database)
-        return;
-    Step step = preparation(change, "check", intern(compiler, database));
-    set_flag(&step, STEP_UNLOCKED, true);
-    emit(compiler, &step);
+    Step step = {change, operation, .size = lock->token};
+    set_flag(&step, STEP_FLOCK, lock->is_flock);
+    set_flag(&step, STEP_EXCLUSIVE, mode == LOCK_MODE_EXCLUSIVE);
+    return step;
 }
 
-/* What a program in the sandbox has locked takes only appends. fs/pull/locks.c has the same rule.
- */
-static void respect_locks(Compiler *compiler, Step *step)
+static void compile_lock(Compiler *compiler, const Change *change)
 {
-    const Change *change = step->change;
-    if (change->kind == CHANGE_ATTR || (change->flags & CHANGE_EXCLUSIVE))
-        return;
-    check_database(compiler, change, change->path);
-    if (change->kind == CHANGE_RENAME)
-        check_database(compiler, change, change->source);
-    set_flag(step, STEP_UNLOCKED,
-             !(change->flags & CHANGE_APPENDS) && (change->kind != CHANGE_LINK || change->victim));
+    static const char *const OPERATIONS[] = {[LOCK_TAKE] = "lock",
+                                             [LOCK_CONFIRM] = "lock",
+                                             [LOCK_TEST] = "testlock",
+                                             [LOCK_SHARE] = "share",
+                                             [LOCK_RELEASE] = "unlock"};
+    const LockOp *op = change->lock_op;
+    Step step = lock_step(change, OPERATIONS[op->action], op->lock, op->mode);
+    step.path = change->path;
+    step.keep = op->seconds;
+    step.ranges = one_range(compiler, op->range.start,
+                            op->range.end == G_MAXUINT64 ? 0 : op->range.end - op->range.start);
+    set_flag(&step, STEP_BY_NAME, op->action == LOCK_TAKE);
+    set_flag(&step, STEP_CREATES, op->creates);
+    set_flag(&step, STEP_FORCED, op->is_forced);
+    emit(compiler, &step);
+    g_hash_table_remove(compiler->locks, op->lock);
+}
+
+/* The version that the change would overwrite or remove although nobody here has seen it. */
+static bool find_conflict(const Compiler *compiler, const Change *change, Version *version)
+{
+    bool patches = change->kind == CHANGE_PATCH && !(change->flags & CHANGE_APPENDS);
+    *version = forecast_version(compiler->forecast, patches ? change->subject : change->victim);
+    return version->exists && (version->has_unseen_writes || (change->flags & CHANGE_STALE));
+}
+
+/* A change runs only while the sandbox has its locks. One that has lapsed is taken again for the
+ * batch, if its file is unchanged. But that file may only stand for others, as with `flock x.lock`.
+ * So a conflict in one of those also shows that the sandbox has made use of the lapse. */
+static void require_locks(Compiler *compiler, const Change *change)
+{
+    Version conflict;
+    bool has_conflict = change->locks && find_conflict(compiler, change, &conflict);
+    for (const GSList *item = change->locks; item; item = item->next) {
+        Lock *lock = item->data;
+        if (!lock->version.mode || (!g_hash_table_add(compiler->locks, lock) && !has_conflict))
+            continue;
+        Step step = lock_step(change, "relock", lock, lock->mode);
+        step.is_preparation = true;
+        step.path = intern(compiler, g_strdup(lock->path));
+        Version file = {lock->version, .exists = true, .knows_mtime = true};
+        file.attr.ctime = (struct timespec){0};
+        step.guard = has_conflict ? GUARD_NEVER : intern(compiler, version_guard(&file, 0));
+        /* No lock has the token zero, so the step fails even if ours has been taken again. */
+        if (has_conflict && lock_has_missed(lock, conflict.attr.ctime))
+            step.size = 0;
+        emit(compiler, &step);
+    }
 }
 
 static void compile_change(Compiler *compiler, const Change *change)
 {
     Step step = {change, .mode = change->mode, .mtime = change->mtime, .path = change->path};
     g_autofree char *hidden = change_hidden_folder(change->path);
+    require_locks(compiler, change);
     if (change->needs_folders)
         make_folders_again(compiler, change);
     if (hidden && (change->kind == CHANGE_PUT || change->kind == CHANGE_LINK) &&
@@ -389,14 +445,13 @@ static void compile_change(Compiler *compiler, const Change *change)
         Step hide = preparation(change, "hide", intern(compiler, g_strdup(hidden)));
         emit(compiler, &hide);
     }
-    respect_locks(compiler, &step);
     set_flag(&step, STEP_DURABLE, change->durable);
     set_flag(&step, STEP_PROBES, is_doubtful(change) && change->layer);
 
     if (hidden && change->kind == CHANGE_UNLINK) {
         step.operation = "purge";
         step.path = intern(compiler, g_steal_pointer(&hidden));
-    } else if (change->kind == CHANGE_UNLINK || change->kind == CHANGE_RMDIR) {
+    } else if (change_removes(change)) {
         compile_removal(compiler, &step);
     } else if (change->kind == CHANGE_LINK || change->kind == CHANGE_RENAME) {
         compile_move(compiler, &step);
@@ -419,7 +474,7 @@ static void find_vacated(Compiler *compiler, const Backlog *backlog)
 {
     for (const GList *item = backlog_first(backlog); item; item = item->next) {
         Change *change = item->data;
-        if (is_doubtful(change) && change->kind >= CHANGE_RENAME)
+        if (is_doubtful(change) && (change->kind == CHANGE_RENAME || change_removes(change)))
             g_hash_table_insert(compiler->vacated,
                                 change->kind == CHANGE_RENAME ? change->source : change->path,
                                 change);
@@ -431,6 +486,7 @@ StepList compile_changes(const Backlog *backlog, const GPtrArray *earlier, const
     g_autoptr(Forecast) forecast = forecast_new();
     g_autoptr(GHashTable) folders = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) vacated = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) locks = g_hash_table_new(NULL, NULL);
     g_autoptr(GDateTime) now = g_date_time_new_from_unix_local(g_get_real_time() / G_USEC_PER_SEC);
     g_autofree char *stamp = g_date_time_format(now, "%Y%m%d-%H%M%S");
     Compiler compiler = {
@@ -438,6 +494,7 @@ StepList compile_changes(const Backlog *backlog, const GPtrArray *earlier, const
         forecast,
         folders,
         vacated,
+        locks,
         stamp};
     for (guint i = 0; i < earlier->len; i++)
         forecast_add(forecast, earlier->pdata[i]);
@@ -447,7 +504,7 @@ StepList compile_changes(const Backlog *backlog, const GPtrArray *earlier, const
         if (is_doubtful(change) && !has_doubt)
             find_vacated(&compiler, backlog);
         has_doubt |= is_doubtful(change);
-        compile_change(&compiler, change);
+        (change->lock_op ? compile_lock : compile_change)(&compiler, change);
         forecast_add(forecast, change);
     }
     return compiler.list;

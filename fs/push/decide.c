@@ -1,6 +1,7 @@
 #include "fs/push/decide.h"
 
 #include "cache/backlog/inodes.h"
+#include "cache/tree/programs.h"
 #include "fs/push/evidence.h"
 #include "fs/push/order.h"
 
@@ -11,6 +12,7 @@
 #define BUSY_CAUSE                                                                                 \
     "the sandbox keeps changing it, or removing the .islofs- folder that it comes from"
 #define KILLED_CAUSE "the sandbox keeps killing the command that applies it"
+#define LOCK_CAUSE "its program has lost the lock under which it was made"
 #define PIECES_CAUSE "the sandbox removed the start of it, which was in a .islofs- folder"
 #define PATCH_CAUSE                                                                                \
     "it changes part of a file that the sandbox has changed too, and the rest of your version is " \
@@ -183,6 +185,23 @@ static Outcome lose_pieces(Change *change)
     return (Outcome){change, .error = EIO, .cause = PIECES_CAUSE, .lost = true};
 }
 
+/* The lock name that was to be removed has been released and taken again in the sandbox. */
+static bool is_anothers_lock(const Change *change, const Sighting *found)
+{
+    const Base *ours = change->victim;
+    return ours && programs_is_surely_lock(strrchr(change->path, '/') + 1) &&
+           !(attr_same_file(&ours->attr, &found->attr) &&
+             attr_same_writing(&ours->attr, &found->attr));
+}
+
+/* Both sides have made the file, as they do a lock file. Replacing it would void their lock. */
+static bool is_empty_on_both_sides(const Change *change, const Sighting *found)
+{
+    return change->kind == CHANGE_PUT && !change->victim && !change->layer->size &&
+           S_ISREG(found->attr.mode) && !found->attr.size &&
+           (found->attr.mode & 0111) == (change->mode & 0111);
+}
+
 static Outcome decide_failed_guard(Cache *cache, Change *change, const Report *report)
 {
     const Sighting *found = &report->found;
@@ -215,8 +234,12 @@ static Outcome decide_failed_guard(Cache *cache, Change *change, const Report *r
     case CHANGE_RMDIR:
         if (!is_present(found))
             return done(change, &found->attr, false);
+        if (is_anothers_lock(change, found))
+            return done(change, &found->attr, true);
         break;
     default:
+        if (is_empty_on_both_sides(change, found))
+            change->flags |= CHANGE_APPENDS;
         if ((change->flags & CHANGE_APPENDS) && !change->victim)
             return decide_append(cache, change, report);
         if (change->kind == CHANGE_PATCH)
@@ -259,7 +282,7 @@ static bool calls_for_write_in_place(const Change *change, const Report *report)
 static Outcome decide_error(Change *change, const Report *report)
 {
     int error = report->error;
-    bool empties = change->kind == CHANGE_UNLINK || change->kind == CHANGE_RMDIR;
+    bool empties = change_removes(change);
     if ((empties || change->kind == CHANGE_ATTR) && !is_present(&report->found) &&
         (error == ENOENT || error == ENOTDIR))
         return done(change, &(Attr){0}, !empties);
@@ -312,9 +335,28 @@ static Outcome decide_interrupted(Change *change, const Report *report)
     return (Outcome){change, .unsure = true};
 }
 
+/* A lock had lapsed, and could not be taken again. The step may have expected an old version of the
+ * locked file, if our own changes have altered that since the batch left. */
+static Outcome decide_lapse(Change *change)
+{
+    for (const GSList *item = change->locks; item; item = item->next) {
+        if (((const Lock *)item->data)->followed_at > change->batch)
+            return go_again(change);
+    }
+    for (const GSList *item = change->locks; item; item = item->next) {
+        Lock *lock = item->data;
+        lock->is_lost |= lock->lapsed_until.tv_sec != 0;
+    }
+    return refuse(change, EIO, LOCK_CAUSE);
+}
+
 static Outcome decide_change(Cache *cache, const Report *report)
 {
     Change *change = report->change;
+    if (change->lock_op)
+        return go_again(change);
+    if (report->error == ENOLCK && change->locks)
+        return decide_lapse(change);
     if (report->state == REPORT_BEGUN)
         return decide_interrupted(change, report);
     if (report->is_partial)
@@ -355,6 +397,12 @@ GArray *decide_rest(Cache *cache, const Ledger *ledger, guint64 room)
             g_array_append_val(outcomes, (Outcome){change});
             continue;
         }
+        /* A release must never be held. The lock lapses by itself. */
+        if (change->lock_op && ledger->lacks_root) {
+            Outcome outcome = {change, .applied = true, .lock_answer = {true, report->error}};
+            g_array_append_val(outcomes, outcome);
+            continue;
+        }
         /* What was found at its paths says nothing, if an earlier change is yet to alter them. */
         bool is_behind = report->state == REPORT_NOT_RUN && order_rank(undone, change);
         order_add(undone, change, 1);
@@ -387,11 +435,20 @@ GArray *decide_done(const GArray *reports)
          * come a moment later it would have failed, so the folder stays. */
         bool stays = report->change->kind == CHANGE_RMDIR && S_ISDIR(report->after.mode);
         Outcome outcome = done(report->change, &report->after, report->differed || stays);
+        outcome.lock_answer = report->lock_answer;
         outcome.flushed = report->flushed;
         outcome.flush_failed = report->flush_failed;
         g_array_append_val(outcomes, outcome);
     }
     return outcomes;
+}
+
+void decide_about_locks(const Ledger *ledger)
+{
+    GHashTableIter locks;
+    g_hash_table_iter_init(&locks, ledger->lapsed);
+    for (gpointer lock; g_hash_table_iter_next(&locks, &lock, NULL);)
+        lock_note_lapse(lock);
 }
 
 void decide_about_backups(Cache *cache, GArray *reports)

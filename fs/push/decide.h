@@ -9,6 +9,8 @@
 #include "cache/cache.h"
 #include "fs/push/ledger.h"
 
+/* Notes the locks that have lapsed. Call it first. */
+void decide_about_locks(const Ledger *ledger);
 /* Moves a backup link back among the changes that are not done, if the batch stopped before the
  * save that it belongs to. The two names would otherwise stay one file. */
 void decide_about_backups(Cache *cache, GArray *reports);

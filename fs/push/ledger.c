@@ -114,6 +114,28 @@ static void read_progress(Reading *reading, char tag, const char *text)
     }
 }
 
+/* "TOKEN WAS_HELD ERRNO MODE START LENGTH". The last three describe the lock that a test found. */
+static void read_lock(Reading *reading, const char *text)
+{
+    guint64 fields[6];
+    for (gsize i = 0; i < G_N_ELEMENTS(fields); i++) {
+        if (!record_number(&text, &fields[i]))
+            return;
+    }
+    Report *report = reading->report;
+    for (const GSList *item = report->change->locks; item && !fields[1]; item = item->next) {
+        if (((const Lock *)item->data)->token == fields[0])
+            g_hash_table_add(reading->ledger->lapsed, item->data);
+    }
+    guint64 start = MIN(fields[4], G_MAXINT64 - 1);
+    report->lock_answer = (LockAnswer){
+        .was_held = fields[1],
+        .error = fields[2] <= EHWPOISON ? (int)fields[2] : ENOLCK,
+        .conflict_mode = (LockMode)MIN(fields[3], LOCK_MODE_EXCLUSIVE),
+        .conflict = {start, fields[5] ? start + MIN(fields[5], G_MAXINT64 - start) : G_MAXUINT64},
+    };
+}
+
 static void read_record(Reading *reading, char tag, const char *text)
 {
     if (tag == 'L')
@@ -124,6 +146,8 @@ static void read_record(Reading *reading, char tag, const char *text)
         return;
     if (tag == 'K')
         read_copy(reading, reading->report, text);
+    else if (tag == 'U')
+        read_lock(reading, text);
     else if (tag == 'C')
         read_cause(reading->ledger, reading->report, text);
     else if (strchr("SPDO", tag) && reading->takes_sightings)
@@ -244,6 +268,7 @@ Ledger ledger_read(GBytes *reply, const GPtrArray *changes)
     Ledger ledger = {
         .reports = g_array_sized_new(FALSE, TRUE, sizeof(Report), changes->len),
         .conflicts = g_array_new(FALSE, FALSE, sizeof(LedgerConflict)),
+        .lapsed = g_hash_table_new(NULL, NULL),
         .causes = g_string_chunk_new(0),
         .length = g_bytes_get_size(reply),
     };
@@ -253,6 +278,7 @@ Ledger ledger_read(GBytes *reply, const GPtrArray *changes)
     for (guint i = 0; i < changes->len; i++) {
         Report *report = &g_array_index(ledger.reports, Report, i);
         report->change = changes->pdata[i];
+        report->lock_answer.error = ENOLCK;
         g_hash_table_insert(by_number, &report->change->number, report);
     }
 
@@ -277,5 +303,6 @@ void ledger_clear(Ledger *ledger)
 {
     g_array_unref(ledger->reports);
     g_array_unref(ledger->conflicts);
+    g_hash_table_destroy(ledger->lapsed);
     g_string_chunk_free(ledger->causes);
 }

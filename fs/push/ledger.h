@@ -34,6 +34,7 @@ typedef struct {
     bool knows_arrived;
     guint64 arrived;
     bool flushed, flush_failed;
+    LockAnswer lock_answer; /* of a CHANGE_LOCK */
 
     /* The rest is about a change that is not done. */
     bool is_taken_back; /* it ran, but is to be sent again */
@@ -56,6 +57,7 @@ typedef struct {
     bool lacks_root;          /* the mounted directory cannot be entered */
     GArray *reports;          /* one for each change */
     GArray *conflicts;        /* LedgerConflict */
+    GHashTable *lapsed;       /* the Locks of its changes that the sandbox did not have */
     const char *space;        /* the figures of the workspace, or of the work directory if the
                                  payload is needed; NULL if there are none */
     const char *helper_fault; /* why the helper did not answer, or NULL */

@@ -10,7 +10,7 @@ typedef struct {
 
 struct Order {
     GHashTable *paths;
-    GHashTable *bases;
+    GHashTable *bases; /* and locks */
 };
 
 Order *order_new(void)
@@ -70,30 +70,48 @@ static guint rank_path(const Order *order, const char *path, bool loose)
     return rank;
 }
 
-static guint rank_base(const Order *order, const Base *base)
+static guint rank_base(const Order *order, gconstpointer base)
 {
     return GPOINTER_TO_UINT(g_hash_table_lookup(order->bases, base));
 }
 
+static void add_base(Order *order, gpointer base, guint rank)
+{
+    if (base && rank > rank_base(order, base))
+        g_hash_table_insert(order->bases, base, GUINT_TO_POINTER(rank));
+}
+
+/* A release keeps its place in the queue. But it passes held changes, or the lock would outlive its
+ * holder. Those take the lock again when they are retried. A test depends on nothing either. */
+static bool stands_alone(const Change *change)
+{
+    return change->lock_op && change->lock_op->action >= LOCK_TEST;
+}
+
 void order_add(Order *order, const Change *change, guint rank)
 {
+    if (stands_alone(change))
+        return;
     add_path(order, change->path, rank, change->flags & CHANGE_LOOSE);
     if (change_has_source_path(change))
         add_path(order, change->source, rank, false);
-    Base *bases[] = {change->subject, change->victim};
-    for (gsize i = 0; i < G_N_ELEMENTS(bases); i++) {
-        if (bases[i] && rank > rank_base(order, bases[i]))
-            g_hash_table_insert(order->bases, bases[i], GUINT_TO_POINTER(rank));
-    }
+    add_base(order, change->subject, rank);
+    add_base(order, change->victim, rank);
+    for (const GSList *item = change->locks; item; item = item->next)
+        add_base(order, item->data, rank);
 }
 
 static guint rank_change(const Order *order, const Change *change, bool loose)
 {
-    if (!g_hash_table_size(order->paths))
+    if (!g_hash_table_size(order->paths) || stands_alone(change))
         return 0;
     guint by_path = rank_path(order, change->path, loose);
     guint by_source = change_has_source_path(change) ? rank_path(order, change->source, false) : 0;
     guint by_file = MAX(rank_base(order, change->subject), rank_base(order, change->victim));
+    /* A chmod that opens a folder may be the cure for a change that is held under the same lock. */
+    for (const GSList *item = change->locks; item && !change_opens_directory(change);
+         item = item->next)
+        by_file = MAX(by_file, rank_base(order, item->data));
     return MAX(MAX(by_path, by_source), by_file);
 }
 

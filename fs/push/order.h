@@ -1,4 +1,5 @@
-/* Which changes depend on which: those on one file, or on paths of which one holds the other. */
+/* Which changes depend on which: those on one file, those on paths of which one holds the other,
+ * and those made under one lock. */
 #pragma once
 
 #include "cache/backlog/change.h"

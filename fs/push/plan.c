@@ -81,7 +81,7 @@ void plan_spread_urgency(Cache *cache, pid_t session)
             change->urgency = URGENCY_FSYNC;
             change_retry(change);
         } else if (has_urgent && !change->error && !change->stuck && !change_is_piece(change) &&
-                   !(passes_others && may_be_passed(bound, change->session))) {
+                   !(passes_others && !change->locks && may_be_passed(bound, change->session))) {
             change->urgency = MAX(change->urgency, URGENCY_PRECEDES);
         } else {
             continue;

@@ -38,6 +38,6 @@ BacklogTotals plan_mark_stuck(Cache *cache);
 GPtrArray *plan_choose_salvage(Cache *cache, bool everything);
 
 /* Makes urgent whatever must be applied before an urgent change. For an fsync, pass its caller's
- * `session`: the changes of other sessions that still exist then stay behind. Otherwise pass zero.
- */
+ * `session`: the changes of other sessions that still exist then stay behind, unless they were
+ * made under a lock. Otherwise pass zero. */
 void plan_spread_urgency(Cache *cache, pid_t session);

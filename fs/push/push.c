@@ -520,6 +520,11 @@ Conflicts *push_conflicts(const Pusher *pusher)
     return pusher->conflicts;
 }
 
+const char *push_helper_sum(const Pusher *pusher)
+{
+    return executor_helper_sum(pusher->owner.executor);
+}
+
 const char *push_why_shell(const Pusher *pusher)
 {
     return executor_why_shell(pusher->owner.executor);

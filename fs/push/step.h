@@ -14,7 +14,7 @@ typedef struct {
     char flags[STEP_MOST_FLAGS];
     guint32 mode;
     struct timespec mtime;
-    guint64 size, keep, digest_limit;
+    guint64 size, keep, digest_limit; /* for a lock, the first two are its token and its seconds */
     /* The strings belong to the list, and NULL stands for an empty one. */
     const char *path, *guard, *source, *source_guard, *copy, *ranges;
     /* Its member in the payload has `length` bytes: those of the change's layer after the first

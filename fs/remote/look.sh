@@ -52,11 +52,10 @@ is_reachable() {
 }
 
 is_locked() {
-    [[ $1 == f* ]] || return
     # Reading them takes milliseconds, so the steps of one second share the answer.
     [[ $locks_read_at == "$SECONDS" ]] || read_locks
     locks_read_at=$SECONDS
-    examine "$1"
+    examine "$found"
     [[ ${locked[$its_inode]} ]]
 }
 
@@ -77,11 +76,9 @@ has_no_obstacle() {
         [[ $said == 'Permission denied' ]] && return 1
     fi
     [[ $found != - ]] || is_reachable "$path" || return
-    if [[ $flags == *u* ]] && { is_locked "$found" || is_locked "$source_found"; }; then
-        fail 'Device or resource busy'
-    elif [[ $found == f* && $flags == *w* && ! -w $path && ! ($flags == *f* && -O $path) ]]; then
+    if [[ $found == f* && $flags == *w* && ! -w $path && ! ($flags == *f* && -O $path) ]]; then
         fail 'Permission denied'
-    elif [[ $found == f* && $flags == *i* ]] && has_writer; then
+    elif [[ $found == f* && $flags == *i* ]] && { has_writer || is_locked; }; then
         fail 'Text file busy'
     else
         said=

@@ -7,19 +7,28 @@ largest_in_place=$((16 << 20))
 # A neighbour may have been swapped for a FIFO.
 neighbour_seconds=10
 open_seconds=3
+# A holder whose mount has vanished ends after this long.
+held_seconds=86400
 # For a file that changes while it is copied.
 most_tries=6
 
 # The file is read through a descriptor, since its name may pass to another at any time.
 source=/proc/self/fd/3
 
+# It leaves no holder if it fails, and the file is then read by its name.
+hold_source() {
+    [[ -z $held ]] || start_holder "$held" "$held_seconds" 1
+    return 0
+}
+
 # open_source PATH: or leaves the reason in $said. bash cannot open without blocking, so a guard ends
 # the call if a FIFO has just taken the name. The next call then finds that.
 open_source() {
-    local self=$BASHPID guard
+    local self=$BASHPID guard holder
+    [[ $held ]] && renew_holder "$held" && { exec 3<"/proc/$holder/fd/3"; } 2>/dev/null && return
     if [[ -f $1 && ! -L $1 ]]; then
         exec {guard}> >(exec >/dev/null 9>&-; read -rt "$open_seconds"; (($? > 128)) && kill -KILL "$self")
-        { exec 3<"$1"; } 2>/dev/null && exec {guard}>&- && return
+        { exec 3<"$1"; } 2>/dev/null && exec {guard}>&- && hold_source && return
         exec {guard}>&-
         said=$(dd if="$1" iflag=nonblock count=0 status=none 2>&1)
     else
@@ -138,17 +147,22 @@ print_sum_of_start() {
     return 0
 }
 
-# read_files PATH OFFSET LENGTH BUDGET NEIGHBOUR...
+# read_files HELD PATH OFFSET LENGTH BUDGET NEIGHBOUR... HELD is the token of the file's holder, or
+# is empty. If that holder is alive its descriptor is read, and otherwise it is started.
 read_files() {
-    reading "$1" copy_files "$@"
+    local held=$1
+    reading "$2" copy_files "${@:2}"
 }
 
-# read_grown MD5 PATH OFFSET LENGTH BUDGET: also says whether the bytes before OFFSET have that MD5.
+# read_grown MD5 HELD PATH OFFSET LENGTH BUDGET: also says whether the bytes before OFFSET have that
+# MD5.
 read_grown() {
-    reading "$2" copy_grown "$@"
+    local held=$2
+    reading "$3" copy_grown "$1" "${@:3}"
 }
 
-# sum_start PATH LENGTH: prints the MD5 of the file's first bytes, or nothing.
+# sum_start HELD PATH LENGTH: prints the MD5 of the file's first bytes, or nothing.
 sum_start() {
-    reading "$1" print_sum_of_start "$@"
+    local held=$1
+    reading "$2" print_sum_of_start "${@:2}"
 }

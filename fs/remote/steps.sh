@@ -308,10 +308,6 @@ step_purge() {
     return 0
 }
 
-step_check() {
-    return 0
-}
-
 # Sets $result. The same process looks at the path of the next step, if that is likely to be there.
 describe_result() {
     local both next=${fields[(index + 1) * step_fields + 1]}
@@ -358,13 +354,17 @@ run_steps() {
         source_guard copy ranges found source_found foreseen='' said is_surveying='' written=() \
         own_name=.${work##*/}-$batch stage='' stage_top stage_mount stage_error='' has_unpacked='' \
         locks_read_at='' at
-    local -A listed=()
+    local -A listed=() retaken=()
     for ((index = 0; (at = index * step_fields) + step_fields < ${#fields[@]}; index++)); do
         # shellcheck disable=SC2086 # Letters and numbers.
         set -- ${fields[at]}
         operation=$1 label=$2 flags=$3 mode=$4 mtime=$5 size=$6 keep=$7 length=$8 digest_limit=$9
         path=${fields[at + 1]} guard=${fields[at + 2]} source=${fields[at + 3]}
         source_guard=${fields[at + 4]} copy=${fields[at + 5]} ranges=${fields[at + 6]}
+        if is_lock_step; then
+            [[ $is_surveying ]] || run_lock_step || is_surveying=1
+            continue
+        fi
         look_at_step
         if [[ $is_surveying ]]; then survey; else run_step || is_surveying=1; fi
     done

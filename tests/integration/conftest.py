@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import REPOSITORY, Mounter, Sandbox, mount_table  # noqa: E402
+from lockers import Lockers  # noqa: E402
 
 
 def pytest_generate_tests(metafunc):
@@ -82,3 +83,11 @@ def mounter(request, build, sandbox):
 def mount(mounter):
     """The sandbox's /workspace, mounted with default options."""
     return mounter()
+
+
+@pytest.fixture
+def lockers(sandbox, mounter):
+    """Starts programs that take locks, and ends them before the mounts."""
+    factory = Lockers(sandbox)
+    yield factory
+    factory.end()

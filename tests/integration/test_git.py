@@ -1,6 +1,8 @@
 """Local git works beside an agent's git in the sandbox, and never gets in its way by reading."""
 
+import hashlib
 import os
+import subprocess
 import threading
 
 import pytest
@@ -259,3 +261,68 @@ def test_a_commit_arrives_after_gc_has_removed_the_empty_object_folders(sandbox,
     mount.run("echo a > a; git add a; git -c user.name=a -c user.email=a@b commit -qm one")
     mount.sync()
     assert sandbox.run("git fsck --strict && git show HEAD:a").stdout == "a\n"
+
+
+LIBGIT2 = """/usr/bin/python3 - <<'END'
+import pygit2
+repo = pygit2.Repository(".")
+for subject in ("second", "third"):
+    with open("a", "w") as file:
+        file.write(subject)
+    repo.index.add("a")
+    repo.index.write()
+    who = repo.default_signature
+    repo.create_commit("HEAD", who, who, subject, repo.index.write_tree(), [repo.head.target])
+END"""
+
+
+def test_a_commit_with_libgit2_leaves_a_clean_tree(repo, sandbox):
+    repo.run(LIBGIT2)
+    assert_sound(repo, ["third", "second", "first"])
+    assert sandbox.run("git status --short").stdout == ""
+
+
+def test_the_threads_of_a_program_share_its_locks(repo, sandbox, lockers):
+    sandbox.write(".git/index.lock", "theirs")
+    mine = lockers.here(repo)
+    mine("(thread := threading.Thread(target=open, args=('.git/index.lock', 'x'))).start()")
+    mine("thread.join()")
+    assert mine("os.unlink('a')") == "EBUSY"
+
+
+@pytest.mark.parametrize("options", ["", "-e GIT_INDEX_FILE"])
+@pytest.mark.parametrize("commit, staged", [
+    ("git add a; git commit", "a\n"), ("git commit -a", "a\nsrc/b\n"), ("git commit a", "a\n")])
+def test_a_hook_in_the_sandbox_sees_what_is_about_to_be_committed(
+        repo, sandbox, build, commit, staged, options):
+    hook = sandbox.local / "pre-commit"
+    hook.write_text(f"#!/bin/sh\n{build}/islofs-exec {options} git diff --cached --name-only")
+    hook.chmod(0o755)
+    result = repo.run(f"""git config core.hooksPath {sandbox.local}
+        echo mine | tee a > src/b; {commit} -qm mine""")
+    assert result.stderr == staged
+    assert_sound(repo, ["mine", "first"])
+
+
+def test_a_hook_in_the_sandbox_can_add_to_the_commit(repo, sandbox, build):
+    hook = sandbox.local / "pre-commit"
+    hook.write_text(f"#!/bin/sh\n{build}/islofs-exec -c 'echo tidy > a; git add a'")
+    hook.chmod(0o755)
+    repo.run(f"echo mine > a; git -c core.hooksPath={sandbox.local} commit -qam mine")
+    assert_sound(repo, ["mine", "first"])
+    assert sandbox.run("git status --short; git show @:a").stdout == "tidy\n"
+
+
+def test_a_pager_reads_on_after_gc_has_removed_the_pack(sandbox, mounter, executor):
+    sandbox.run("""git init -q; for n in {1..8}; do
+        head -c 600K /dev/urandom | base64 > f$n; git add .; git commit -qm $n; done; git gc -q""")
+    expected = sandbox.run("git log -p | md5sum").stdout
+    (pack,) = sandbox.path.glob(".git/objects/pack/*.pack")
+    mount = mounter("ttl=0.2")
+    log = start(mount, "git", "-C", mount.path, "log", "-p", stdout=subprocess.PIPE)
+    first = log.stdout.read(1000)
+    sandbox.run("git commit -qm more --allow-empty; git gc -q")
+    eventually(lambda: not (mount.path / pack.relative_to(sandbox.path)).exists())
+    with log:
+        assert hashlib.md5(first + log.stdout.read()).hexdigest() in expected
+    assert log.returncode == 0

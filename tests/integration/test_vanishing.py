@@ -2,7 +2,6 @@
 
 import errno
 import os
-import subprocess
 
 import pytest
 
@@ -139,49 +138,6 @@ def test_a_full_sandbox_makes_no_conflict_with_our_own_bytes(sandbox, mounter, e
     sandbox.run("rm filler")
     mount.sync()
     assert files(sandbox.path) == {**expected, "twin": expected["a"]}
-
-
-SERVER = """
-import sqlite3, sys
-db = sqlite3.connect("db", isolation_level=None)
-db.execute("PRAGMA journal_mode=WAL")
-db.execute("CREATE TABLE t (n)")
-for line in sys.stdin:
-    db.execute("INSERT INTO t VALUES (?)", (int(line),))
-    print("done", flush=True)
-"""
-
-
-def test_a_database_that_a_server_has_open_can_be_read_and_is_left_alone(sandbox, mounter):
-    with subprocess.Popen(["/usr/bin/python3", "-c", SERVER], cwd=sandbox.path, text=True,
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        def insert(number):
-            print(number, file=server.stdin, flush=True)
-            assert server.stdout.readline() == "done\n"
-
-        insert(1)
-        sandbox.adopt()
-        before = {path.name: path.stat().st_ino for path in sandbox.path.iterdir()}
-        mount = mounter("ttl=0.2")
-        assert mount.run("sqlite3 db 'SELECT n FROM t'").stdout == "1\n"
-        assert "readonly" in mount.run("sqlite3 db 'INSERT INTO t VALUES (9)'", check=False).stderr
-        assert mount.run("rm -f db-wal", check=False).returncode
-        mount.sync()
-        assert {path.name: path.stat().st_ino for path in sandbox.path.iterdir()} == before
-        insert(2)
-    eventually(lambda: not (mount.path / "db-wal").exists())
-    assert mount.run("sqlite3 db 'INSERT INTO t VALUES (3); SELECT sum(n) FROM t'").stdout == "6\n"
-
-
-def test_a_lock_newer_than_the_cache_holds_the_change(sandbox, mounter):
-    sandbox.run("touch db db-wal")
-    mount = mounter(LONG_TTL)
-    hold = "touch /tmp/locked; while [ -e /tmp/go ]; do sleep 0.1; done"
-    with looping(sandbox, f"flock db sh -c '{hold}'"):
-        eventually((sandbox.tmp / "locked").exists)
-        mount.run("rm db-wal")
-        assert mount.sync(check=False).returncode and held(mount) == {"db-wal": "EBUSY"}
-        assert (sandbox.path / "db-wal").exists()
 
 
 @pytest.mark.parametrize("theirs", ["", "theirs"])

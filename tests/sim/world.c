@@ -107,6 +107,12 @@ static void close_calls(Carrier *carrier)
     }
 }
 
+static void discard_files(Carrier *carrier, const char *name)
+{
+    g_autofree char *path = g_build_filename(((World *)carrier)->sandbox->work, name, NULL);
+    unlink(path);
+}
+
 static bool reaches_sandbox(const World *world, const Trip *trip)
 {
     return g_str_equal(trip->work, world->sandbox->work);
@@ -258,9 +264,12 @@ World *world_new(guint32 seed, bool uses_helper, bool has_one_mount)
 {
     World *world = g_new(World, 1);
     *world = (World){
-        .carrier = {take_call, tell_health, ignore_hurry, close_calls, 30 * SECOND},
+        .carrier = {take_call, tell_health, ignore_hurry, close_calls, 30 * SECOND, discard_files},
         .health = {.payload_size = 8 << 20, .round_trip = 40 * MILLISECOND},
-        .options = {.ttl = 2 * SECOND, .timeout = 30 * SECOND, .no_helper = !uses_helper},
+        .options = {.ttl = 2 * SECOND,
+                    .timeout = 30 * SECOND,
+                    .linger = 120 * SECOND,
+                    .no_helper = !uses_helper},
         .sandbox = sandbox_new(has_one_mount),
         .random = g_rand_new_with_seed(seed),
         .calls = g_ptr_array_new(),

@@ -25,6 +25,10 @@ static void ignore(Carrier *carrier)
 {
 }
 
+static void ignore_discard(Carrier *carrier, const char *name)
+{
+}
+
 static void end_call(Rig *rig, GBytes *reply, GBytes *payload, const GError *error)
 {
     g_autofree Pending *pending = g_queue_pop_head(&rig->calls);
@@ -139,7 +143,7 @@ void rig_restart(Rig *rig)
 static void run_test(Scene *scene)
 {
     Rig rig = {
-        .carrier = {take_call, tell_health, ignore, ignore, RIG_TIMEOUT},
+        .carrier = {take_call, tell_health, ignore, ignore, RIG_TIMEOUT, ignore_discard},
         .health = {.work = "/tmp/work", .payload_size = 8 << 20, .round_trip = 400 * MILLISECOND},
         .scene = scene,
     };

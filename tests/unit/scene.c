@@ -164,15 +164,15 @@ void scene_make(Scene *scene, const char *path, guint32 mode, const char *target
 {
     Node *made = NULL;
     g_assert_cmpint(
-        edit_make(scene->cache, parent_of(scene, path), last_name(path), mode, target, &made), ==,
-        0);
+        edit_make(scene->cache, parent_of(scene, path), last_name(path), mode, target, 0, &made),
+        ==, 0);
 }
 
 void scene_link(Scene *scene, const char *from, const char *to)
 {
     g_assert_cmpint(
-        edit_link(scene->cache, scene_node(scene, from), parent_of(scene, to), last_name(to)), ==,
-        0);
+        edit_link(scene->cache, scene_node(scene, from), parent_of(scene, to), last_name(to), 0),
+        ==, 0);
 }
 
 void scene_rename(Scene *scene, const char *from, const char *to)

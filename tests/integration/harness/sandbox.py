@@ -104,9 +104,13 @@ class Sandbox:
     def run(self, script, check=True, **options):
         """Runs bash in /workspace as the sandbox's user. The output is text, unless text=False."""
         __tracebackhide__ = True
-        switches = Switches({"clock_skew": self._switches.get("clock_skew", 0)})
-        argv = container.user_command(str(self._directory), switches, ["bash", "-c", script])
+        argv = self.command("bash", "-c", script)
         return processes.run(argv, check=check, **{"text": True, **options})
+
+    def command(self, *argv):
+        """The host's command line that runs `argv` in the same way."""
+        switches = Switches({"clock_skew": self._switches.get("clock_skew", 0)})
+        return container.user_command(str(self._directory), switches, list(argv))
 
     def mkdir(self, relative):
         """Makes a directory and its parents, owned by the sandbox's user."""

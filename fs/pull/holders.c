@@ -1,0 +1,73 @@
+#include "fs/pull/holders.h"
+
+/* Each is a shell in the sandbox. */
+#define MOST_HOLDERS 256
+
+static guint find(const Pull *pull, const Node *file)
+{
+    guint index = 0;
+    while (index < pull->holders->len &&
+           g_array_index(pull->holders, Holder, index).node != file->id)
+        index++;
+    return index;
+}
+
+/* The letter keeps these apart from the numbers of locks. */
+static char *format_token(const Holder *holder)
+{
+    return g_strdup_printf("f%016" G_GINT64_MODIFIER "x", holder->token);
+}
+
+static void drop(Pull *pull, guint index)
+{
+    const Holder *holder = &g_array_index(pull->holders, Holder, index);
+    Node *file = tree_find(pull->cache->tree, holder->node);
+    g_autofree char *token = format_token(holder);
+    g_autofree char *marker = g_strconcat("held.", token, NULL);
+    carrier_discard(pull->carrier, marker);
+    if (file)
+        file->has_holder = false;
+    g_array_remove_index_fast(pull->holders, index);
+}
+
+void holders_drop(Pull *pull, const Node *file)
+{
+    if (file->has_holder)
+        drop(pull, find(pull, file));
+}
+
+/* A save gives the node another inode. */
+static bool is_current(const Pull *pull, const Node *file)
+{
+    return file->has_holder &&
+           g_array_index(pull->holders, Holder, find(pull, file)).inode == file->attr.inode;
+}
+
+bool holders_is_settled(const Pull *pull, const Node *file)
+{
+    return is_current(pull, file) || pull->holders->len >= MOST_HOLDERS;
+}
+
+char *holders_token(Pull *pull, Node *file, bool starts)
+{
+    if (!is_current(pull, file))
+        holders_drop(pull, file);
+    if (starts && file->names && !holders_is_settled(pull, file)) {
+        Holder holder = {file->id, file->attr.inode,
+                         (guint64)g_random_int() << 32 | g_random_int()};
+        g_array_append_val(pull->holders, holder);
+        file->has_holder = true;
+    }
+    return file->has_holder ? format_token(&g_array_index(pull->holders, Holder, find(pull, file)))
+                            : g_strdup("");
+}
+
+void holders_sweep(Pull *pull, bool (*is_awaited)(const Node *file, gpointer data), gpointer data)
+{
+    for (guint i = pull->holders->len; i-- > 0;) {
+        const Node *file =
+            tree_find(pull->cache->tree, g_array_index(pull->holders, Holder, i).node);
+        if (!file || (!file->open && !is_awaited(file, data)))
+            drop(pull, i);
+    }
+}
