@@ -354,6 +354,9 @@ Change *revision_add_lock(Revision *revision, LockOp *op, const char *path)
         change_new(revision, journal_next_number(revision->backlog->journal), CHANGE_LOCK, NULL);
     change->lock_op = lock_op_ref(op);
     change->path = g_strdup(path);
+    /* A write that is held must not land among the sandbox's readers later. */
+    if (op->action == LOCK_SHARE)
+        change_add_lock(change, op->lock);
     return change;
 }
 
@@ -386,11 +389,23 @@ static void inherit(Change *heir, const GPtrArray *dropped)
     }
 }
 
+/* A save over a change that is held for its lost lock may be built on that, and must stay with it.
+ * A removal is how a user gives such a change up. */
+static void inherit_locks(Change *heir, const GPtrArray *dropped)
+{
+    for (guint i = 0; i < dropped->len && heir->subject; i++) {
+        for (const GSList *item = ((const Change *)dropped->pdata[i])->locks; item;
+             item = item->next)
+            change_add_lock(heir, item->data);
+    }
+}
+
 static int write_revision(Revision *revision)
 {
     int result = 0;
     for (guint i = 0; i < revision->stored->len && !result; i++) {
         Change *change = revision->stored->pdata[i];
+        inherit_locks(change, revision->dropped);
         if (!change->path || strlen(change->path) >= PATH_MAX)
             result = change->path ? -ENAMETOOLONG : -ESTALE;
         else if (change->layer)

@@ -77,6 +77,8 @@ static Lock *load_lock(sqlite3_stmt *row, GQueue *all)
                            .inode = column(row, 6),
                            .size = column(row, 7),
                            .mtime = {sqlite3_column_int64(row, 8), sqlite3_column_int64(row, 9)}};
+    /* Even if the sandbox has it, it may have lapsed and been taken again just before the crash. */
+    lock_note_lapse(lock);
     return lock;
 }
 

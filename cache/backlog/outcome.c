@@ -189,9 +189,7 @@ void outcome_answer_lock(const Outcome *outcome, Tree *tree, Journal *journal, g
         op->answer.error = ESTALE;
     else if (op->action == LOCK_TAKE)
         op->answer.error = take_locked_file(outcome, tree, journal);
-    else if (!op->answer.was_held && !is_version(&lock->version, &outcome->attr))
-        lock->is_lost = true;
-    if (op->answer.error || lock->is_lost)
+    if (op->answer.error)
         return;
     lock->is_held = true;
     lock->mode = op->mode;

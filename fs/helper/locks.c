@@ -88,6 +88,13 @@ static bool has_path(int fd, const char *path)
            open.st_dev == named.st_dev;
 }
 
+/* The guard matters only for a lock that has lapsed. */
+static bool passes_guard(int fd, const Step *step)
+{
+    Look file = look_at_open(fd, step->path);
+    return look_passes(&file, step->guard);
+}
+
 static Answer take(Run *run, bool waits)
 {
     const Step *step = &run->step;
@@ -101,6 +108,8 @@ static Answer take(Run *run, bool waits)
     if (lock->fd < 0)
         lock->fd = open_file(step);
     answer.error = lock->fd < 0 ? errno : set_lock(lock->fd, step, waits);
+    if (!answer.error && !lock->has_holder && !passes_guard(lock->fd, step))
+        answer.error = ESTALE;
     if (!answer.error && !lock->has_holder)
         answer.error = holder_start(run->ledger.work, lock->token, lock->fd, (int)step->keep);
     lock->has_holder |= !answer.error;
@@ -122,10 +131,9 @@ static Answer step_relock(Run *run)
         return (Answer){true};
     if (lock->fd < 0)
         lock->fd = open_file(step);
-    Look file = {.fd = -1};
-    if (lock->fd >= 0 && set_lock(lock->fd, step, false) == 0)
-        file = look_at_open(lock->fd, step->path);
-    return (Answer){false, file.exists && look_passes(&file, step->guard) ? 0 : ENOLCK};
+    bool is_taken =
+        lock->fd >= 0 && !set_lock(lock->fd, step, false) && passes_guard(lock->fd, step);
+    return (Answer){false, is_taken ? 0 : ENOLCK};
 }
 
 static Answer step_testlock(Run *run)

@@ -73,6 +73,7 @@ static int await_lock(char **argv)
                .step = {.size = strtoll(argv[2], NULL, 10),
                         .flags = argv[3],
                         .path = argv[4],
+                        .guard = "",
                         .keep = strtoll(argv[5], NULL, 10)}};
     printf("%d", locks_await(&run, (unsigned)strtoul(argv[6], NULL, 10)));
     locks_end(&run);

@@ -33,6 +33,7 @@ typedef struct {
     LockMode mode; /* the stronger one is refused too */
     guint64 tick;
     gint64 at;
+    bool must_poll; /* a waiting call has failed */
 } Refusal;
 
 struct Claim {
@@ -237,10 +238,12 @@ static void take_confirmation(Claim *claim, const Queued *step, int error)
     Lock *lock = op->lock;
     if (lock != claim->lock || lock->is_lost)
         return;
-    if (error && is_worth_repeating(claim, op, error))
+    /* Our own changes may have made the step's guard out of date. */
+    if (error && (is_worth_repeating(claim, op, error) ||
+                  (error == ESTALE && lock->followed_at > step->number)))
         return;
     if (error) {
-        lock->is_lost = !lock->is_held && op->mode == claim->mode;
+        lock->is_lost = !lock->is_held && (op->mode == claim->mode || error == ESTALE);
         note_refusal(claim, op->mode, error);
         return;
     }
@@ -363,8 +366,10 @@ static void on_awaited(GBytes *reply, GBytes *payload, const GError *error, gpoi
     const char *text = reply ? g_bytes_get_data(reply, &size) : NULL;
     g_autofree char *answer = g_strndup(size ? text : "", MIN(size, 8));
     bool is_taken = g_str_equal(answer, "0");
-    if (g_ascii_strtoll(answer, NULL, 10) != EAGAIN)
+    if (is_taken)
         claim->refusal = (Refusal){0};
+    else if (g_ascii_strtoll(answer, NULL, 10) != EAGAIN)
+        claim->refusal.must_poll = true;
     /* One that has a mode was only made stronger. */
     if (is_taken && !lock->mode) {
         drop_reservation(claim);
@@ -381,7 +386,7 @@ void claim_await(Claim *claim, const ClaimWish *wish)
     renewal_note_use(owner->renewal);
     if (claim->awaited)
         return;
-    if (owner->waiting_calls >= MOST_WAITING_CALLS) {
+    if (owner->waiting_calls >= MOST_WAITING_CALLS || claim->refusal.must_poll) {
         if (clock_now() - claim->refusal.at > POLL_INTERVAL)
             claim->refusal = (Refusal){0};
         return;
@@ -390,7 +395,8 @@ void claim_await(Claim *claim, const ClaimWish *wish)
     claim->awaited = claim->lock ? lock_ref(claim->lock) : new_lock(claim);
     claim->awaited_mode = wish->mode;
     char flags[] = {claim->lock ? '-' : STEP_BY_NAME, claim->is_flock ? STEP_FLOCK : '-',
-                    wish->mode == LOCK_MODE_EXCLUSIVE ? STEP_EXCLUSIVE : '-', '\0'};
+                    wish->mode == LOCK_MODE_EXCLUSIVE ? STEP_EXCLUSIVE : '-',
+                    wish->is_writable ? STEP_FORCED : '-', '\0'};
     Call *call = call_new("await_lock", CALL_BACKGROUND | CALL_PATIENT);
     call_add(call, has_helper(claim) ? push_helper_sum(owner->pusher) : "");
     call_add_number(call, claim->awaited->token);

@@ -266,6 +266,18 @@ static int need_database(const Locks *locks, LockRequest *request, const ClaimWi
     return file && file->table->len ? need_claim(request, file->claim, wish) : 0;
 }
 
+/* An exclusive flock gives up the shared one in the sandbox, so a request for which that was taken
+ * must get it first. */
+static bool has_reader_at_hand(const Locks *locks, const LockedFile *file)
+{
+    for (const GList *item = locks->requests.head; item; item = item->next) {
+        const LockRequest *request = item->data;
+        if (request->file == file && request->lock.mode == LOCK_MODE_SHARED && !request->blocked)
+            return true;
+    }
+    return false;
+}
+
 int locks_prepare(Locks *locks, Node *node, LockRequest *request)
 {
     int result = begin_request(locks, node, request);
@@ -284,6 +296,8 @@ int locks_prepare(Locks *locks, Node *node, LockRequest *request)
     if (!claim_lock(file->claim) && !tree_is_attached(locks->owner.pull->cache->tree, node))
         return -ESTALE;
     ClaimWish wish = wish_of(request);
+    if (request->is_flock && wish.mode == LOCK_MODE_EXCLUSIVE && has_reader_at_hand(locks, file))
+        return MUST_WAIT;
     result = need_database(locks, request, &wish);
     if (!result)
         result = need_claim(request, file->claim, &wish);

@@ -381,6 +381,14 @@ static Step lock_step(const Change *change, const char *operation, const Lock *l
     return step;
 }
 
+/* A chmod or a new link moves the ctime, and is no reason to give a lock up. */
+static const char *guard_lock(Compiler *compiler, const Lock *lock)
+{
+    Version file = {lock->version, .exists = true, .knows_mtime = true};
+    file.attr.ctime = (struct timespec){0};
+    return intern(compiler, version_guard(&file, 0));
+}
+
 static void compile_lock(Compiler *compiler, const Change *change)
 {
     static const char *const OPERATIONS[] = {[LOCK_TAKE] = "lock",
@@ -391,6 +399,7 @@ static void compile_lock(Compiler *compiler, const Change *change)
     const LockOp *op = change->lock_op;
     Step step = lock_step(change, OPERATIONS[op->action], op->lock, op->mode);
     step.path = change->path;
+    step.guard = op->action == LOCK_CONFIRM ? guard_lock(compiler, op->lock) : NULL;
     step.keep = op->seconds;
     step.ranges = one_range(compiler, op->range.start,
                             op->range.end == G_MAXUINT64 ? 0 : op->range.end - op->range.start);
@@ -423,9 +432,7 @@ static void require_locks(Compiler *compiler, const Change *change)
         Step step = lock_step(change, "relock", lock, lock->mode);
         step.is_preparation = true;
         step.path = intern(compiler, g_strdup(lock->path));
-        Version file = {lock->version, .exists = true, .knows_mtime = true};
-        file.attr.ctime = (struct timespec){0};
-        step.guard = has_conflict ? GUARD_NEVER : intern(compiler, version_guard(&file, 0));
+        step.guard = has_conflict ? GUARD_NEVER : guard_lock(compiler, lock);
         /* No lock has the token zero, so the step fails even if ours has been taken again. */
         if (has_conflict && lock_has_missed(lock, conflict.attr.ctime))
             step.size = 0;

@@ -85,7 +85,8 @@ static void add_base(Order *order, gpointer base, guint rank)
  * holder. Those take the lock again when they are retried. A test depends on nothing either. */
 static bool stands_alone(const Change *change)
 {
-    return change->lock_op && change->lock_op->action >= LOCK_TEST;
+    return change->lock_op &&
+           (change->lock_op->action == LOCK_RELEASE || change->lock_op->action == LOCK_TEST);
 }
 
 void order_add(Order *order, const Change *change, guint rank)

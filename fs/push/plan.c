@@ -81,7 +81,8 @@ void plan_spread_urgency(Cache *cache, pid_t session)
             change->urgency = URGENCY_FSYNC;
             change_retry(change);
         } else if (has_urgent && !change->error && !change->stuck && !change_is_piece(change) &&
-                   !(passes_others && !change->locks && may_be_passed(bound, change->session))) {
+                   !(passes_others && !change->locks && !change->lock_op &&
+                     may_be_passed(bound, change->session))) {
             change->urgency = MAX(change->urgency, URGENCY_PRECEDES);
         } else {
             continue;
@@ -98,11 +99,12 @@ static bool is_spilling_to(const Entry *entry)
 }
 
 /* Renaming a file to its backup's name is the start of a save, which ends when the new file is
- * closed. Until then later changes pass it, as they pass a draft. */
+ * closed. Until then later changes pass it, as they pass a draft. The release of a lock must not.
+ */
 static bool begins_save(const Change *change)
 {
-    return (change->flags & CHANGE_BACKUP) ||
-           (change->kind == CHANGE_RENAME && programs_is_backup(change->path));
+    return !change->locks && ((change->flags & CHANGE_BACKUP) ||
+                              (change->kind == CHANGE_RENAME && programs_is_backup(change->path)));
 }
 
 static bool has_unfinished_successor(const Change *change)

@@ -37,13 +37,14 @@ renew_holder() {
     is_held "$1" && echo >>"$work/held.$1"
 } 2>/dev/null
 
-# Returns once the holder has ended, unless it has been stopped.
+# Returns once the holder has ended.
 stop_holder() {
     local naps=0
     is_held "$1" || holder=none
     rm -f -- "$work/held.$1" "$work/held.$1.socket"
+    [[ /proc/$holder/cwd -ef $work ]] && kill -KILL "$holder"
     while [[ -e /proc/$holder/cwd ]] && ((naps++ < 500)); do
-        sleep 0.01
+        command sleep 0.01
     done
 }
 

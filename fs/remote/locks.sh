@@ -5,6 +5,7 @@
 eagain=11
 enoent=2
 enolck=37
+estale=116
 
 # open_and_flock OPTION...: leaves the locked file on descriptor 3, or the errno in $lock_error.
 open_and_flock() {
@@ -19,6 +20,15 @@ open_and_flock() {
     flock "$kind" "$@" 3 && lock_error=0
 } 2>/dev/null
 
+# The guard matters only for a lock that has lapsed.
+passes_lock_guard() {
+    local file
+    [[ $guard ]] || return 0
+    describe file "$path"
+    # shellcheck disable=SC2053 # Guards are patterns.
+    [[ $file == $guard ]]
+}
+
 # take_lock OPTION...: for the lock whose token is $size, and which lapses after $keep seconds.
 take_lock() {
     [[ $flags == *b* && $flags == *l* ]] && is_held "$size" &&
@@ -30,7 +40,13 @@ take_lock() {
         return
     fi
     drop_retaken
-    open_and_flock "$@" && { start_holder "$size" "$keep" 0.05 || lock_error=$enolck; }
+    if open_and_flock "$@"; then
+        if ! passes_lock_guard; then
+            lock_error=$estale
+        elif ! start_holder "$size" "$keep" 0.05; then
+            lock_error=$enolck
+        fi
+    fi
     exec 3<&-
 }
 
@@ -41,16 +57,14 @@ drop_retaken() {
 }
 
 relock() {
-    local fd file
+    local fd
     renew_holder "$size" && was_held=1 && return
     if [[ -z ${retaken[$size]} ]] && open_and_flock -n; then
         exec {fd}<&3
         retaken[$size]=$fd
     fi
     exec 3<&-
-    describe file "$path"
-    # shellcheck disable=SC2053 # Guards are patterns.
-    [[ ${retaken[$size]} && $file == $guard ]]
+    [[ ${retaken[$size]} ]] && passes_lock_guard
 }
 
 is_lock_step() {
@@ -73,7 +87,7 @@ run_lock_step() {
 # await_lock HELPER_SUM TOKEN FLAGS PATH LAPSE_SECONDS SECONDS: waits for a lock outside any batch,
 # takes it, and prints the errno.
 await_lock() {
-    local helper_sum=$1 size=$2 flags=$3 path=$4 keep=$5 was_held lock_error=0 holder
+    local helper_sum=$1 size=$2 flags=$3 path=$4 keep=$5 guard='' was_held lock_error=0 holder
     local -A retaken=()
     enter_root
     [[ $helper_sum ]] && is_our_helper "$work/helper" && "$work/helper" "$work" "${@:2}" && return

@@ -51,7 +51,17 @@ def await_strike(sandbox, action, times=1):
 def await_quiet(mount):
     """Waits until no call is left running on either side, late ones included."""
     sandbox = mount.sandbox
-    eventually(lambda: set(sandbox.local_processes()) <= {mount.pid} and not sandbox.processes())
+    eventually(lambda: set(sandbox.local_processes()) <= {mount.pid}
+               and set(sandbox.processes()) <= holders(sandbox))
+
+
+def holders(sandbox):
+    """The pids of the processes that keep locks and open files in the sandbox."""
+    pids = set()
+    for marker in sandbox.var_tmp.glob("islofs-*/held.*"):
+        with contextlib.suppress(OSError):
+            pids.update(map(int, marker.read_text().split()))
+    return pids
 
 
 def await_request(mount, client):

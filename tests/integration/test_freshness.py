@@ -92,7 +92,7 @@ def test_an_open_descriptor_follows_a_growing_log(warm, sandbox):
             assert log.read() == f"{line}\n".encode()
 
 
-def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes_or_estale(sandbox, mounter):
+def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes(sandbox, mounter):
     old, new = random_bytes(12 * MIB, seed=1), random_bytes(13 * MIB, seed=2)
     sandbox.write("f", old)
     mount = mounter(f"ttl={TTL}")
@@ -101,11 +101,10 @@ def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes_or_estale(sandbox, 
         sandbox.write("g", new).rename(sandbox.path / "f")
         outwait_ttl(mount, TTL)
         is_new = (mount.path / "f").read_bytes() == new
-        try:
-            is_old_or_stale = start + file.read() == old
-        except OSError as error:
-            is_old_or_stale = error.errno == errno.ESTALE
-    assert is_new and is_old_or_stale
+        is_old = start + file.read() == old
+    assert is_new and is_old
+    mount.exec("true", check=True)
+    eventually(lambda: not sandbox.processes())
 
 
 def test_a_writer_can_empty_a_replaced_file_after_its_thread_met_a_removed_one(sandbox, mounter):

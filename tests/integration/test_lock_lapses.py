@@ -122,6 +122,21 @@ def test_a_late_transaction_lands_whole_or_not_at_all(sandbox, mounter, lockers,
         assert mount.run(COUNT).stdout == "ok\n1,3\n"
 
 
+def test_a_journal_that_is_still_open_never_lands_after_the_lapse(sandbox, mounter, lockers):
+    sandbox.run("sqlite3 db 'CREATE TABLE t (n); INSERT INTO t VALUES (1)'")
+    mount = mounter(LONG_TTL, SHORT_TIMEOUT)
+    mine = lockers.here(mount)
+    mine("(db := sqlite3.connect('db', isolation_level=None))")
+    assert mine("db.executescript('BEGIN; INSERT INTO t VALUES (2)')") is None
+    mount.send_signal(signal.SIGSTOP)
+    sandbox.run("sqlite3 -cmd '.timeout 20000' db 'INSERT INTO t VALUES (3)'")
+    mount.send_signal(signal.SIGCONT)
+    assert mine("db.execute('COMMIT')") == "disk I/O error"
+    mount.sync(check=False)
+    assert not (sandbox.path / "db-journal").exists()
+    assert sandbox.run(COUNT).stdout == "ok\n1,3\n"
+
+
 def test_a_late_write_does_not_displace_what_the_next_holder_wrote(sandbox, mounter, lockers):
     sandbox.run("touch f; echo 1 > n")
     mount = mounter(LONG_TTL, SHORT_TIMEOUT)

@@ -82,6 +82,7 @@ def test_a_wait_can_be_interrupted_and_leaves_no_lock(sandbox, mounter, lockers,
     assert mount.run("timeout 0.5 flock f true", check=False).returncode == 124
     first.end()
     await_quiet(mount)
+    mount.sync()
     assert is_free(sandbox, "f") and mount.status()["locks"] == []
 
 
@@ -141,8 +142,8 @@ def test_a_lock_goes_with_its_program_and_status_shows_it_until_then(sandbox, mo
     ]
     assert f"f: flock, write, held (pid {mine.pid})" in mount.islofs("--status").stdout
     os.kill(mine.pid, signal.SIGKILL)
-    await_quiet(mount)
-    assert [lock["path"] for lock in mount.status()["locks"]] == ["n.lock"]
+    eventually(lambda: [lock["path"] for lock in mount.status()["locks"]] == ["n.lock"])
+    mount.sync()
     assert is_free(sandbox, "f") and (sandbox.path / "n.lock").is_dir()
 
 
@@ -254,3 +255,21 @@ def test_without_the_helper_only_a_write_lock_of_fcntl_is_refused(sandbox, mount
     assert lockers.here(mount)("lockf(opened('f'), LOCK_EX)") == "ENOLCK"
     assert mount.run("sqlite3 db 'SELECT n FROM t'").stdout == "1\n"
     assert "locked" in mount.run("sqlite3 db 'DELETE FROM t'", check=False).stderr
+
+
+def test_a_writer_that_waits_does_not_keep_a_reader_out(sandbox, mounter, lockers):
+    mount = mounter(LONG_TTL)
+    theirs, writer = lockers.there(), lockers.here(mount)
+    theirs("flock(fd := opened('f'), LOCK_SH)")
+    writer.begin("flock(opened('f'), LOCK_EX)")
+    eventually(lambda: any(" await_lock " in call["argv"][-1] for call in sandbox.calls("use")))
+    assert mount.run("flock -sn f echo read").stdout == "read\n"
+    theirs("os.close(fd)")
+    assert writer.result() is None
+
+
+def test_a_release_follows_a_rename_to_a_backup(sandbox, mounter):
+    sandbox.run("touch x.lock data")
+    mount = mounter(LONG_TTL)
+    mount.run("flock x.lock mv data data~")
+    assert sandbox.run("flock x.lock ls").stdout.split() == ["data~", "x.lock"]

@@ -3,6 +3,7 @@
 #include "fs/base/clock.h"
 #include "tests/sim/contest.h"
 #include "tests/sim/sequence.h"
+#include "tests/sim/tally.h"
 
 #include <errno.h>
 #include <string.h>
@@ -18,11 +19,14 @@ static bool on_pause(PausePoint point, gpointer data)
     if (point == PAUSE_BETWEEN) {
         sequence_check(game->sequence);
         contest_check(game->contest);
+        tally_check(game->tally);
     }
     if (game->is_calm)
         return true;
     if (point == PAUSE_BETWEEN && world_chance(world, 0.08))
         contest_play_theirs(game->contest);
+    if (point == PAUSE_BETWEEN && world_chance(world, 0.04))
+        tally_play_theirs(game->tally);
     bool kills = world_chance(world, 0.003);
     if (kills)
         world_note(world, "  kill the executor at %c", point);
@@ -33,7 +37,8 @@ static bool on_pause(PausePoint point, gpointer data)
 static bool may_stay_held(const Change *change)
 {
     return change->error == ENOENT || change->error == ESTALE ||
-           strstr(change->cause, "may have been applied") || strstr(change->cause, "the start of");
+           strstr(change->cause, "may have been applied") ||
+           strstr(change->cause, "the start of") || strstr(change->cause, "lost the lock");
 }
 
 static void judge(Game *game)
@@ -43,6 +48,7 @@ static void judge(Game *game)
     game->is_calm = true;
     world->mishaps = (Mishaps){0};
     sequence_finish(game->sequence);
+    tally_finish(game->tally);
     contest_relent(game->contest);
     world_sync(world);
     for (const GList *item = backlog_first(world->mount.cache->backlog); item; item = item->next) {
@@ -59,6 +65,7 @@ static void judge(Game *game)
     int result = world_sync(world);
     if (result || backlog_first(world->mount.cache->backlog))
         game_fail(game, g_strdup_printf("changes stay unsent: %s", g_strerror(-result)));
+    tally_judge(game->tally);
     contest_judge(game->contest);
     sequence_judge(game->sequence);
     world_wait(world, world->options.ttl);
@@ -69,17 +76,27 @@ static void play_turn(Game *game, guint lag)
 {
     World *world = game->world;
     guint roll = game_roll(game, 1000);
-    if (roll < 420) {
+    if (roll < 360) {
         sequence_play(game->sequence);
-    } else if (roll < 840) {
+    } else if (roll < 720) {
         contest_play_ours(game->contest);
+    } else if (roll < 810) {
+        tally_play_ours(game->tally);
+    } else if (roll < 845) {
+        tally_play_theirs(game->tally);
+    } else if (roll < 855) {
+        world_note(world, "lapse");
+        tally_note_lapse(game->tally);
+        sandbox_kill_holders(world->sandbox);
     } else if (roll < 995) {
         contest_play_theirs(game->contest);
     } else if (roll < 999) {
         sequence_forget_files(game->sequence);
+        tally_note_crash(game->tally);
         world_crash(world);
     } else {
         sequence_suspend(game->sequence);
+        tally_note_lapse(game->tally);
         world_wipe(world);
     }
     if (!game_roll(game, 4))
@@ -94,6 +111,7 @@ char *game_play(GameRules rules, GString *trace)
     World *world = game.world;
     game.sequence = sequence_new(&game);
     game.contest = contest_new(&game);
+    game.tally = tally_new(&game, rules.uses_helper);
     world->sandbox->on_pause = on_pause;
     world->sandbox->data = &game;
     if (rules.planted)
@@ -110,6 +128,7 @@ char *game_play(GameRules rules, GString *trace)
     }
     g_string_append(trace, world->trace->str);
     sequence_free(game.sequence);
+    tally_free(game.tally);
     contest_free(game.contest);
     world_free(world);
     return game.violation;

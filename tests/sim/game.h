@@ -10,11 +10,13 @@
 
 typedef struct Sequence Sequence;
 typedef struct Contest Contest;
+typedef struct Tally Tally;
 
 typedef struct {
     World *world;
     Sequence *sequence;
     Contest *contest;
+    Tally *tally;
     guint tokens;
     bool is_calm; /* the program in the sandbox rests, and nothing is killed */
     char *violation;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 
 #define IO_BYTES (64 << 10)
 
@@ -27,8 +28,7 @@ void *fuse_req_userdata(fuse_req_t req)
 const struct fuse_ctx *fuse_req_ctx(fuse_req_t req)
 {
     static struct fuse_ctx context;
-    if (!context.pid)
-        context = (struct fuse_ctx){.uid = geteuid(), .pid = getpid()};
+    context = (struct fuse_ctx){.uid = geteuid(), .pid = req->world->process};
     return &context;
 }
 
@@ -79,6 +79,11 @@ int fuse_reply_buf(fuse_req_t req, const char *buf, size_t size)
     return fuse_reply_err(req, 0);
 }
 
+int fuse_reply_lock(fuse_req_t req, const struct flock *lock)
+{
+    return fuse_reply_err(req, 0);
+}
+
 int fuse_reply_write(fuse_req_t req, size_t count)
 {
     return fuse_reply_err(req, 0);
@@ -90,6 +95,7 @@ static const struct fuse_lowlevel_ops *handlers(void)
     if (!operations.lookup) {
         attributes_register(&operations);
         files_register(&operations);
+        locking_register(&operations);
         names_register(&operations);
     }
     return &operations;
@@ -217,6 +223,17 @@ int kernel_fsync(World *world, KernelFile *file)
 {
     struct fuse_req req = {world};
     handlers()->fsync(&req, file->id, 0, &file->info);
+    return await(&req);
+}
+
+int kernel_lock(World *world, KernelFile *file, bool is_flock, bool locks)
+{
+    struct fuse_req req = {world};
+    struct flock lock = {.l_type = locks ? F_WRLCK : F_UNLCK, .l_pid = world->process};
+    if (is_flock)
+        handlers()->flock(&req, file->id, &file->info, (locks ? LOCK_EX : LOCK_UN) | LOCK_NB);
+    else
+        handlers()->setlk(&req, file->id, &file->info, &lock, false);
     return await(&req);
 }
 

@@ -20,6 +20,8 @@ int kernel_open(World *world, const char *path, int flags, KernelFile *file);
 int kernel_read(World *world, KernelFile *file, GString *text);
 int kernel_write(World *world, KernelFile *file, const char *text, off_t offset);
 int kernel_fsync(World *world, KernelFile *file);
+/* Takes or gives up a write lock on the whole file, without waiting for another holder. */
+int kernel_lock(World *world, KernelFile *file, bool is_flock, bool locks);
 /* As when a copy of the descriptor is closed. */
 int kernel_flush(World *world, KernelFile *file);
 int kernel_close(World *world, KernelFile *file);

@@ -34,7 +34,7 @@ world = declare_dependency(
 )
 sim = executable(
   'test-sim',
-  ['contest.c', 'game.c', 'sequence.c', 'test_sim.c', images['paused']],
+  ['contest.c', 'game.c', 'sequence.c', 'tally.c', 'test_sim.c', images['paused']],
   dependencies: world,
 )
 executors = executable('test-executors', 'test_executors.c', images['checked'], dependencies: world)

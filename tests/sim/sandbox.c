@@ -6,7 +6,9 @@
 
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <poll.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define ANSWERED '0'
@@ -77,8 +79,28 @@ void sandbox_define(Sandbox *sandbox, const char *text)
     g_assert_true(run_text(sandbox, text));
 }
 
+void sandbox_kill_holders(const Sandbox *sandbox)
+{
+    g_autoptr(GDir) work = sandbox->work ? g_dir_open(sandbox->work, 0, NULL) : NULL;
+    for (const char *name; work && (name = g_dir_read_name(work));) {
+        g_autofree char *marker = g_build_filename(sandbox->work, name, NULL);
+        g_autofree char *text = NULL;
+        if (!g_str_has_prefix(name, "held.") || !g_file_get_contents(marker, &text, NULL, NULL))
+            continue;
+        pid_t pid = (pid_t)strtol(text, NULL, 10);
+        int holder = (int)syscall(SYS_pidfd_open, pid, 0);
+        if (holder >= 0) {
+            kill(pid, SIGKILL);
+            poll(&(struct pollfd){holder, POLLIN}, 1, -1);
+            close(holder);
+        }
+        unlink(marker);
+    }
+}
+
 void sandbox_wipe(Sandbox *sandbox)
 {
+    sandbox_kill_holders(sandbox);
     if (sandbox->work)
         disk_remove_tree(sandbox->work);
     g_free(sandbox->work);
@@ -114,6 +136,7 @@ Sandbox *sandbox_new(bool has_one_mount)
 
 void sandbox_free(Sandbox *sandbox)
 {
+    sandbox_kill_holders(sandbox);
     close(sandbox->in);
     close(sandbox->out);
     waitpid(sandbox->pid, NULL, 0);

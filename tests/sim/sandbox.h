@@ -34,5 +34,7 @@ char *sandbox_words(const Call *call);
 /* Returns the reply, or NULL if the command was killed. `payload` and `*back` may be NULL. */
 GBytes *sandbox_call(Sandbox *sandbox, const char *words, GBytes *payload, GBytes **back);
 
+/* Every lock lapses at once, and the daemon is not told. */
+void sandbox_kill_holders(const Sandbox *sandbox);
 /* Removes the work directory, and makes another. */
 void sandbox_wipe(Sandbox *sandbox);

@@ -23,7 +23,7 @@ static void test_no_promise_is_broken(gconstpointer uses_helper)
         g_autofree char *violation = game_play((GameRules){seed, operations, uses_helper}, trace);
         if (g_getenv("ISLOFS_SIM_VERBOSE"))
             fputs(trace->str, stderr);
-        else if (violation && games == 1)
+        else if (violation)
             fputs(trace->str + trace->len - MIN(trace->len, SHOWN_TRACE), stderr);
         if (violation) {
             g_test_message("seed %u: %s", seed, violation);
@@ -61,6 +61,7 @@ static const Fault FAULTS[] = {
      "passes_guards() { [[ $operation == write && $flags != *a* && $keep != 0 && $found == f* ]] ||"
      " real_passes_guards; }",
      "nobody wrote"},
+    {"changes-that-do-without-their-locks", "relock() { was_held=1; }", "under the lock"},
     {"ledgers-that-are-forgotten", "has_ended() { : >\"$ledger\"; false; }", ""},
 };
 

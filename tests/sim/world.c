@@ -271,6 +271,7 @@ World *world_new(guint32 seed, bool uses_helper, bool has_one_mount)
                     .linger = 120 * SECOND,
                     .no_helper = !uses_helper},
         .sandbox = sandbox_new(has_one_mount),
+        .process = getpid(),
         .random = g_rand_new_with_seed(seed),
         .calls = g_ptr_array_new(),
         .late = g_ptr_array_new_with_free_func(trip_free),
@@ -300,6 +301,7 @@ void world_crash(World *world)
     world_note(world, "crash");
     stop_daemon(world);
     start_daemon(world);
+    sandbox_kill_holders(world->sandbox);
 }
 
 void world_wipe(World *world)

@@ -18,6 +18,7 @@ typedef struct {
     Options options;
     Mount mount;
     Sandbox *sandbox;
+    pid_t process; /* that makes the local system calls */
     GRand *random;
     Mishaps mishaps;
     GPtrArray *calls; /* that have not been answered */
