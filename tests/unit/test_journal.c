@@ -228,6 +228,22 @@ static void test_format_2_opens_whole(Scene *scene)
     g_assert_true(journal_missed_batch(scene->cache->journal, 5000));
 }
 
+static void test_format_3_opens_whole(Scene *scene)
+{
+    open_fixture(scene, "journal-format-3");
+    scene_assert_backlog(scene, "put a-journal, patch a, put free");
+    scene_assert_text(scene, "a-journal", "undo\n");
+    const Lock *lock = scene_change(scene, 0)->locks->data;
+    g_assert_true(scene_change(scene, 1)->locks->data == lock);
+    g_assert_null(scene_change(scene, 2)->locks);
+    g_assert_cmpstr(lock->path, ==, "./a");
+    g_assert_false(lock->is_flock || lock->is_held);
+    g_assert_cmpint(lock->mode, ==, LOCK_MODE_EXCLUSIVE);
+    g_assert_cmpuint(lock->version.inode, ==, 177670);
+    g_assert_cmpuint(lock->version.size, ==, 3);
+    g_assert_cmpint(lock->version.mtime.tv_sec, ==, 1000);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -246,5 +262,6 @@ int main(int argc, char **argv)
                    test_a_senseless_row_is_refused_and_its_bytes_are_kept);
     scene_add_test("/journal/format-1-opens-whole", test_format_1_opens_whole);
     scene_add_test("/journal/format-2-opens-whole", test_format_2_opens_whole);
+    scene_add_test("/journal/format-3-opens-whole", test_format_3_opens_whole);
     return g_test_run();
 }

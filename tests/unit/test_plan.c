@@ -74,6 +74,21 @@ static void test_a_refusal_holds_only_what_depends_on_it(Scene *scene)
     assert_plan(scene, PLAN_RETRIES, "mkdir e, put e/x");
 }
 
+static void test_a_refusal_holds_the_later_changes_under_its_lock(Scene *scene)
+{
+    scene_save(scene, "a", "new");
+    scene_remove(scene, "b");
+    scene_save(scene, "c", "new");
+    Lock *lock = backlog_new_lock(scene->cache->backlog, false, "./a");
+    change_add_lock(scene_change(scene, 0), lock);
+    change_add_lock(scene_change(scene, 1), lock);
+    lock_unref(lock);
+    Outcome refusal = {scene_change(scene, 0), .error = ENOSPC, .cause = "No space"};
+    backlog_settle(scene->cache->backlog, &refusal, 1, 0, tree_tick(scene->cache->tree));
+    assert_plan(scene, PLAN_ORDERED, "put c");
+    g_assert_cmpint(scene_change(scene, 1)->stuck, ==, ENOSPC);
+}
+
 /* One change comes from the session `other`, and the rest from that of the fsync. */
 static void assert_fsync_plan(Scene *scene, pid_t other, const char *expected)
 {
@@ -89,7 +104,7 @@ static void assert_fsync_plan(Scene *scene, pid_t other, const char *expected)
     assert_plan(scene, PLAN_URGENT, expected);
 }
 
-static void test_an_fsync_passes_only_the_changes_of_another_session(Scene *scene)
+static void test_an_fsync_passes_only_the_unlocked_changes_of_another_session(Scene *scene)
 {
     g_autoptr(GSubprocess) leader =
         g_subprocess_new(G_SUBPROCESS_FLAGS_STDIN_PIPE, NULL, "setsid", "cat", NULL);
@@ -97,6 +112,12 @@ static void test_an_fsync_passes_only_the_changes_of_another_session(Scene *scen
     while (getsid(session) != session)
         g_usleep(1000);
     assert_fsync_plan(scene, session, "mkdir e, put mine, put e/x");
+
+    Lock *lock = backlog_new_lock(scene->cache->backlog, true, "./a");
+    change_add_lock(scene_change(scene, 1), lock);
+    lock_unref(lock);
+    plan_spread_urgency(scene->cache, scene_change(scene, 0)->session);
+    assert_plan(scene, PLAN_URGENT, "mkdir e, put copied, put mine, put e/x");
     g_assert_true(g_subprocess_communicate_utf8(leader, "", NULL, NULL, NULL, NULL));
 }
 
@@ -132,8 +153,10 @@ int main(int argc, char **argv)
                    test_a_draft_takes_its_place_when_it_is_closed);
     scene_add_test("/plan/a-refusal-holds-only-what-depends-on-it",
                    test_a_refusal_holds_only_what_depends_on_it);
-    scene_add_test("/plan/an-fsync-passes-only-the-changes-of-another-session",
-                   test_an_fsync_passes_only_the_changes_of_another_session);
+    scene_add_test("/plan/a-refusal-holds-the-later-changes-under-its-lock",
+                   test_a_refusal_holds_the_later_changes_under_its_lock);
+    scene_add_test("/plan/an-fsync-passes-only-the-unlocked-changes-of-another-session",
+                   test_an_fsync_passes_only_the_unlocked_changes_of_another_session);
     scene_add_test("/plan/an-fsync-follows-a-session-that-has-ended",
                    test_an_fsync_follows_a_session_that_has_ended);
     scene_add_test("/plan/a-rename-aside-waits-for-its-successor",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from . import BenchError, commands, following, real_tree, scale
+from . import BenchError, commands, following, locks, real_tree, scale
 from .measure import Bench
 from .results import Finding, Results
 from .trial import Trial
@@ -28,6 +28,10 @@ GROUPS = {
     "Following the sandbox": (
         Case("events", following.events),
         Case("remount", following.remount),
+    ),
+    "Locks": (
+        Case("flock", locks.uncontended),
+        Case("sqlite", locks.transactions),
     ),
     "A real source tree": (
         Case("real-tree", real_tree.bulk, ("ssh",)),
