@@ -1,10 +1,8 @@
 """The cases of locks that nobody in the sandbox competes for."""
 
 import shlex
-import sqlite3
 import statistics
 from collections.abc import Iterator
-from contextlib import closing
 
 from . import ROUND_TRIP, require
 from .results import Finding
@@ -51,7 +49,7 @@ def _finding(trial: Trial, case: str, taken: float, most_trips: int) -> Finding:
 
 def uncontended(trial: Trial) -> Iterator[Finding]:
     with trial.site() as site:
-        (site.back / "guarded").write_text("text\n")
+        site.prepare("echo text >guarded")
         site.mount()
         taking, releasing = _medians(
             trial, site, 'file = open("guarded")',
@@ -62,12 +60,10 @@ def uncontended(trial: Trial) -> Iterator[Finding]:
 
 def transactions(trial: Trial) -> Iterator[Finding]:
     with trial.site() as site:
-        with closing(sqlite3.connect(site.back / "app.db")) as database:
-            database.execute("CREATE TABLE t (n)")
+        site.prepare("sqlite3 app.db 'CREATE TABLE t (n)'")
         site.mount()
         taken, = _medians(trial, site, 'db = sqlite3.connect("app.db", isolation_level=None)',
                           'timed(lambda: db.execute("INSERT INTO t VALUES (1)"))')
-        with closing(sqlite3.connect(site.back / "app.db")) as database:
-            rows, = database.execute("SELECT count(*) FROM t").fetchone()
+        rows = int(site.prepare("sqlite3 app.db 'SELECT count(*) FROM t'"))
     require(rows == _SAMPLES + 1, f"the sandbox's database has {rows} rows")
     yield _finding(trial, "A SQLite transaction", taken, _TRANSACTION_TRIPS)
