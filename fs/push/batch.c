@@ -58,9 +58,9 @@ struct Batch {
     bool goes_by_cli;    /* as of its packing */
     char *no_payload;    /* why none can be brought */
 
-    bool asks_for_helper; /* in the try that is under way */
     Scan *trailing;
     guint64 followed_tick; /* at which the last batch was settled that ran before that scan */
+    bool asks_for_helper;  /* in the try that is under way */
     bool moves_a_directory;
     guint64 tick;
     guint tries, timer;

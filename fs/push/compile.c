@@ -101,7 +101,8 @@ static bool may_be_undone(const Compiler *compiler, const Change *change)
 /* Programs empty a lock file as they open it, whether or not they then get the lock. */
 static bool needs_no_copy(const Change *change, const Version *victim)
 {
-    bool clears_lock = change_is_rewrite(change) && (!change->layer->size || !victim->attr.size) &&
+    bool clears_lock = change->layer && change_is_rewrite(change) &&
+                       (!change->layer->size || !victim->attr.size) &&
                        programs_is_surely_lock(strrchr(change->path, '/') + 1);
     return clears_lock || git_is_expendable(change->path, change->at);
 }

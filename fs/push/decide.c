@@ -382,6 +382,17 @@ static bool lacks_room_too(const Change *change, const Outcome *first, guint64 r
                          : change->kind == failed->kind;
 }
 
+/* The change at which the batch stopped gets only so many tries. */
+static void count_try(Outcome *outcome, const Report *report, const Ledger *ledger)
+{
+    bool has_missed = report->guard_failed || report->error || ledger->was_interrupted;
+    if (!has_missed || outcome->applied || outcome->error)
+        return;
+    outcome->again = true;
+    outcome->error = report->error == ENOENT ? ENOENT : EIO;
+    outcome->cause = ledger->was_interrupted ? KILLED_CAUSE : BUSY_CAUSE;
+}
+
 GArray *decide_rest(Cache *cache, const Ledger *ledger, guint64 room)
 {
     GArray *outcomes = g_array_sized_new(FALSE, FALSE, sizeof(Outcome), ledger->reports->len);
@@ -411,13 +422,8 @@ GArray *decide_rest(Cache *cache, const Ledger *ledger, guint64 room)
                                                : decide_change(cache, report);
         if (!is_behind && !is_decided(&outcome) && lacks_room_too(change, first, room))
             outcome = refuse(change, first->error, NULL);
-        /* The change at which the batch stopped gets only so many tries. */
-        bool has_missed = report->guard_failed || report->error || ledger->was_interrupted;
-        if (!first && has_missed && !outcome.applied && !outcome.error) {
-            outcome.again = true;
-            outcome.error = report->error == ENOENT ? ENOENT : EIO;
-            outcome.cause = ledger->was_interrupted ? KILLED_CAUSE : BUSY_CAUSE;
-        }
+        if (!first)
+            count_try(&outcome, report, ledger);
         g_array_append_val(outcomes, outcome);
         first = first ? first : &g_array_index(outcomes, Outcome, outcomes->len - 1);
     }

@@ -7,7 +7,7 @@
 be_holder() {
     local fd deadline=$((SECONDS + $3 + 1))
     cd -- "$1" && echo $$ >"held.$2" && exec 4<"held.$2" 5<> <(:) || return
-    for fd in /proc/$$/fd/*; do
+    for fd in "/proc/$$"/fd/*; do
         fd=${fd##*/}
         ((fd <= 5)) || exec {fd}>&-
     done

@@ -43,7 +43,8 @@ def test_both_sides_insert(sandbox, mounter, carrier, journal):
     sandbox.run("sqlite3 db 'CREATE TABLE t (n)'")
     mount = mounter()
     script = inserting(6, 0.4).replace(
-        "        try:\n", f"        try:\n            db.execute('PRAGMA journal_mode={journal}')\n")
+        "        try:\n",
+        f"        try:\n            db.execute('PRAGMA journal_mode={journal}')\n")
     on_both_sides(mount, script)
     mount.sync()
     assert (sandbox.run(CHECK).stdout, copies(sandbox)) == ("ok\n12\n", [])

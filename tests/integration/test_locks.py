@@ -239,7 +239,8 @@ def test_changes_under_a_lock_are_held_together_and_the_lock_is_released(sandbox
     mount = mounter(LONG_TTL)
     mount.run("""flock x.lock sh -c 'ls d; touch ready; while [ ! -e {0}/go ]; do sleep 0.05; done
         echo data > d/data; rm journal' & until [ -e ready ]; do sleep 0.05; done
-        chmod 555 {1}/d; touch {0}/go; wait; echo free > free""".format(sandbox.local, sandbox.path))
+        chmod 555 {1}/d; touch {0}/go; wait; echo free > free
+        """.format(sandbox.local, sandbox.path))
     assert mount.sync(check=False).returncode and held(mount) == {"d/data": "EACCES"}
     assert (sandbox.path / "journal").exists() and (sandbox.path / "free").exists()
     assert is_free(sandbox, "x.lock")
