@@ -103,6 +103,14 @@ void shown_note_missing(Shown *shown, const Entry *entry, pid_t process)
     store_look(shown, entry->parent, entry->name, NULL, process);
 }
 
+void shown_note_unseen_look(Shown *shown, const Entry *entry)
+{
+    /* A look that we saw is worth more than a guess. */
+    const Look *other = &shown->looks[key_of(entry->parent, entry->name) % SLOTS];
+    if (!other->at || !other->process || g_get_monotonic_time() - other->at >= MEMORY)
+        store_look(shown, entry->parent, entry->name, NULL, 0);
+}
+
 void shown_note_file(Shown *shown, const Node *file, pid_t process)
 {
     for (const Entry *entry = file->names; entry; entry = entry->next_name)
@@ -134,7 +142,7 @@ void shown_forget(Shown *shown, const Entry *entry)
 void shown_forget_process(Shown *shown, pid_t process)
 {
     for (Look *look = shown->looks; look < shown->looks + SLOTS; look++) {
-        if (look->process == process)
+        if (look->process == process || !look->process)
             look->at = 0;
     }
 }

@@ -16,6 +16,10 @@ void shown_free(Shown *shown);
 void shown_note_lookup(Shown *shown, const Node *parent, const char *name, pid_t process);
 void shown_note_missing(Shown *shown, const Entry *entry, pid_t process);
 
+/* The sandbox has changed what `entry` names. The kernel may have shown the old version to any
+ * program until now, with no word to us. */
+void shown_note_unseen_look(Shown *shown, const Entry *entry);
+
 /* A program has asked for the file's attributes or bytes. */
 void shown_note_file(Shown *shown, const Node *file, pid_t process);
 

@@ -132,12 +132,9 @@ void content_mark_unsure(Content *content, gint64 now)
         content->unsure_since = now;
 }
 
-bool content_expire(Content *content, gint64 before)
+bool content_is_due(const Content *content, gint64 before)
 {
-    bool is_due = content->unsure_since && content->unsure_since < before && !content->kept;
-    if (is_due)
-        content_forget(content);
-    return is_due;
+    return content->unsure_since && content->unsure_since < before && !content->kept;
 }
 
 void content_keep(Content *content, bool is_kept)

@@ -50,8 +50,8 @@ void content_clear(Content *content);
 /* The bytes just cached may be from the middle of a write, which will not move the version again.
  */
 void content_mark_unsure(Content *content, gint64 now);
-/* Forgets the cached bytes if some have been unsure since `before`. Returns whether it did. */
-bool content_expire(Content *content, gint64 before);
+/* Whether some have been unsure since `before`, and can be fetched again. */
+bool content_is_due(const Content *content, gint64 before);
 /* The MD5 of the sandbox's version, which has `size` bytes. NULL unless they are all cached. */
 char *content_digest(Content *content, guint64 size);
 

@@ -12,11 +12,32 @@ typedef struct {
     guint64 scanned; /* the tick at which the call that last vouched for it began */
     gint64 fresh_at;
     guint64 scanning; /* the tick of the newest call in flight that covers it, or zero */
+    guint64 watched;  /* the tick since which the sandbox's watcher is known to have it, or zero */
+    guint64 reported; /* the tick at which the watcher's last report of it arrived */
+    guint64 leased;   /* the lease had vouched for it up to this tick when that report came */
+    bool is_unwatchable;
 } Freshness;
+
+/* What a lease says of the listings that were watched after the tick `began`: they are as a call
+ * that began at `tick` would have found them, and count as fresh up to the time `until`. */
+typedef struct {
+    guint64 began, tick;
+    gint64 until;
+} Voucher;
 
 /* How long it stays fresh, if only calls that began after `valid_after` count. Zero or less if it
  * is not. */
 gint64 freshness_time_left(const Freshness *fresh, guint64 valid_after, gint64 ttl, gint64 now);
+/* The same, by the lease's word. */
+gint64 freshness_lease_left(const Freshness *fresh, Voucher voucher, guint64 valid_after,
+                            gint64 now);
+
+/* The watcher has taken the directory, in a call that began at `call` and then listed it. */
+void freshness_watch(Freshness *fresh, guint64 call, guint64 tick);
+void freshness_refuse_watch(Freshness *fresh);
+/* The watcher has seen a change. The listing was true until a moment ago, so it has its ttl left.
+ */
+void freshness_report(Freshness *fresh, Voucher voucher, guint64 tick, gint64 now);
 
 /* A listing has been merged. `look` has its `exact`, `listed_as`, `since`, `scanned` and
  * `fresh_at`. */

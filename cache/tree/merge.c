@@ -11,10 +11,13 @@ bool merge_attributes(Tree *tree, Node *node, const Attr *attr, guint64 tick, GA
         return false;
     bool written = !attr_same_writing(&node->attr, attr);
     bool touched = node->attr.ctime.tv_sec && !time_equal(node->attr.ctime, attr->ctime);
+    if (written || !time_equal(node->attr.ctime, attr->ctime) || node->attr.mode != attr->mode)
+        tree_outdate_attributes(tree, node);
     if (!node->directory && (written || touched)) {
+        tree_outdate_bytes(tree, node);
         node->seen = MAX(node->seen, tick);
         node->edits += written;
-        node->flushed = false;
+        node->flushed = node->is_translated = false;
         node->generation++;
         if (node->content && attr->size > node->attr.size)
             content_outgrow(node->content);
@@ -101,7 +104,7 @@ static Merged merge_known(Tree *tree, const Entry *entry, const Found *found, gu
     bool changed = !attr_same_writing(&node->attr, &found->attr);
     if (node->directory && !node->base && !attr_same_file(&node->attr, &found->attr)) {
         node->shown_inode = 0;
-        tree_distrust(node);
+        node->attr.inode ? tree_distrust_below(node) : tree_distrust(node);
     }
     bool is_outdated = node->seen > tick && !time_equal(node->attr.ctime, found->attr.ctime);
     if (is_outdated || !merge_attributes(tree, node, &found->attr, tick, differences))
@@ -208,8 +211,11 @@ void merge_listing(Tree *tree, Node *directory, const Listing *listing, GArray *
         return;
     }
     tree_hold(directory);
-    if (!directory->base && !attr_same_file(&directory->attr, &listing->self))
+    if (!directory->base && !attr_same_file(&directory->attr, &listing->self)) {
         directory->shown_inode = 0;
+        if (directory->attr.inode)
+            tree_distrust_below(directory);
+    }
     merge_attributes(tree, directory, &listing->self, listing->tick, differences);
     bool exact = true;
     guint32 renamings = directory->directory->renamings;

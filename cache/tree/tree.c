@@ -18,6 +18,7 @@ struct Tree {
     GHashTable *by_id, *by_file;
     GHashTable *nameless; /* nodes that only the kernel's lookups keep */
     GQueue by_use;
+    TreeWitness witness;
     guint64 capacity, used, last_id, tick;
     guint64 entered[TREE_LAST_ENTERED]; /* ids, the latest first */
 };
@@ -138,6 +139,23 @@ guint64 tree_capacity(const Tree *tree)
 guint64 tree_tick(Tree *tree)
 {
     return ++tree->tick;
+}
+
+void tree_set_witness(Tree *tree, TreeWitness witness)
+{
+    tree->witness = witness;
+}
+
+void tree_outdate_attributes(const Tree *tree, Node *node)
+{
+    if (node && node->in_kernel && tree->witness.attributes)
+        tree->witness.attributes(node, tree->witness.data);
+}
+
+void tree_outdate_bytes(const Tree *tree, const Node *file)
+{
+    if (file->open && tree->witness.bytes)
+        tree->witness.bytes(file, tree->witness.data);
 }
 
 Node *tree_root(const Tree *tree)
@@ -327,6 +345,11 @@ void tree_set_entry(Tree *tree, Entry *entry, Node *node)
     Node *former = entry->node;
     if (former == node)
         return;
+    if (entry->in_kernel && tree->witness.name)
+        tree->witness.name(entry, tree->witness.data);
+    tree_outdate_attributes(tree, entry->parent);
+    tree_outdate_attributes(tree, former);
+    tree_outdate_attributes(tree, node);
     if (former) {
         Entry **link = &former->names;
         while (*link && *link != entry)
@@ -447,6 +470,18 @@ Node *tree_last_entered(const Tree *tree, guint index)
 void tree_distrust(Node *directory)
 {
     freshness_distrust(&directory->directory->fresh);
+}
+
+void tree_distrust_below(Node *directory)
+{
+    tree_distrust(directory);
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, directory->directory->entries);
+    for (gpointer value; g_hash_table_iter_next(&entries, NULL, &value);) {
+        Node *node = ((Entry *)value)->node;
+        if (node && node->directory)
+            tree_distrust_below(node);
+    }
 }
 
 void tree_distrust_names(Node *node)

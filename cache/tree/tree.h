@@ -22,7 +22,8 @@ struct Entry {
     guint64 settled;     /* the tick at which the last pin went */
     guint64 last_change; /* the number of the newest change that pinned it */
     guint32 pins;
-    bool hidden; /* a temporary name of ours in the sandbox */
+    bool hidden;    /* a temporary name of ours in the sandbox */
+    bool in_kernel; /* which keeps it until it is told otherwise */
     char name[];
 };
 
@@ -41,6 +42,8 @@ typedef struct {
     guint64 stirred_tick;
     gint64 passed_at; /* when a lookup that may have come by its old name last ended a wait */
     gint64 used_at;
+    gint64 in_kernel_at;    /* when the kernel was last told to keep one of its entries, or zero */
+    guint32 kernel_listing; /* one more than `renamings` as of the listing that the kernel keeps */
     GList use;
 } Directory;
 
@@ -70,10 +73,11 @@ struct Node {
     guint32 fetches;    /* downloads in flight that its changes must wait for */
     guint32 edits;      /* counts writes that were not ours */
     guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
-    guint32 opened_generation;
-    bool is_local;     /* the sandbox never hears of it: a socket, or a lock granted here */
-    bool own_lock;     /* a lock name taken through this mount */
-    bool unlinked;     /* removed through this mount, as opposed to found missing */
+    guint32
+        opened_generation; /* one more than that as of the pages which the kernel has, or zero */
+    bool is_local;         /* the sandbox never hears of it: a socket, or a lock granted here */
+    bool own_lock;         /* a lock name taken through this mount */
+    bool unlinked;         /* removed through this mount, as opposed to found missing */
     bool moved_unread; /* was renamed with writes that the mount had not shown, and is unread since
                         */
     bool has_holder;   /* the sandbox keeps it open, so its bytes can be fetched without a name */
@@ -82,13 +86,24 @@ struct Node {
     bool flush_failed; /* which the next fsync reports */
     bool is_moving;    /* the reply that is being merged has it under another name */
     bool is_unheard; /* an outcome showed writes that were not ours, and watchers are yet to hear */
-    bool guessed;    /* prefetched, and not read since */
+    bool in_kernel;  /* which keeps its attributes until it is told otherwise */
+    bool was_in_kernel; /* under a name that it has lost */
+    bool is_translated; /* a git index whose cached bytes have this side's stat data */
+    bool guessed;       /* prefetched, and not read since */
 };
 
 static inline struct timespec node_ctime(const Node *node)
 {
     return node->changed_at.tv_sec ? node->changed_at : node->attr.ctime;
 }
+
+/* Hears of what is about to become untrue. Its functions must leave the tree as it is. */
+typedef struct {
+    void (*name)(Entry *entry, gpointer data);      /* of one that is `in_kernel` */
+    void (*attributes)(Node *node, gpointer data);  /* likewise */
+    void (*bytes)(const Node *file, gpointer data); /* of an open file */
+    gpointer data;
+} TreeWitness;
 
 /* About the least that an entry costs, for turning the cap into a count. */
 #define TREE_ENTRY_BYTES 320
@@ -98,6 +113,11 @@ void tree_free(Tree *tree);
 guint64 tree_used(const Tree *tree);
 guint64 tree_capacity(const Tree *tree);
 guint64 tree_tick(Tree *tree);
+
+void tree_set_witness(Tree *tree, TreeWitness witness);
+/* These tell the witness. */
+void tree_outdate_attributes(const Tree *tree, Node *node);
+void tree_outdate_bytes(const Tree *tree, const Node *file);
 
 /* By how many seconds the sandbox's clock is ahead. */
 void tree_set_clock_offset(Tree *tree, gint64 offset);
@@ -167,6 +187,9 @@ Node *tree_last_entered(const Tree *tree, guint index);
 
 /* Has the next use of the directory list it anew. */
 void tree_distrust(Node *directory);
+
+/* The same for all that is below it too, since another directory has taken its place. */
+void tree_distrust_below(Node *directory);
 
 /* The same for each directory that names the node. */
 void tree_distrust_names(Node *node);

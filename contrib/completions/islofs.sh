@@ -37,6 +37,7 @@ _islofs() {
         -o | --options) ((i++)) ;;
         --salvage) ((i++)) && wanted=mount ;;
         --sync | --unmount | -u | --status) wanted=mount ;;
+        --fetch) wanted=file && break ;;
         -*) ;;
         *) wanted=directory ;;
         esac
@@ -46,8 +47,9 @@ _islofs() {
     --salvage/*) _filedir -d ;;
     */"$wanted"/-*)
         _islofs_offer < <(printf '%s\n' -f -o -u \
-            --{foreground,options,sync,unmount,status,json,salvage,check,help,version})
+            --{foreground,options,sync,unmount,status,json,salvage,fetch,check,help,version})
         ;;
+    */file/"$cur") _filedir ;;
     */mount/"$cur") _islofs_mounts ;;
     */sandbox/"$cur") _islofs_offer < <('@helpers@/sandbox-names') ;;
     *) _filedir -d ;;

@@ -51,10 +51,11 @@ if [[ $service == islofs-exec ]]; then
     return
 fi
 
-local actions='--sync --unmount --status --salvage --check'
+local actions='--sync --unmount --status --salvage --fetch --check'
 local -a operands=(':sandbox:_islofs_sandboxes' ':mount point:_directories')
 (( $words[(I)(--sync|--unmount|-u|--status|--salvage)] )) && operands=(':mount point:_islofs_mounts')
 (( $words[(I)--check] )) && operands=(':sandbox:_islofs_sandboxes')
+(( $words[(I)--fetch] )) && operands=('*:file:_files')
 _arguments -S \
     {-f,--foreground}'[stay in the foreground]' \
     '*'{-o,--options}'[mount options]:option:_islofs_options' \
@@ -62,6 +63,7 @@ _arguments -S \
     "($actions)"{-u,--unmount}'[send every change, then unmount]' \
     "($actions)--status[show mounts and unsent journals]" \
     "($actions)--salvage[move held changes to a local folder]:folder:_directories" \
+    "($actions)--fetch[fill the cache with files and folders]" \
     "($actions)--check[test the CLI and the sandbox]" \
     '--json[print the status as JSON]' \
     '(- *)--help' '(- *)--version' \

@@ -43,7 +43,7 @@ def _drain_if_cli_dies(pipes: list[int]) -> None:
         os._exit(0)
 
 
-def _run(call: Call, argv: list[str]) -> int:
+def _run(call: Call, name: str, argv: list[str]) -> int:
     stdout, stdout_end = os.pipe()
     stderr, stderr_end = os.pipe()
     streams = {stdout: STDOUT, stderr: STDERR}
@@ -59,6 +59,9 @@ def _run(call: Call, argv: list[str]) -> int:
             kill_at = patience = None
         for fd in select.select(list(streams), [], [], patience)[0]:
             data = os.read(fd, _CHUNK)
+            if sandboxes.status(call.home, name) == "paused":
+                # The real command would be frozen, and could not have got this far.
+                raise CliError(f"sandbox '{name}' was paused while the command ran")
             if data:
                 call.output(streams[fd], data)
             else:
@@ -74,4 +77,4 @@ def use(call: Call, name: str, command: list[str]) -> int:
     sandboxes.fit_disk(call.home, name, call.switches.disk_size)
     if not call.json:
         call.say(f"Connecting to sandbox '{name}'...\n")
-    return _run(call, container.user_command(path, call.switches, command))
+    return _run(call, name, container.user_command(path, call.switches, command))

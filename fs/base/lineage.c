@@ -32,6 +32,18 @@ pid_t lineage_session(pid_t thread)
     return thread ? MAX(getsid(thread), 0) : 0;
 }
 
+void lineage_describe(pid_t thread, pid_t *process, pid_t *parent, char name[16])
+{
+    g_autofree char *status = read_status(thread);
+    *process = status ? read_field(status, "\nTgid:") : thread;
+    *parent = read_field(status, "\nPPid:");
+    /* Threads have names of their own. */
+    g_autofree char *first = *process == thread ? g_steal_pointer(&status) : read_status(*process);
+    const char *text =
+        first && g_str_has_prefix(first, "Name:\t") ? first + strlen("Name:\t") : "?";
+    g_strlcpy(name, text, MIN(strcspn(text, "\n") + 1, 16));
+}
+
 GArray *lineage_of(pid_t thread)
 {
     GArray *lineage = g_array_new(FALSE, FALSE, sizeof(pid_t));

@@ -36,6 +36,7 @@ typedef struct {
     guint64 calls;
     guint64 payload_size; /* the best for one call: less after failures */
     gint64 round_trip, answered_at, failed_at;
+    gint64 heartbeat_at; /* when the stream last showed a sign of life, or zero if it is closed */
 } LinkHealth;
 
 /* One of `reply` and `error` is set. All are borrowed. */

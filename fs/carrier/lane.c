@@ -48,7 +48,7 @@ struct Lane {
     GQueue pending;
     guint64 last_id;
     guint silent_ticks;
-    gint64 open_by, replied_at;
+    gint64 open_by, replied_at, heard_at;
 };
 
 static gboolean on_ended(gpointer data)
@@ -164,13 +164,24 @@ static void take(guint64 id, GBytes *text, GBytes *file, gpointer data)
                   pending->data);
 }
 
+static void note_life(Lane *lane)
+{
+    lane->silent_ticks = 0;
+    lane->heard_at = clock_now();
+}
+
+gint64 lane_heard_at(const Lane *lane)
+{
+    return lane->heard_at;
+}
+
 static gboolean on_said(int fd, GIOCondition condition, gpointer data)
 {
     Lane *lane = data;
     char buffer[SAID_BYTES];
     ssize_t got = read(fd, buffer, sizeof buffer);
     if (got > 0)
-        lane->silent_ticks = 0;
+        note_life(lane);
     if (got > 0 && lane->state == LANE_OPENING) {
         g_string_append_len(lane->said, buffer, got);
         g_string_erase(lane->said, 0, MAX((gssize)lane->said->len - SAID_BYTES, 0));
@@ -186,7 +197,7 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
     static char buffer[PIPE_BYTES / 4];
     ssize_t got = read(fd, buffer, sizeof buffer);
     if (got > 0) {
-        lane->silent_ticks = 0;
+        note_life(lane);
         if (!lane_reader_feed(lane->reader, buffer, (gsize)got))
             lane_end(lane, "what comes over the connection makes no sense");
     } else if (got == 0 || errno != EAGAIN) {

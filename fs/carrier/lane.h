@@ -23,6 +23,8 @@ Lane *lane_new(const char *const *argv, const char *work, gint64 time_limit,
 void lane_end(Lane *lane, const char *cause);
 
 bool lane_is_open(const Lane *lane);
+/* While errands are under way, a healthy lane shows a sign of life about every second. */
+gint64 lane_heard_at(const Lane *lane);
 /* How many errands are under way. */
 guint lane_load(const Lane *lane);
 

@@ -365,9 +365,29 @@ static void start_waiting(Queue *queue)
     }
 }
 
+/* Returns whether any call is left. */
+static bool spare_sleeper(Queue *queue)
+{
+    if (!standing_may_sleep(queue->standing))
+        return true;
+    for (GList *node = queue->waiting.head, *next; node; node = next) {
+        Item *item = node->data;
+        next = node->next;
+        if (item->errand.flags & CALL_UNASKED) {
+            g_queue_delete_link(&queue->waiting, node);
+            fail(item, LINK_ERROR_REFUSED, "the sandbox is not running");
+        }
+    }
+    if (!queue->waiting.length)
+        standing_let_sleep(queue->standing);
+    return queue->waiting.length > 0;
+}
+
 static void start_next(Queue *queue)
 {
     const Standing *standing = queue->standing;
+    if (!spare_sleeper(queue))
+        return;
     /* ssh may not resume a sandbox. */
     bool cli_wakes = standing->needs_wake && !standing->config.via;
     if (!cli_wakes)
@@ -431,7 +451,7 @@ void queue_add(Queue *queue, const Errand *errand, GCancellable *cancellable, Er
             g_signal_connect(cancellable, "cancelled", G_CALLBACK(on_cancelled), item);
     }
     g_queue_push_tail(&queue->waiting, item);
-    if (errand->flags & CALL_BACKGROUND)
+    if (errand->flags & (CALL_BACKGROUND | CALL_UNASKED))
         pump(queue);
     else
         queue_hurry(queue);
@@ -515,5 +535,6 @@ LinkHealth queue_health(const Queue *queue)
         .no_stream = stream_obstacle(queue->stream),
         .answered_at = standing->answered_at,
         .failed_at = standing->failed_at,
+        .heartbeat_at = stream_heard_at(queue->stream),
     };
 }

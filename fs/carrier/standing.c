@@ -47,6 +47,22 @@ const char *standing_cause(const Standing *standing)
     return standing->state == LINK_RESUMING ? RESUMING_CAUSE : standing->last_error;
 }
 
+/* Under `create` there is no list to go by. */
+bool standing_may_sleep(const Standing *standing)
+{
+    bool is_unknown = standing->failures || clock_now() - standing->heard_at > IDLE_SPELL;
+    return standing->is_asleep || (standing->config.create && is_unknown);
+}
+
+void standing_let_sleep(Standing *standing)
+{
+    if (!standing->is_asleep)
+        return;
+    standing->needs_list = true;
+    standing->failures = 0;
+    set_state(standing, LINK_UP);
+}
+
 static void note_gone(Standing *standing, char *message)
 {
     if (standing->state != LINK_GONE && standing->identity.fingerprint && !standing->is_adopted)
@@ -87,7 +103,8 @@ void standing_take_list(Standing *standing, const GPtrArray *sandboxes)
             identity->id = g_strdup(sandbox->id);
         g_clear_pointer(&standing->gone_because, g_free);
         standing->needs_list = false;
-        standing->needs_wake |= identity->work && !g_str_equal(sandbox->status, "running");
+        standing->is_asleep = !g_str_equal(sandbox->status, "running");
+        standing->needs_wake |= identity->work && standing->is_asleep;
         standing->heard_at = clock_now();
         bool sleeps = g_strv_contains((const char *[]){"paused", "resuming", "starting", NULL},
                                       sandbox->status);
@@ -98,6 +115,7 @@ void standing_take_list(Standing *standing, const GPtrArray *sandboxes)
 void standing_note_answer(Standing *standing, bool was_wake)
 {
     standing->heard_at = standing->answered_at = clock_now();
+    standing->is_asleep = false;
     if (!was_wake) {
         standing->failures = 0;
         standing->not_before = 0;

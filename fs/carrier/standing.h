@@ -39,6 +39,7 @@ typedef struct {
     bool is_adopted;  /* another process made the work directory */
     bool is_unlisted; /* it was last found by its name, beyond the end of the list */
     bool needs_list, needs_wake;
+    bool is_asleep; /* as the list last showed it, and it has not answered since */
     char *gone_because, *last_error;
     guint failures;
     gint64 failed_at, not_before, heard_at, answered_at;
@@ -52,6 +53,11 @@ bool standing_needs_list(const Standing *standing);
 /* How long the next call must wait. */
 gint64 standing_delay(const Standing *standing);
 const char *standing_cause(const Standing *standing);
+
+/* Whether the next call may resume the sandbox, or make a new one. */
+bool standing_may_sleep(const Standing *standing);
+/* No call follows the list that has shown it so. */
+void standing_let_sleep(Standing *standing);
 
 /* `sandboxes` is from sandboxes_parse. */
 void standing_take_list(Standing *standing, const GPtrArray *sandboxes);

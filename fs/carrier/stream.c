@@ -203,6 +203,11 @@ bool stream_is_open(const Stream *stream)
     return lane_is_open(stream->lanes[0]);
 }
 
+gint64 stream_heard_at(const Stream *stream)
+{
+    return stream_is_open(stream) ? lane_heard_at(stream->lanes[0]) : 0;
+}
+
 bool stream_is_resting(const Stream *stream)
 {
     return stream->state == STREAM_RESTING;

@@ -21,6 +21,8 @@ void stream_want(Stream *stream);
 void stream_distrust(Stream *stream);
 bool stream_is_opening(const Stream *stream);
 bool stream_is_open(const Stream *stream);
+/* Zero unless it is open. */
+gint64 stream_heard_at(const Stream *stream);
 /* Whether it has been open, and has closed only for lack of work. */
 bool stream_is_resting(const Stream *stream);
 /* Why it is not open, with the cure. NULL if it is. */

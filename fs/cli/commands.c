@@ -11,12 +11,14 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* The kernel releases a closed file a moment after close() returns, and that may add a change. */
 #define UNMOUNT_TRIES 5
 #define UNMOUNT_PAUSE (50 * MILLISECOND)
 
 typedef struct {
+    const char *verb;
     gint64 began_at;
     double last_bytes, sent;
     bool shown;
@@ -42,18 +44,60 @@ static void show_progress(const cJSON *figures, gpointer data)
     double seconds = (double)(clock_now() - progress->began_at) / SECOND;
     g_autofree char *left = g_format_size((guint64)bytes);
     g_autofree char *rate = g_format_size((guint64)(progress->sent / seconds));
-    fprintf(stderr, "\r\033[Ksending: %.0f files and %s to go, %s/s",
+    fprintf(stderr, "\r\033[K%s: %.0f files and %s to go, %s/s", progress->verb,
             cJSON_GetNumberValue(cJSON_GetObjectItem(figures, "files")), left, rate);
     progress->shown = true;
 }
 
-static bool ask_sync(Client *client, GError **error)
+static bool ask_with_progress(Client *client, const char *request, const char *const *fields,
+                              const char *verb, GError **error)
 {
-    Progress progress = {.began_at = clock_now()};
+    Progress progress = {verb, clock_now()};
     g_autoptr(cJSON) answer = client_ask(
-        client, "sync", NULL, isatty(STDERR_FILENO) ? show_progress : NULL, &progress, error);
+        client, request, fields, isatty(STDERR_FILENO) ? show_progress : NULL, &progress, error);
     clear_progress(&progress);
     return answer != NULL;
+}
+
+static bool ask_sync(Client *client, GError **error)
+{
+    return ask_with_progress(client, "sync", NULL, "sending", error);
+}
+
+/* Adds the path as the daemon knows it. Returns its mount. */
+static const MountInfo *add_path(GString *list, const char *given, const GPtrArray *mounts,
+                                 GError **error)
+{
+    g_autofree char *path = realpath(given, NULL);
+    const MountInfo *mount = path ? mounts_holding(mounts, path) : NULL;
+    g_autofree char *shown = text_printable(given);
+    if (!path)
+        g_set_error(error, G_IO_ERROR, g_io_error_from_errno(errno), "cannot fetch %s: %s", shown,
+                    g_strerror(errno));
+    else if (!mount)
+        mountpoint_set_not_mounted(path, error);
+    else
+        g_string_append_printf(list, "%s.%s", list->len ? "//" : "", path + strlen(mount->point));
+    return mount;
+}
+
+bool command_fetch(const Options *options, GError **error)
+{
+    g_autoptr(GPtrArray) mounts = mounts_list();
+    g_autoptr(GString) list = g_string_new(NULL);
+    const MountInfo *first = NULL;
+    for (char **path = options->paths; *path; path++) {
+        const MountInfo *mount = add_path(list, *path, mounts, error);
+        if (mount && first && mount != first)
+            g_set_error(error, G_IO_ERROR, G_IO_ERROR_INVALID_ARGUMENT,
+                        "those paths are in different mounts; fetch from one at a time");
+        if (!mount || (first && mount != first))
+            return false;
+        first = mount;
+    }
+    g_autoptr(Client) client = client_connect(first, error);
+    return client && ask_with_progress(client, "fetch", (const char *[]){"paths", list->str, NULL},
+                                       "fetching", error);
 }
 
 bool command_sync(const Options *options, GError **error)

@@ -5,6 +5,7 @@
 #include "fs/daemon/daemon.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/raiser.h"
+#include "fs/mount/notifier.h"
 
 #include <locale.h>
 #include <stdio.h>
@@ -26,6 +27,8 @@ static int act(const Options *options, GError **error)
         return !command_unmount(options, error);
     case ACTION_SALVAGE:
         return !command_salvage(options, error);
+    case ACTION_FETCH:
+        return !command_fetch(options, error);
     case ACTION_STATUS:
         return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
     case ACTION_CHECK:
@@ -41,6 +44,8 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && g_str_equal(argv[1], RAISER_ARGUMENT))
         return raiser_run();
+    if (argc == 2 && g_str_equal(argv[1], NOTIFIER_ARGUMENT))
+        return notifier_run();
     setlocale(LC_CTYPE, "");
     log_to_stderr(false);
     g_auto(Options) options = {0};

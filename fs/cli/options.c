@@ -18,6 +18,7 @@ static const char USAGE[] =
     "\n"
     "  islofs [-f] [-o OPTIONS] SANDBOX[:DIR] MOUNTPOINT\n"
     "  islofs --sync | --unmount | --salvage LOCALDIR  MOUNTPOINT\n"
+    "  islofs --fetch PATH...\n"
     "  islofs --status [--json] [MOUNTPOINT]\n"
     "  islofs [-o OPTIONS] --check SANDBOX[:DIR]";
 
@@ -29,7 +30,7 @@ static const char MOUNT_OPTIONS[] =
     "  ttl=SECONDS            How old what the mount shows may be (2)\n"
     "  timeout=SECONDS        Longest wait on a sandbox that makes no progress (30)\n"
     "  watch=SECONDS          How long a quiet watch keeps the sandbox awake (600)\n"
-    "  linger=SECONDS         How long after the last use a lock is kept up (120)\n"
+    "  linger=SECONDS         How long after the last use leases and locks last (120)\n"
     "  cache_size=SIZE        Cap on cached file bytes, on disk (1G)\n"
     "  attr_cache_size=SIZE   Cap on cached attributes, in memory (64M)\n"
     "  sync                   Every close, and every change of a name or attribute, waits\n"
@@ -274,8 +275,8 @@ static bool find_cli(Options *options, GError **error)
  * that sandbox could follow. */
 static bool is_flag_without_dashes(char **operands, guint count)
 {
-    static const char *const FLAGS[] = {"check",   "help",   "salvage", "status", "sync",
-                                        "unmount", "umount", "version", NULL};
+    static const char *const FLAGS[] = {"check", "fetch",   "help",   "salvage", "status",
+                                        "sync",  "unmount", "umount", "version", NULL};
     if (!count || !g_strv_contains(FLAGS, operands[0]))
         return false;
     if (count != 2)
@@ -295,6 +296,10 @@ static bool take_operands(Options *options, char **operands, GError **error)
     guint wanted = options->action == ACTION_MOUNT ? 2 : options->action == ACTION_VERSION ? 0 : 1;
     if (options->action == ACTION_STATUS && !count)
         return true;
+    if (options->action == ACTION_FETCH) {
+        options->paths = g_strdupv(operands);
+        return count || refuse(error, "expected the files or folders to fetch; see islofs --help");
+    }
     if (options->action == ACTION_MOUNT && is_flag_without_dashes(operands, count))
         return refuse(error, "did you mean `islofs --%s`? Actions are flags; see islofs --help",
                       g_str_equal(operands[0], "umount") ? "unmount" : operands[0]);
@@ -357,6 +362,8 @@ bool options_parse(Options *options, char **argv, GError **error)
         {"json", 0, 0, G_OPTION_ARG_NONE, &json, "Print the status as JSON"},
         {"salvage", 0, 0, G_OPTION_ARG_FILENAME, &options->salvage_folder,
          "Move held changes to a local folder", "LOCALDIR"},
+        {"fetch", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_FETCH],
+         "Fill the cache with those files and folders"},
         {"check", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_CHECK],
          "Test what islofs assumes of the CLI and the sandbox"},
         {"version", 'V', 0, G_OPTION_ARG_NONE, &asked[ACTION_VERSION], "Print the version"},
@@ -375,7 +382,8 @@ bool options_parse(Options *options, char **argv, GError **error)
     asked[ACTION_SALVAGE] = options->salvage_folder != NULL;
     for (Action action = ACTION_SYNC; action <= ACTION_VERSION; action++) {
         if (asked[action] && options->action)
-            return refuse(error, "give one of --sync, --unmount, --status, --salvage and --check");
+            return refuse(
+                error, "give one of --sync, --unmount, --status, --salvage, --fetch and --check");
         options->action = asked[action] ? action : options->action;
     }
     options->foreground = foreground;
@@ -395,6 +403,7 @@ void options_clear(Options *options)
     g_free(options->directory);
     g_free(options->mountpoint);
     g_free(options->salvage_folder);
+    g_strfreev(options->paths);
     g_free(options->cli);
     g_free(options->via);
     if (options->fuse)

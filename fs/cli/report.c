@@ -54,6 +54,13 @@ static void print_figures(const cJSON *status)
                number(watch, "folders") == 1 ? "" : "s",
                cJSON_IsTrue(member(watch, "active")) ? "which keeps the sandbox awake"
                                                      : "at rest until the mount is used");
+    const cJSON *lease = member(status, "lease");
+    if (cJSON_IsTrue(member(lease, "active")))
+        printf("  lease       on %" G_GUINT64_FORMAT " folder%s, which keeps the sandbox awake\n",
+               number(lease, "folders"), number(lease, "folders") == 1 ? "" : "s");
+    for (const cJSON *row = first(status, "users"); row; row = row->next)
+        printf("  used by     %s (pid %" G_GUINT64_FORMAT ", %" G_GUINT64_FORMAT " s ago)\n",
+               text(row, "command"), number(row, "pid"), number(row, "seconds"));
     printf("  cache       files %s of %s, attributes %s of %s\n", bytes, bytes_limit, attributes,
            attributes_limit);
     if (number(unsent, "changes"))

@@ -6,6 +6,8 @@
  *
  *   status      answered as `islofs --status --json` prints it
  *   sync        answered once all earlier changes are in the sandbox
+ *   fetch       takes "paths" below the root, each as "./a/b", with "//" between them; answered
+ *               once they are cached
  *   salvage     takes "directory"; answered with "files", the paths written there
  *   exec-begin  a sync, answered with "cli", "sandbox", "id" (may be absent), "fingerprint",
  *               "work", "root", "directory", "timeout" (seconds), "create", "inline", "verified",
@@ -31,7 +33,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 
 typedef struct Client Client;
 
-/* `progress` holds "files" and "bytes": what is still unsent. It is NULL before a line is printed.
+/* `progress` holds "files" and "bytes": what is still to go. It is NULL before a line is printed.
  */
 typedef void (*ClientProgress)(const cJSON *progress, gpointer data);
 

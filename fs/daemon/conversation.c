@@ -7,7 +7,7 @@
 #include "fs/control/mounts.h"
 #include "fs/daemon/advice.h"
 #include "fs/daemon/status.h"
-#include "fs/pull/scanner.h"
+#include "fs/pull/prefill.h"
 #include "fs/push/barrier.h"
 #include "fs/push/plan.h"
 #include "fs/push/push.h"
@@ -39,7 +39,8 @@ struct Conversation {
     guint64 last_event; /* that exec-end waits for */
     GQueue *commands;
     Running running; /* in `commands`, from exec-begin to exec-end */
-    gint64 began_at, reported_at, outwait_until;
+    gint64 began_at, reported_at, outwait_until, expired_at;
+    Prefill *prefill;
 };
 
 static const char *field(const Conversation *conversation, const char *name)
@@ -231,10 +232,14 @@ static cJSON *await_kernel(Conversation *conversation)
     if (conversation->is_catching_up)
         conversation->last_event = mount->events_queued;
     conversation->is_catching_up &= follower_is_catching_up(mount->follower);
-    bool owes_events =
-        (conversation->is_catching_up || mount->events_raised < conversation->last_event) &&
+    bool is_behind =
+        (conversation->is_catching_up || mount->events_raised < conversation->last_event ||
+         (mount->kernel && !kernel_cache_is_told(mount->kernel, conversation->expired_at))) &&
         clock_now() - conversation->began_at < mount->options->timeout;
-    return owes_events || clock_now() < conversation->outwait_until ? NULL : cJSON_CreateObject();
+    if (is_behind || clock_now() < conversation->outwait_until)
+        return NULL;
+    shown_forget_all(mount->cache->shown);
+    return cJSON_CreateObject();
 }
 
 static cJSON *begin_exec_end(Conversation *conversation)
@@ -246,7 +251,10 @@ static cJSON *begin_exec_end(Conversation *conversation)
     end_trailing(conversation, scan);
     follower_catch_up(conversation->mount->follower);
     end_running(conversation);
-    shown_forget_all(conversation->mount->cache->shown);
+    lease_note_use(conversation->mount->lease);
+    if (conversation->mount->kernel)
+        kernel_cache_advance(conversation->mount->kernel);
+    conversation->expired_at = clock_now() + MILLISECOND;
     /* The command may have been the cure. */
     push_retry_held(conversation->mount->pusher);
     push_now(conversation->mount->pusher);
@@ -254,6 +262,27 @@ static cJSON *begin_exec_end(Conversation *conversation)
     conversation->is_catching_up = true;
     conversation->step = await_kernel;
     return await_kernel(conversation);
+}
+
+static cJSON *answer_fetch(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    if (!conversation->prefill) {
+        const char *list = field(conversation, "paths");
+        g_auto(GStrv) paths = g_strsplit(list ? list : "", "//", -1);
+        conversation->prefill =
+            prefill_new(mount->pull, mount->scanner, mount->fetcher, (const char *const *)paths);
+    }
+    lease_note_use(mount->lease);
+    g_autofree char *why = NULL;
+    int result = prefill_advance(conversation->prefill, &why);
+    if (result == MUST_WAIT &&
+        !mount_has_stalled(mount, MAX(conversation->began_at, mount->pull->fetched_at),
+                           WAIT_ON_PULL))
+        return NULL;
+    g_clear_pointer(&conversation->prefill, prefill_free);
+    return !result ? cJSON_CreateObject()
+                   : refusal(why ? why : "the sandbox does not answer; see islofs --status");
 }
 
 static bool is_sending_salvage(const Backlog *backlog)
@@ -306,7 +335,7 @@ void conversation_hear(Conversation *conversation, cJSON *request)
         {"status", answer_status},       {"sync", await_barrier, answer_synced},
         {"salvage", answer_salvage},     {"exec-begin", await_git_locks, answer_exec_begin},
         {"exec-end", begin_exec_end},    {"exec-begin-now", answer_exec_begin},
-        {"unmounted", answer_unmounted},
+        {"unmounted", answer_unmounted}, {"fetch", answer_fetch},
     };
     cJSON_Delete(conversation->request);
     conversation->request = request;
@@ -330,11 +359,14 @@ cJSON *conversation_advance(Conversation *conversation, bool welcome)
     if (message) {
         conversation->step = NULL;
     } else if (welcome && clock_now() - conversation->reported_at >= PROGRESS_INTERVAL) {
-        BacklogTotals totals = backlog_totals(conversation->mount->cache->backlog);
+        BacklogTotals unsent = backlog_totals(conversation->mount->cache->backlog);
+        PrefillTotals totals = conversation->prefill
+                                   ? prefill_left(conversation->prefill)
+                                   : (PrefillTotals){unsent.changes, unsent.bytes};
         conversation->reported_at = clock_now();
         message = cJSON_CreateObject();
         cJSON *progress = cJSON_AddObjectToObject(message, "progress");
-        cJSON_AddNumberToObject(progress, "files", totals.changes);
+        cJSON_AddNumberToObject(progress, "files", (double)totals.files);
         cJSON_AddNumberToObject(progress, "bytes", (double)totals.bytes);
     }
     return message;
@@ -361,6 +393,7 @@ void conversation_free(Conversation *conversation)
     if (conversation->spool)
         carrier_discard(conversation->mount->carrier, conversation->spool);
     g_free(conversation->spool);
+    g_clear_pointer(&conversation->prefill, prefill_free);
     cJSON_Delete(conversation->request);
     g_free(conversation);
 }

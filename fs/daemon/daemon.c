@@ -62,7 +62,10 @@ static void on_wake(gpointer data)
         g_free(daemon->recorded_work);
         daemon->recorded_work = g_strdup(work);
     }
+    lease_advance(daemon->mount.lease);
     follower_advance(daemon->mount.follower);
+    if (daemon->mount.kernel)
+        kernel_cache_advance(daemon->mount.kernel);
     waiters_wake(&daemon->waiters);
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     Events *events; /* NULL once that is freed */
     dev_t device;
     gint64 cost;
+    Watches found;
 } Search;
 
 struct Events {
@@ -42,9 +43,9 @@ static void search_in_thread(GTask *task, gpointer source, gpointer data, GCance
 {
     Search *search = data;
     gint64 began = thread_time();
-    GHashTable *ids = watches_find(search->device);
+    search->found = watches_find(search->device);
     search->cost = thread_time() - began;
-    g_task_return_pointer(task, ids, (GDestroyNotify)g_hash_table_unref);
+    g_task_return_boolean(task, TRUE);
 }
 
 static void schedule_search(Events *events);
@@ -53,13 +54,17 @@ static void on_searched(GObject *source, GAsyncResult *result, gpointer data)
 {
     const Search *search = data;
     Events *events = search->events;
-    g_autoptr(GHashTable) ids = g_task_propagate_pointer(G_TASK(result), NULL);
+    g_autoptr(GHashTable) ids = search->found.ids;
+    g_autoptr(GHashTable) pids = search->found.pids;
     if (!events)
         return;
     events->search = NULL;
     events->search_cost = search->cost;
     events->searched_at = clock_now();
-    follower_set_watched(events->mount->follower, ids);
+    users_set_watchers(events->mount->users, pids);
+    if (events->mount->options->watch)
+        follower_set_watched(events->mount->follower, ids);
+    lease_advance(events->mount->lease);
     replay_rest(events->replay);
     schedule_search(events);
 }
@@ -78,7 +83,7 @@ static gboolean start_search(gpointer data)
 
 static void schedule_search(Events *events)
 {
-    if (events->search || !events->mount->options->watch)
+    if (events->search)
         return;
     gint64 pause = events->is_used ? MAX(PAUSE_IN_USE, RATIO_IN_USE * events->search_cost)
                                    : MAX(PAUSE_AT_REST, RATIO_AT_REST * events->search_cost);
@@ -94,9 +99,17 @@ static bool on_message(const void *message, gpointer data)
     if (replay_answer(events->replay, message))
         return true;
     guint32 opcode = ((const struct fuse_in_header *)message)->opcode;
-    if (opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET)
+    Mount *mount = events->mount;
+    mount->is_poll = opcode == FUSE_INIT || opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET ||
+                     opcode == FUSE_RELEASEDIR || users_is_poll(mount->users, message);
+    if (mount->is_poll)
         return false;
-    follower_note_activity(events->mount->follower);
+    if (follower_count(mount->follower) && !follower_is_awake(mount->follower)) {
+        mount->woke_at = clock_now();
+        follower_wake(mount->follower);
+    }
+    follower_note_activity(mount->follower);
+    lease_note_use(mount->lease);
     if (!events->is_used) {
         events->is_used = true;
         schedule_search(events);
@@ -122,12 +135,28 @@ static void follow_conflicts(const Mount *mount, const Difference *move, const N
         conflicts_follow(push_conflicts(mount->pusher), from, to);
 }
 
+static void note_unseen_looks(Cache *cache, const GArray *differences)
+{
+    for (guint i = 0; i < differences->len; i++) {
+        const Difference *difference = &g_array_index(differences, Difference, i);
+        const Node *parent = tree_find(cache->tree, difference->parent);
+        const Entry *entry = parent ? tree_entry(parent, difference->name) : NULL;
+        const Node *victim = difference->victim ? tree_find(cache->tree, difference->victim) : NULL;
+        if (entry && ((victim && victim->was_in_kernel) ||
+                      (difference->kind == DIFFERENCE_CHANGED && entry->in_kernel)))
+            shown_note_unseen_look(cache->shown, entry);
+    }
+}
+
 static void on_differences(GArray *differences, gpointer data)
 {
     Events *events = data;
     Tree *tree = events->mount->cache->tree;
     Follower *follower = events->mount->follower;
     bool is_watched = follower_count(follower) > 0;
+    note_unseen_looks(events->mount->cache, differences);
+    if (lease_is_scanning(events->mount->lease))
+        fetch_changed(events->mount->fetcher, differences);
     for (guint i = 0; i < differences->len; i++) {
         Difference *difference = &g_array_index(differences, Difference, i);
         Node *node = tree_find(tree, difference->node);
@@ -169,6 +198,7 @@ void events_free(Events *events)
     mount->intercept = NULL;
     mount->pull->announce = NULL;
     follower_stop(mount->follower);
+    lease_stop(mount->lease);
     if (events->search)
         events->search->events = NULL;
     g_clear_handle_id(&events->timer, g_source_remove);

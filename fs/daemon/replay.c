@@ -234,8 +234,10 @@ static void advance(Replay *replay)
 {
     while (replay->waiting.length && !replay->pretence.difference && !replay->timer) {
         const Difference *difference = g_queue_peek_head(&replay->waiting);
-        if (is_worth_raising(replay, difference) && prepare_job(replay, difference) &&
-            send_job(replay))
+        if (!kernel_cache_is_told(replay->mount->kernel, G_MAXINT64))
+            replay->timer = clock_after(MILLISECOND, on_timer, replay);
+        else if (is_worth_raising(replay, difference) && prepare_job(replay, difference) &&
+                 send_job(replay))
             replay->pretence.difference = difference;
         else
             drop_first(replay);

@@ -106,6 +106,33 @@ static void describe_locks(Mount *mount, cJSON *status)
         add_lock(list, names->pdata[i], "name", LOCK_MODE_EXCLUSIVE, "held");
 }
 
+static void describe_lease(const Mount *mount, cJSON *status)
+{
+    const Pull *pull = mount->pull;
+    guint folders = 0;
+    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
+    for (const GList *item = tree_by_use(mount->cache->tree); item; item = item->next)
+        folders += freshness_lease_left(&((const Node *)item->data)->directory->fresh, voucher, 0,
+                                        clock_now()) > 0;
+    cJSON *lease = cJSON_AddObjectToObject(status, "lease");
+    cJSON_AddNumberToObject(lease, "folders", folders);
+    cJSON_AddBoolToObject(lease, "active", lease_is_awake(mount->lease));
+
+    const Options *options = mount->options;
+    gint64 memory =
+        follower_is_awake(mount->follower) ? MAX(options->watch, options->linger) : options->linger;
+    g_autoptr(GArray) users = users_list(mount->users, clock_now() - memory);
+    cJSON *list = cJSON_AddArrayToObject(status, "users");
+    for (guint i = 0; i < users->len; i++) {
+        const User *user = &g_array_index(users, User, i);
+        gint64 seconds = (clock_now() - user->used_at) / SECOND;
+        cJSON *row = add_row(list);
+        status_add_text(row, "command", user->name);
+        cJSON_AddNumberToObject(row, "pid", user->process);
+        cJSON_AddNumberToObject(row, "seconds", (double)seconds);
+    }
+}
+
 cJSON *status_describe(Mount *mount, const Link *link)
 {
     Cache *cache = mount->cache;
@@ -138,6 +165,8 @@ cJSON *status_describe(Mount *mount, const Link *link)
     cJSON *watch = cJSON_AddObjectToObject(status, "watch");
     cJSON_AddNumberToObject(watch, "folders", follower_count(mount->follower));
     cJSON_AddBoolToObject(watch, "active", follower_is_awake(mount->follower));
+
+    describe_lease(mount, status);
 
     cJSON *use = cJSON_AddObjectToObject(status, "cache");
     cJSON_AddNumberToObject(use, "bytes", (double)store_used(cache->store));

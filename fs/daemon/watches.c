@@ -22,7 +22,7 @@ static guint64 read_node_id(const char *hex)
     return (guint64)halves[0] << 32 | halves[1];
 }
 
-static void add_descriptor(const char *pid, const char *fd, const char *device, GHashTable *ids)
+static void add_descriptor(const char *pid, const char *fd, const char *device, Watches *found)
 {
     g_autofree char *path = g_strdup_printf("/proc/%s/fdinfo/%s", pid, fd);
     g_autofree char *text = NULL;
@@ -31,12 +31,14 @@ static void add_descriptor(const char *pid, const char *fd, const char *device, 
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
         const char *handle = strstr(line, device) ? strstr(line, HANDLE_LABEL) : NULL;
         guint64 id = handle ? read_node_id(handle + strlen(HANDLE_LABEL)) : 0;
-        if (id)
-            g_hash_table_add(ids, g_memdup2(&id, sizeof id));
+        if (!id)
+            continue;
+        g_hash_table_add(found->ids, g_memdup2(&id, sizeof id));
+        g_hash_table_add(found->pids, GINT_TO_POINTER(g_ascii_strtoll(pid, NULL, 10)));
     }
 }
 
-static void add_process(const char *pid, const char *device, GHashTable *ids)
+static void add_process(const char *pid, const char *device, Watches *found)
 {
     g_autofree char *path = g_strdup_printf("/proc/%s/fd", pid);
     DIR *descriptors = opendir(path);
@@ -46,19 +48,20 @@ static void add_process(const char *pid, const char *device, GHashTable *ids)
         char target[sizeof INOTIFY_LINK];
         ssize_t length = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof target);
         if (length == sizeof target - 1 && memcmp(target, INOTIFY_LINK, sizeof target - 1) == 0)
-            add_descriptor(pid, entry->d_name, device, ids);
+            add_descriptor(pid, entry->d_name, device, found);
     }
     closedir(descriptors);
 }
 
-GHashTable *watches_find(dev_t device)
+Watches watches_find(dev_t device)
 {
-    GHashTable *ids = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    Watches found = {g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
+                     g_hash_table_new(NULL, NULL)};
     g_autofree char *label = g_strdup_printf(" sdev:%x ", major(device) << 20 | minor(device));
     g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
     for (const char *name; processes && (name = g_dir_read_name(processes));) {
         if (g_ascii_isdigit(*name))
-            add_process(name, label, ids);
+            add_process(name, label, &found);
     }
-    return ids;
+    return found;
 }

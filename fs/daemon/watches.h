@@ -4,5 +4,10 @@
 #include <glib.h>
 #include <sys/types.h>
 
-/* The set of their node ids, as far as /proc shows them. It may block, so call it in a thread. */
-GHashTable *watches_find(dev_t device);
+typedef struct {
+    GHashTable *ids,
+        *pids; /* sets of the nodes that are watched, and of the processes that watch */
+} Watches;
+
+/* As far as /proc shows them. It may block, so call it in a thread. */
+Watches watches_find(dev_t device);

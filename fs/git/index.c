@@ -1,5 +1,6 @@
 #include "fs/git/index.h"
 
+#include <limits.h>
 #include <string.h>
 
 /* See gitformat-index(5). An entry starts with its stat data, in the middle of which is the mode.
@@ -55,16 +56,77 @@ static bool same_but_for_stats(const guint8 *one, const guint8 *other, gsize siz
     return memcmp(one + at, other + at, end - at) == 0;
 }
 
-static bool ends_in_sha256(const guint8 *bytes, gsize size)
+static void make_sum(const guint8 *bytes, gsize size, guint8 *sum, gsize hash)
+{
+    g_autoptr(GChecksum) checksum =
+        g_checksum_new(hash == SHA1_BYTES ? G_CHECKSUM_SHA1 : G_CHECKSUM_SHA256);
+    g_checksum_update(checksum, bytes, (gssize)size);
+    g_checksum_get_digest(checksum, sum, &hash);
+}
+
+static bool ends_in_sum(const guint8 *bytes, gsize size, gsize hash)
 {
     guint8 sum[SHA256_BYTES];
-    gsize length = sizeof sum;
-    if (size < length)
+    if (size < hash)
         return false;
-    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    g_checksum_update(checksum, bytes, (gssize)(size - length));
-    g_checksum_get_digest(checksum, sum, &length);
-    return memcmp(sum, bytes + size - length, length) == 0;
+    make_sum(bytes, size - hash, sum, hash);
+    return memcmp(sum, bytes + size - hash, hash) == 0;
+}
+
+/* Version 4 gives how many bytes to take off the last path, and what to add to it. */
+static void read_path(const guint8 *entry, gsize hash, guint32 version, GString *path)
+{
+    const guint8 *next = entry + ENTRY_STAT + hash + 2;
+    next += entry[ENTRY_STAT + hash] & ENTRY_IS_EXTENDED ? 2 : 0;
+    gsize dropped = path->len;
+    if (version == 4) {
+        for (dropped = *next & 0x7f; *next++ & 0x80;)
+            dropped = (dropped + 1) << 7 | (*next & 0x7f);
+    }
+    g_string_append(g_string_truncate(path, path->len - MIN(dropped, path->len)),
+                    (const char *)next);
+}
+
+static void map_entry(guint8 *entry, const char *path, GitIndexVisit visit, gpointer user)
+{
+    union {
+        GitStat data;
+        guint32 fields[ENTRY_STAT / sizeof(guint32)];
+    } stored;
+    for (gsize i = 0; i < G_N_ELEMENTS(stored.fields); i++)
+        stored.fields[i] = read_number(entry + i * sizeof(guint32));
+    visit(path, &stored.data, user);
+    for (gsize i = 0; i < G_N_ELEMENTS(stored.fields); i++)
+        stored.fields[i] = GUINT32_TO_BE(stored.fields[i]);
+    memcpy(entry, &stored, sizeof stored);
+}
+
+/* Under index.skipHash the sum is zeros. Only the repository's config says how long it is then, but
+ * nearly all have SHA-1, and an entry that is misread matches no file. */
+GBytes *git_index_map(GBytes *index, GitIndexVisit visit, gpointer user)
+{
+    gsize size = g_bytes_get_size(index);
+    g_autofree guint8 *bytes = g_memdup2(g_bytes_get_data(index, NULL), size);
+    if (size < INDEX_HEADER + SHA256_BYTES || memcmp(bytes, "DIRC", 4) != 0)
+        return NULL;
+    guint32 version = read_number(bytes + INDEX_VERSION);
+    bool has_sum = memcmp(bytes + size - SHA1_BYTES, (guint8[SHA1_BYTES]){0}, SHA1_BYTES) != 0;
+    gsize hash = !has_sum || ends_in_sum(bytes, size, SHA1_BYTES) ? SHA1_BYTES : SHA256_BYTES;
+    if (version < 2 || version > 4 || (hash == SHA256_BYTES && !ends_in_sum(bytes, size, hash)))
+        return NULL;
+    g_autoptr(GString) path = g_string_new(NULL);
+    gsize at = INDEX_HEADER;
+    for (guint32 left = read_number(bytes + INDEX_COUNT); left; left--) {
+        gsize length = measure_entry(bytes + at, size - hash - at, hash, version);
+        if (!length || path->len > PATH_MAX)
+            return NULL;
+        read_path(bytes + at, hash, version, path);
+        map_entry(bytes + at, path->str, visit, user);
+        at += length;
+    }
+    if (has_sum)
+        make_sum(bytes, size - hash, bytes + size - hash, hash);
+    return g_bytes_new_take(g_steal_pointer(&bytes), size);
 }
 
 bool git_index_is_same(GBytes *one, GBytes *other)
@@ -73,7 +135,8 @@ bool git_index_is_same(GBytes *one, GBytes *other)
     const guint8 *a = g_bytes_get_data(one, &size);
     const guint8 *b = g_bytes_get_data(other, NULL);
     return size == g_bytes_get_size(other) &&
-           same_but_for_stats(a, b, size, ends_in_sha256(a, size) ? SHA256_BYTES : SHA1_BYTES);
+           same_but_for_stats(a, b, size,
+                              ends_in_sum(a, size, SHA256_BYTES) ? SHA256_BYTES : SHA1_BYTES);
 }
 
 /* Follows the bytes in the file. */
@@ -95,7 +158,7 @@ static char *file_for(const Cache *cache, const Node *index)
     return g_strdup_printf("%s/index-%s", journal_directory(cache->journal), hash);
 }
 
-static void show(Cache *cache, Node *index, const void *bytes)
+void git_index_cache(Cache *cache, Node *index, const void *bytes)
 {
     gsize size = index->attr.size;
     g_autoptr(GBytes) cached = cache_bytes(cache, index);
@@ -116,17 +179,19 @@ void git_index_keep(Cache *cache, Node *index, GBytes *bytes)
     g_file_set_contents_full(file, text->str, (gssize)text->len,
                              G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
                              NULL);
-    show(cache, index, text->str);
+    git_index_cache(cache, index, text->str);
 }
 
-void git_index_show(Cache *cache, Node *index)
+bool git_index_show(Cache *cache, Node *index)
 {
     Version version = version_of(index);
     g_autofree char *file = file_for(cache, index);
     g_autoptr(GMappedFile) kept = index->base ? NULL : g_mapped_file_new(file, FALSE, NULL);
     const char *bytes = kept ? g_mapped_file_get_contents(kept) : NULL;
     gsize size = bytes ? g_mapped_file_get_length(kept) : 0;
-    if (size > sizeof version && size - sizeof version == version.size &&
-        memcmp(bytes + version.size, &version, sizeof version) == 0)
-        show(cache, index, bytes);
+    bool is_kept = size > sizeof version && size - sizeof version == version.size &&
+                   memcmp(bytes + version.size, &version, sizeof version) == 0;
+    if (is_kept)
+        git_index_cache(cache, index, bytes);
+    return is_kept;
 }

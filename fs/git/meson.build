@@ -7,6 +7,6 @@ git = declare_dependency(
   include_directories: top,
   dependencies: cache,
 )
-# These two are built with the layers that use them. See tests/layers.
+# These are built with the layers that use them. See tests/layers.
 git_hook_source = files('hook.c')
-git_locks_source = files('locks.c')
+git_mount_sources = files('locks.c', 'translation.c')

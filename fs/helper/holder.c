@@ -1,6 +1,7 @@
 #include "fs/helper/holder.h"
 
 #include "fs/helper/paths.h"
+#include "fs/helper/sockets.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,17 +9,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/time.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #define NAP_MILLISECONDS 100
 /* A holder that has been stopped must not hold up a batch for long. */
 #define ANSWER_SECONDS 5
-/* Above any descriptor that the helper can have. */
-#define MOST_DESCRIPTORS 1100
 
 static Path marker_path(const char *work, long long token)
 {
@@ -27,9 +23,7 @@ static Path marker_path(const char *work, long long token)
 
 static struct sockaddr_un socket_address(const char *work, long long token)
 {
-    struct sockaddr_un address = {AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "%s/held.%lld.socket", work, token);
-    return address;
+    return sockets_address(work, path_format("held.%lld.socket", token).text);
 }
 
 /* One byte, and the descriptor that goes with it. */
@@ -84,16 +78,10 @@ static void remove_files(const char *work, long long token)
     unlink(socket_address(work, token).sun_path);
 }
 
-/* A call does not end while anything has its output open, and the ledger is locked by its
- * descriptor. So all the others are closed. */
 static _Noreturn void become_holder(const char *work, long long token, int fd, int marker,
                                     int listener, int seconds)
 {
-    setsid();
-    for (int other = 0; other < MOST_DESCRIPTORS; other++) {
-        if (other != fd && other != marker && other != listener)
-            close(other);
-    }
+    sockets_detach((const int[]){fd, marker, listener}, 3);
     if (chdir(work) == 0)
         hold(fd, marker, listener, seconds);
     struct stat status;
@@ -105,14 +93,9 @@ static _Noreturn void become_holder(const char *work, long long token, int fd, i
 
 static int connect_to(const char *work, long long token)
 {
-    struct sockaddr_un address = socket_address(work, token);
-    struct timeval patience = {ANSWER_SECONDS};
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
-        return fd;
-    close(fd);
-    return -1;
+    int fd = sockets_connect(socket_address(work, token));
+    sockets_limit_waits(fd, ANSWER_SECONDS);
+    return fd;
 }
 
 /* Returns the lent descriptor, or -1 if the holder has ended instead. Closes `connection`. */
@@ -130,13 +113,9 @@ static int receive(int connection)
 int holder_start(const char *work, long long token, int fd, int seconds)
 {
     remove_files(work, token);
-    struct sockaddr_un address = socket_address(work, token);
     int marker = open(marker_path(work, token).text, O_WRONLY | O_CREAT | O_EXCL, 0600);
-    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
-    bool listens = marker >= 0 &&
-                   bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
-                   listen(listener, SOMAXCONN) == 0;
-    pid_t pid = listens ? fork() : -1;
+    int listener = marker >= 0 ? sockets_listen(socket_address(work, token)) : -1;
+    pid_t pid = listener >= 0 ? fork() : -1;
     if (!pid)
         become_holder(work, token, fd, marker, listener, seconds);
     bool has_started = pid > 0 && dprintf(marker, "%d\n", pid) > 0;

@@ -9,9 +9,15 @@
  *     helper WORK TOKEN FLAGS PATH LAPSE_SECONDS SECONDS
  *
  * This form waits for up to SECONDS for a lock, takes it as the step `lock` does, and prints the
- * errno. */
+ * errno.
+ *
+ *     helper add WORK < FOLDERS
+ *     helper report WORK EPOCH CURSOR SECONDS
+ *
+ * These speak to the watcher: see watcher.h. */
 #include "fs/helper/locks.h"
 #include "fs/helper/steps.h"
+#include "fs/helper/watcher.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -82,6 +88,10 @@ static int await_lock(char **argv)
 
 int main(int argc, char **argv)
 {
+    if (argc == 3 && strcmp(argv[1], "add") == 0)
+        return watcher_add(argv[2]);
+    if (argc == 6 && strcmp(argv[1], "report") == 0)
+        return watcher_report(argv[2], argv[3], argv[4], argv[5]);
     if (argc != ARGUMENTS)
         return argc == ARGUMENTS - 1 ? await_lock(argv) : 2;
     /* SIGIO comes if a program opens a file in the moment in which we have a lease on it. */

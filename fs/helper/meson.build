@@ -9,8 +9,11 @@ helper_sources = files(
   'names.c',
   'paths.c',
   'payload.c',
+  'sockets.c',
   'stash.c',
   'steps.c',
+  'watcher.c',
+  'watches.c',
 )
 helper_headers = files(
   'bytes.h',
@@ -24,8 +27,11 @@ helper_headers = files(
   'paths.h',
   'payload.h',
   'run.h',
+  'sockets.h',
   'stash.h',
   'steps.h',
+  'watcher.h',
+  'watches.h',
 )
 
 # islo's sandboxes are x86-64, whatever this machine is. musl makes a program a tenth the size of

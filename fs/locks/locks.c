@@ -146,6 +146,16 @@ int locks_unlock(Locks *locks, const Node *node, bool is_flock, const LocalLock 
     return result;
 }
 
+bool locks_is_last_write(const Locks *locks, const Node *node, bool is_flock, const LocalLock *lock)
+{
+    const LockedFile *file = find_file(locks, node, is_flock);
+    if (!file || !claim_lock(file->claim) || claim_lock(file->claim)->mode != LOCK_MODE_EXCLUSIVE)
+        return false;
+    g_autoptr(GArray) after = g_array_copy(file->table);
+    table_set(after, lock);
+    return !after->len;
+}
+
 void locks_close(Locks *locks, const Node *node, const void *handle)
 {
     for (int is_flock = 0; is_flock <= 1; is_flock++) {
@@ -303,6 +313,11 @@ int locks_prepare(Locks *locks, Node *node, LockRequest *request)
         result = need_claim(request, file->claim, &wish);
     request->taken_at = claim_taken_at(file->claim);
     return result;
+}
+
+bool locks_is_held_by(const LockRequest *request)
+{
+    return table_mode(request->file->table, &request->lock.owner) != LOCK_MODE_NONE;
 }
 
 bool locks_grant(Locks *locks, LockRequest *request)

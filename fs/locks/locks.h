@@ -51,7 +51,9 @@ void locks_note_use(Locks *locks);
 
 /* Zero if the request can be granted now. -EAGAIN or -EDEADLK if it cannot. */
 int locks_prepare(Locks *locks, Node *node, LockRequest *request);
-/* Call right after that. Returns whether the owner had no lock on the file before. */
+/* Whether its owner has a lock on the file already. */
+bool locks_is_held_by(const LockRequest *request);
+/* Call right after locks_prepare. Returns whether the owner had no lock on the file before. */
 bool locks_grant(Locks *locks, LockRequest *request);
 /* As F_GETLK. `conflict` gets LOCK_MODE_NONE, or the lock in the way. */
 int locks_test(Locks *locks, Node *node, LockRequest *request, LocalLock *conflict);
@@ -59,6 +61,9 @@ int locks_test(Locks *locks, Node *node, LockRequest *request, LocalLock *confli
 void locks_end_request(Locks *locks, LockRequest *request);
 /* Gives up the owner's locks in the range. -EIO if the sandbox's lock had been lost. */
 int locks_unlock(Locks *locks, const Node *node, bool is_flock, const LocalLock *lock);
+/* Whether that would end a write lock in the sandbox. */
+bool locks_is_last_write(const Locks *locks, const Node *node, bool is_flock,
+                         const LocalLock *lock);
 /* Gives up the locks that were taken through an open file description which is now closed. */
 void locks_close(Locks *locks, const Node *node, const void *handle);
 

@@ -115,7 +115,9 @@ static gboolean on_timer(gpointer data)
         schedule(renewal);
         return G_SOURCE_REMOVE;
     }
-    Call *call = call_new("renew_locks", CALL_WAITED_ON);
+    Call *call =
+        call_new("renew_locks",
+                 clock_now() - renewal->used_at < RETRY_PAUSE ? CALL_WAITED_ON : CALL_UNASKED);
     renewal->asked = g_ptr_array_new_with_free_func((GDestroyNotify)lock_unref);
     renewal->began_at = clock_now();
     renewal->began_time = cache_time(renewal->pull->cache);

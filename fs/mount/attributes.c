@@ -4,6 +4,7 @@
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
 #include "cache/backlog/open_state.h"
+#include "fs/base/clock.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/view.h"
 #include "fs/push/push.h"
@@ -21,9 +22,24 @@ static void note_stat(const Request *request)
     }
 }
 
+/* The kernel then looks the name up again. An fstat cannot be told from a stat, so an open file is
+ * spared. */
+static bool comes_by_lost_name(const Request *request)
+{
+    Node *node = request->node;
+    bool is_lost = node->was_in_kernel && !node->open && request_is_replaced(request, node) &&
+                   kernel_cache_was_telling(request->mount->kernel, request->began_at);
+    node->was_in_kernel &= !is_lost;
+    return is_lost;
+}
+
 static int handle_getattr(Request *request)
 {
-    int result = request_need_attributes(request, request->node);
+    int result = request->node->directory && mount_is_waking(request->mount)
+                     ? MUST_WAIT
+                     : request_need_attributes(request, request->node);
+    if (!result && comes_by_lost_name(request))
+        result = -ESTALE;
     if (!result)
         result = pointers_need(request);
     if (!result && request->flags)
@@ -109,6 +125,9 @@ static int handle_setattr(Request *request)
                                      to_now ? cache_time(cache) : request->mtime);
     if (result)
         return result;
+    /* The kernel checks no modes on the way through names that it has. */
+    if ((which & CHANGE_SETS_MODE) && request->node->directory && request->mount->kernel)
+        kernel_cache_expire_entries(request->mount->kernel, request->node);
     /* A truncation through a descriptor is part of a save, which ends at the close. */
     if (resizes && request->file.fh && !which) {
         push_soon(request->mount->pusher);
@@ -148,7 +167,13 @@ static void on_access(fuse_req_t req, fuse_ino_t id, int rights)
 /* Every look at a directory brings the figures along. */
 static int handle_statfs(Request *request)
 {
+    const Mount *mount = request->mount;
     int result = request_need_listing(request, request->node, 0);
+    /* A lease says nothing of the room on the disk. */
+    if (!result && !request->is_poll && request->node->directory->fresh.watched &&
+        clock_now() - mount->pull->space_at > mount->options->ttl &&
+        carrier_health(mount->carrier).state == LINK_UP)
+        result = scanner_need_newer(mount->scanner, request->node, request->tick);
     if (result && result != -EACCES && result != -EFBIG)
         return result;
     fuse_reply_statfs(request->req, &request->mount->pull->space);

@@ -13,6 +13,7 @@ typedef struct {
     GPtrArray *names;
     guint64 opened_tick;
     gint64 opened_at;
+    guint32 renamings; /* of the directory, when it was opened */
 } Reader;
 
 static void reader_free(gpointer data)
@@ -33,6 +34,8 @@ static void close_reader(Mount *mount, Reader *reader)
 static int handle_opendir(Request *request)
 {
     Node *node = request->node;
+    if (mount_is_waking(request->mount))
+        return MUST_WAIT;
     int result = node->unlinked ? 0 : request_need_listing(request, node, R_OK);
     if (result)
         return result;
@@ -40,6 +43,11 @@ static int handle_opendir(Request *request)
     *reader = (Reader){tree_hold(node), g_string_chunk_new(1024), g_ptr_array_new(), request->tick,
                        clock_now()};
     request->file.fh = request_add_handle(request->mount, reader, reader_free);
+    bool is_current = false;
+    KernelCache *kernel = request->mount->kernel;
+    request->file.cache_readdir = kernel && kernel_cache_lend_listing(kernel, node, &is_current);
+    request->file.keep_cache = is_current;
+    reader->renamings = node->directory->renamings;
     if (fuse_reply_open(request->req, &request->file) != 0)
         close_reader(request->mount, reader);
     return 0;
@@ -77,6 +85,9 @@ static int handle_readdir(Request *request)
         take_names(reader);
     }
 
+    /* The kernel may add these names to what it keeps of a later listing. */
+    if (reader->renamings != directory->directory->renamings)
+        directory->directory->kernel_listing = 0;
     g_autofree char *buffer = g_malloc(request->size);
     gsize used = 0;
     for (guint64 i = (guint64)request->offset; i < reader->names->len; i++) {
@@ -85,7 +96,10 @@ static int handle_readdir(Request *request)
         Node *node = i == 0 ? directory : i == 1 ? above : tree_child(directory, name);
         if (!node)
             continue;
-        struct fuse_entry_param entry = view_entry(request->mount, node);
+        struct fuse_entry_param entry = {.attr = i < 2 ? view_stat(request->mount, node)
+                                                       : (struct stat){0}};
+        if (i >= 2)
+            entry = view_entry(request->mount, node);
         gsize room = request->size - used;
         gsize needed = request->flags ? fuse_add_direntry_plus(request->req, buffer + used, room,
                                                                name, &entry, (off_t)i + 1)

@@ -10,6 +10,7 @@
 #include "fs/git/index.h"
 #include "fs/git/layout.h"
 #include "fs/git/locks.h"
+#include "fs/git/translation.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/handle.h"
 #include "fs/mount/lock_names.h"
@@ -80,8 +81,11 @@ static int need_head(Request *request, Node *node)
     Range gap;
     Range head = {0, MIN(node->attr.size, HEAD_BYTES)};
     Content *content = cache_content(mount->cache, node);
-    if (!request->checked && content_expire(content, clock_now() - mount->options->ttl))
+    if (!request->checked && content_is_due(content, clock_now() - mount->options->ttl)) {
+        tree_outdate_bytes(mount->cache->tree, node);
+        content_forget(content);
         node->generation++;
+    }
     request->checked |= content_find_gap(content, head, &gap);
     if (request->checked)
         return fetch_need(mount->fetcher, node, head, 0);
@@ -90,6 +94,18 @@ static int need_head(Request *request, Node *node)
     return is_partial && node->names && !node->base && !node->open
                ? fetch_hold(mount->fetcher, node)
                : 0;
+}
+
+static int need_index(Request *request)
+{
+    Mount *mount = request->mount;
+    if (!git_is_index(tree_visible_name(request->node)) ||
+        git_index_show(mount->cache, request->node) ||
+        carrier_health(mount->carrier).state == LINK_RETRYING)
+        return 0;
+    GitTranslator translator = {mount->cache, mount->scanner, mount->fetcher, mount->options->uid,
+                                mount->options->gid};
+    return git_translation_need(translator, request->node, request->tick);
 }
 
 /* git appends to a ref's log before it moves the ref. */
@@ -124,9 +140,10 @@ static int check_open(Request *request)
         return request_admit(request, NULL, 0);
     if (is_replaced)
         return fetch_need(request->mount->fetcher, node, (Range){0, node->attr.size}, 0);
-    if (git_is_index(tree_visible_name(node)))
-        git_index_show(request->mount->cache, node);
-    result = reads ? need_head(request, node) : 0;
+    if (reads)
+        result = need_index(request);
+    if (reads && !result)
+        result = need_head(request, node);
     if (result != -ENOENT)
         return result;
     /* With changes of ours pending, the file is not missing. Only its older bytes are. */
@@ -136,6 +153,21 @@ static int check_open(Request *request)
         shown_note_missing(request->mount->cache->shown, node->names,
                            fuse_req_ctx(request->req)->pid);
     return result;
+}
+
+/* The guard cannot follow the reader of a large file whom the kernel serves from its own pages. But
+ * dropping those waits for any read that another descriptor has parked here. */
+static void choose_pages(Request *request, bool is_shared)
+{
+    Node *node = request->node;
+    Handle *handle = request_handle(&request->file);
+    bool is_same = node->opened_generation == node->generation + 1;
+    handle->has_pages = is_same && node->content && node->attr.size <= GUARD_UNREAD_BYTES;
+    request->file.keep_cache = is_same && (is_shared || handle->has_pages);
+    /* Attributes only. Invalidating pages could wait on a read that is parked here. */
+    if (!is_same && node->generation)
+        fuse_lowlevel_notify_inval_inode(request->mount->session, node->id, -1, 0);
+    node->opened_generation = node->generation + 1;
 }
 
 static int handle_open(Request *request)
@@ -155,14 +187,7 @@ static int handle_open(Request *request)
             draft_truncate(mount->cache, node, 0, take_staleness(request_handle(&request->file)));
         push_soon(mount->pusher);
     }
-    bool has_changed = node->opened_generation != node->generation;
-    /* The guard cannot follow a reader that the kernel serves from its own pages. But dropping
-     * those waits for any read that another descriptor has parked here. */
-    request->file.keep_cache = !has_changed && (is_shared || node->attr.size <= GUARD_PAGE_BYTES);
-    /* Attributes only. Invalidating pages could wait on a read that is parked here. */
-    if (has_changed)
-        fuse_lowlevel_notify_inval_inode(mount->session, node->id, -1, 0);
-    node->opened_generation = node->generation;
+    choose_pages(request, is_shared);
     if (result || fuse_reply_open(request->req, &request->file) != 0)
         close_handle(mount, request_handle(&request->file));
     return result;
@@ -285,6 +310,7 @@ static int handle_read(Request *request)
     fuse_reply_buf(request->req, buffer, size);
 
     handle->appetite += size;
+    handle->has_pages &= offset > 0;
     handle->was_shown = true;
     handle->is_changing |= handle->edits != node->edits;
     if (offset == handle->next_offset && !handle->is_changing)

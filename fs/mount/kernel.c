@@ -30,6 +30,7 @@ static void on_init(void *data, struct fuse_conn_info *connection)
                           FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV);
     /* Attributes cost nothing here, and a lookup for each name would. */
     connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
+    mount_begin_caching(data, connection->proto_minor);
 }
 
 /* libfuse and fusermount3 print their reasons, which belong in our one line. */
@@ -141,6 +142,7 @@ void kernel_end(Mount *mount)
     request_fail_parked(mount, -ENOTCONN);
     g_queue_clear_full(&mount->retries, g_free);
     mount_set_busy(mount, false);
+    mount_end_caching(mount);
     fuse_session_unmount(mount->session);
     g_autoptr(GList) handles = g_hash_table_get_keys(mount->handles);
     for (GList *item = handles; item; item = item->next)

@@ -58,10 +58,25 @@ static void excuse_wait(Request *request)
 static void drop_doubtful_bytes(Node *file, const LockRequest *granted)
 {
     bool was_mapped = granted->shares_memory && !file->base;
-    if (was_mapped)
-        content_forget(file->content);
-    if (was_mapped || content_expire(file->content, granted->taken_at))
-        file->generation++;
+    if (!was_mapped && !(file->content && content_is_due(file->content, granted->taken_at)))
+        return;
+    content_forget(file->content);
+    file->generation++;
+}
+
+/* A program may have mapped the file. Before it gets a lock the kernel must drop outdated pages,
+ * and before it gives one up the kernel must write those that are dirty. Returns whether to wait,
+ * which is also for any names that are being expired. */
+static bool awaits_pages(Request *request, bool drops_pages)
+{
+    KernelCache *kernel = request->mount->kernel;
+    if (kernel && !request->locked_at) {
+        if (drops_pages && kernel_cache_drop_pages(kernel, request->node))
+            request->node->opened_generation = request->node->generation + 1;
+        kernel_cache_advance(kernel);
+        request->locked_at = clock_now() + MILLISECOND;
+    }
+    return kernel && !kernel_cache_is_told(kernel, request->locked_at);
 }
 
 static int handle_lock(Request *request)
@@ -71,7 +86,11 @@ static int handle_lock(Request *request)
     LockRequest *wanted = describe(request);
     int result = locks_prepare(mount->locks, request->node, wanted);
     excuse_wait(request);
-    if (!result && mount_kernel_is_behind(mount, wanted->taken_at))
+    if (!result && !request->locked_at && !locks_is_held_by(wanted))
+        drop_doubtful_bytes(request->node, wanted);
+    if (!result &&
+        (mount_kernel_is_behind(mount, wanted->taken_at) ||
+         awaits_pages(request, handle->node->opened_generation != handle->node->generation + 1)))
         result = MUST_WAIT;
     if (result != MUST_WAIT)
         handle->refused =
@@ -79,15 +98,24 @@ static int handle_lock(Request *request)
     if (result)
         return result;
     if (locks_grant(mount->locks, wanted)) {
-        handle_forget_reads(mount, handle, thread_of(request));
-        drop_doubtful_bytes(request->node, wanted);
+        handle_forget_reads(mount->handles, handle, thread_of(request));
+        shown_forget_process(mount->cache->shown, thread_of(request));
     }
     return request_reply_ok(request);
 }
 
 static int handle_unlock(Request *request)
 {
-    const LockRequest *wanted = request->lock;
+    LockRequest *wanted = request->lock;
+    const Handle *handle = request_handle(&request->file);
+    if (handle->writes &&
+        locks_is_last_write(request->mount->locks, request->node, wanted->is_flock,
+                            &wanted->lock) &&
+        awaits_pages(request, true)) {
+        wanted->blocked = BLOCKED_HERE;
+        request->interrupted = false;
+        return MUST_WAIT;
+    }
     int result =
         locks_unlock(request->mount->locks, request->node, wanted->is_flock, &wanted->lock);
     return result ? result : request_reply_ok(request);

@@ -1,25 +1,57 @@
 #include "fs/mount/mount.h"
 
 #include "fs/base/clock.h"
-#include "fs/push/executor.h"
+#include "fs/mount/handle.h"
 
 #include <errno.h>
 #include <fcntl.h>
 
 /* Answers to other requests extend a wait for one, but not without end. */
 #define MOST_TIMEOUTS 3
+/* A request that waits for events may hold a lock that raising them needs. */
+#define LONGEST_WAKING (5 * SECOND)
 
 void mount_begin_calls(Mount *mount)
 {
-    mount->pull = pull_new(mount->cache, mount->carrier, mount->options->ttl);
+    g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
+    mount->pull = pull_new(mount->cache, mount->carrier, mount->options->ttl, helper);
     mount->outage = outage_new(mount->pull);
     mount->scanner = scanner_new(mount->pull);
     mount->fetcher = fetcher_new(mount->pull);
     mount->follower = follower_new(mount->pull, mount->options->watch);
-    g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
-    mount->pusher = pusher_new(mount->pull, mount->scanner, helper);
+    mount->lease = lease_new(mount->pull, mount->follower, mount->options->linger);
+    mount->users = users_new();
+    mount->pusher = pusher_new(mount->pull, mount->scanner);
     mount->locks = locks_new(mount->pull, mount->scanner, mount->pusher, mount->options->linger);
     mount->git_locks = git_locks_new(mount->pull, mount->scanner, mount->fetcher, mount->pusher);
+}
+
+static void on_name_outdated(Entry *entry, gpointer mount)
+{
+    kernel_cache_expire_name(((Mount *)mount)->kernel, entry);
+}
+
+static void on_attributes_outdated(Node *node, gpointer mount)
+{
+    kernel_cache_expire_attributes(((Mount *)mount)->kernel, node);
+}
+
+static void on_bytes_outdated(const Node *file, gpointer mount)
+{
+    handle_guard_unseen_reads(((Mount *)mount)->handles, file);
+}
+
+void mount_begin_caching(Mount *mount, unsigned protocol)
+{
+    mount->kernel = kernel_cache_new(mount->pull, mount->lease, mount->session, protocol);
+    tree_set_witness(mount->cache->tree, (TreeWitness){on_name_outdated, on_attributes_outdated,
+                                                       on_bytes_outdated, mount});
+}
+
+void mount_end_caching(Mount *mount)
+{
+    tree_set_witness(mount->cache->tree, (TreeWitness){0});
+    g_clear_pointer(&mount->kernel, kernel_cache_free);
 }
 
 void mount_end_calls(Mount *mount)
@@ -27,11 +59,14 @@ void mount_end_calls(Mount *mount)
     mount->pull->wake = NULL;
     pusher_stop(mount->pusher);
     follower_stop(mount->follower);
+    lease_stop(mount->lease);
     locks_stop(mount->locks);
     carrier_close(mount->carrier);
     locks_free(mount->locks);
     g_queue_clear_full(&mount->lock_names, g_free);
     git_locks_free(mount->git_locks);
+    users_free(mount->users);
+    lease_free(mount->lease);
     follower_free(mount->follower);
     pusher_free(mount->pusher);
     fetcher_free(mount->fetcher);
@@ -51,6 +86,19 @@ bool mount_kernel_is_behind(const Mount *mount, gint64 locked_at)
     gint64 outdated_at = MIN(mount->pull->differed_at, locked_at);
     return clock_now() <
            MIN(mount->kernel_expiry, outdated_at + MOUNT_KERNEL_MEMORY + MOUNT_KERNEL_TICK);
+}
+
+bool mount_is_resting(const Mount *mount)
+{
+    return follower_idle_time(mount->follower) > MAX(mount->options->watch, mount->options->linger);
+}
+
+bool mount_is_waking(Mount *mount)
+{
+    if (clock_now() - mount->woke_at > LONGEST_WAKING ||
+        (!follower_is_catching_up(mount->follower) && !mount_is_replaying(mount)))
+        mount->woke_at = 0;
+    return mount->woke_at != 0;
 }
 
 void mount_set_busy(Mount *mount, bool busy)

@@ -3,14 +3,16 @@
 
 #include "fs/git/locks.h"
 #include "fs/locks/locks.h"
+#include "fs/mount/kernel_cache.h"
 #include "fs/mount/settings.h"
 #include "fs/mount/symlinks.h"
+#include "fs/mount/users.h"
 #include "fs/pull/fetch.h"
 #include "fs/pull/follower.h"
 #include "fs/pull/outage.h"
 #include "fs/push/push.h"
 
-/* The daemon is the cache. Telling the kernel to forget can deadlock, so it is outwaited. */
+/* For what kernel_cache.h does not let the kernel keep. This is outwaited. */
 #define MOUNT_KERNEL_MEMORY (100 * MILLISECOND)
 /* The kernel counts in jiffies, and from when it takes the reply. */
 #define MOUNT_KERNEL_TICK (20 * MILLISECOND)
@@ -31,12 +33,17 @@ typedef struct {
     Pusher *pusher;
     Outage *outage;
     Follower *follower;
+    Lease *lease;
+    KernelCache *kernel; /* NULL until the kernel has greeted us */
+    Users *users;
     Locks *locks;
     GitLocks *git_locks;
     /* Sees each message of the kernel's first, and returns whether it has answered it. */
     bool (*intercept)(const void *message, gpointer data);
     gpointer intercept_data;
+    bool is_poll; /* that message only repeats a question of a program that watches */
     guint64 events_queued, events_raised;
+    gint64 woke_at; /* when a watch last came back from its rest */
     void (*on_wait)(
         gpointer data); /* something has begun to wait, and its deadline needs watching */
     struct fuse_session *session;
@@ -62,6 +69,9 @@ static inline bool mount_is_replaying(const Mount *mount)
 
 /* Starts pulling and pushing. The cache and the carrier are set. */
 void mount_begin_calls(Mount *mount);
+/* Lets the kernel cache, from its greeting until the mount ends. */
+void mount_begin_caching(Mount *mount, unsigned protocol);
+void mount_end_caching(Mount *mount);
 /* Ends the calls in flight. What they carried stays in the journal. */
 void mount_end_calls(Mount *mount);
 
@@ -70,6 +80,12 @@ SymlinkRules mount_symlink_rules(const Mount *mount);
 /* Whether the kernel may still show something that the sandbox had changed by `locked_at`, when a
  * lock was taken and the cache refreshed. */
 bool mount_kernel_is_behind(const Mount *mount, gint64 locked_at);
+
+/* Whether programs that watch have been left to themselves for so long that the sandbox may pause.
+ */
+bool mount_is_resting(const Mount *mount);
+/* Whether events are still owed for what changed during such a rest. */
+bool mount_is_waking(Mount *mount);
 
 void mount_set_busy(Mount *mount, bool busy);
 void mount_update_busy(Mount *mount);

@@ -58,7 +58,9 @@ static int handle_lookup(Request *request)
         return -ENOENT;
     Entry *entry = NULL;
     int result = need_entry(request, request->node, request->name, &entry);
-    if (entry && lock_names_may_linger(request->mount, entry))
+    if (entry && entry->node->directory && entry->node->lookups && mount_is_waking(request->mount))
+        result = MUST_WAIT;
+    else if (entry && lock_names_may_linger(request->mount, entry))
         result = scanner_need_newer(request->mount->scanner, request->node, request->tick);
     if (result)
         return result;
@@ -263,6 +265,8 @@ static int check_may_remove(Request *request, const Entry *entry, bool as_direct
 static int remove_name(Request *request)
 {
     Entry *entry = tree_entry(request->node, request->name);
+    /* The kernel drops the name by itself, unless the call fails after all. */
+    entry->in_kernel &= request->mount->options->sync || request->must_confirm;
     int result = edit_remove(request->mount->cache, entry);
     if (!result)
         git_locks_release(request->mount->git_locks, entry);
@@ -355,13 +359,20 @@ static int move_name(Request *request)
             git_locks_make_plain(mount->git_locks, tree_entry(request->other, request->other_name));
     if (result)
         return result;
-    if (request->flags == RENAME_EXCHANGE)
-        return edit_exchange(mount->cache, from, tree_entry(request->other, request->other_name));
+    Entry *to = tree_entry(request->other, request->other_name);
+    if (request->flags == RENAME_EXCHANGE) {
+        from->in_kernel = to->in_kernel = from->in_kernel || to->in_kernel;
+        return edit_exchange(mount->cache, from, to);
+    }
+    bool is_in_kernel = from->in_kernel;
     mount->renamer = fuse_req_ctx(request->req)->pid;
     mount->renamed_at = clock_now();
     mount->successor_wait = edit_successor_wait(request->other_name);
     push_note_rename(mount->pusher, mount->successor_wait);
     result = edit_rename(mount->cache, from, request->other, request->other_name);
+    /* The kernel keeps the new name for as long as it would have kept the old one. */
+    if (!result && is_in_kernel)
+        kernel_cache_expire_name(mount->kernel, tree_entry(request->other, request->other_name));
     return result ? result : pointers_adopt(mount, tree_child(request->other, request->other_name));
 }
 

@@ -6,8 +6,8 @@
 
 /* How far the kernel's reads may be from the last one that worked, without the reader's seeking. */
 #define READAHEAD_BYTES (2 << 20)
-/* How far behind them a reader can be. */
-#define UNREAD_BYTES (256 << 10)
+/* A reader in the last page cannot be told from one that has reached the end. */
+#define PAGE_BYTES 4096
 
 /* The kernel reads ahead to the end, and after a change asks again for what is not read yet. So
  * does one who has finished and seeks back, which is likelier after a stat, and certain for a
@@ -15,8 +15,8 @@
 static bool may_be_behind(const ReadGuard *guard, guint64 offset)
 {
     guint64 got = guard->sampled.end;
-    return guard->calls_read && offset + GUARD_PAGE_BYTES < got && got - offset <= UNREAD_BYTES &&
-           (got <= UNREAD_BYTES || !guard->is_informed);
+    return guard->calls_read && offset + PAGE_BYTES < got && got - offset <= GUARD_UNREAD_BYTES &&
+           (got <= GUARD_UNREAD_BYTES || !guard->is_informed);
 }
 
 static bool is_under_way(const ReadGuard *guard, guint64 offset)
@@ -64,7 +64,7 @@ int read_guard_check_end(ReadGuard *guard, const Node *file, pid_t reader)
     guard->is_informed =
         file->open->informed == reader && file->open->informed_edits == file->edits;
     /* One who has got no further may be after a header, as SQLite is. */
-    if (guard->is_informed || got <= UNREAD_BYTES || got >= guard->size ||
+    if (guard->is_informed || got <= GUARD_UNREAD_BYTES || got >= guard->size ||
         guard->edits == file->edits || file->attr.size > got)
         return 0;
     /* The kernel sends no read for a new start either, until it has the size. */
@@ -131,4 +131,15 @@ void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const
     gsize size = MIN(range.end - range.start, GUARD_SAMPLE_BYTES);
     guard->sampled = (Range){range.end - size, range.end};
     memcpy(guard->sample, bytes + (guard->sampled.start - range.start), size);
+}
+
+/* Bytes that are no longer cached count as zeros, which the next version will hardly match. */
+void read_guard_assume_read(ReadGuard *guard, const Node *file)
+{
+    gsize size = MIN(file->attr.size, GUARD_UNREAD_BYTES);
+    g_autofree char *bytes = g_malloc0(size + 1);
+    content_read(file->content, bytes, size, 0);
+    read_guard_clear(guard);
+    guard->reach = size;
+    read_guard_note_read(guard, file, (Range){0, size}, bytes);
 }

@@ -8,8 +8,9 @@
 #include "fs/pull/query.h"
 
 #define GUARD_SAMPLE_BYTES 256
-/* A reader in the last page cannot be told from one that has reached the end. */
-#define GUARD_PAGE_BYTES 4096
+/* How far a reader can be behind the kernel's reads. The guard learns no more of a smaller file's
+ * reader than that it has begun, so the kernel may as well keep such a file's pages. */
+#define GUARD_UNREAD_BYTES (256 << 10)
 
 typedef struct {
     guint32 edits, generation; /* of the version that it is on */
@@ -37,3 +38,5 @@ int read_guard_check_end(ReadGuard *guard, const Node *file, pid_t reader);
 /* Call once `range` is at hand. Zero if the file still starts with what the pass has got. */
 int read_guard_confirm(ReadGuard *guard, Pull *pull, Query **query, Node *file, Range range);
 void read_guard_note_read(ReadGuard *guard, const Node *file, Range range, const char *bytes);
+/* The same for all of a small file, which the kernel has served from its own pages. */
+void read_guard_assume_read(ReadGuard *guard, const Node *file);

@@ -143,7 +143,9 @@ void request_run(Request *request)
     Tree *tree = mount->cache->tree;
     request->tick = tree_tick(tree);
     request->began_at = clock_now();
-    locks_note_use(mount->locks);
+    request->is_poll = mount->is_poll;
+    if (!request->is_poll)
+        locks_note_use(mount->locks);
     request->node = hold_by_id(tree, request->id);
     request->other = hold_by_id(tree, request->other_id);
     /* For a node that was evicted, the kernel looks the name up again. */
@@ -212,8 +214,10 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
         return -ENOTDIR;
     if (!tree_is_attached(request->mount->cache->tree, directory))
         return directory->unlinked ? -ENOENT : -ESTALE;
-    push_note_use(request->mount->pusher);
     request->waits_on_push = false;
+    if (request->is_poll && directory->directory->fresh.listed && mount_is_resting(request->mount))
+        return request_allows(request, directory, rights) ? 0 : -EACCES;
+    push_note_use(request->mount->pusher);
     int result =
         directory->directory->fresh.listed && (request->is_last_try || goes_offline(request->mount))
             ? 0

@@ -36,6 +36,7 @@ struct Request {
     gint64 began_at, locked_at;
     gint64 repeated_at; /* when the kernel began to look its path up again, if it did */
     bool is_last_try;
+    bool is_poll; /* it only repeats a question of a program that watches */
 
     void (*on_failure)(Request *request, int error);
     bool checked;      /* for a handler that must not repeat its first half */

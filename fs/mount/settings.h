@@ -9,6 +9,7 @@ typedef enum {
     ACTION_UNMOUNT,
     ACTION_STATUS,
     ACTION_SALVAGE,
+    ACTION_FETCH,
     ACTION_CHECK,
     ACTION_VERSION,
 } Action;
@@ -19,7 +20,8 @@ typedef struct {
     char *sandbox, *directory;
     char *mountpoint; /* resolved; NULL for a status of all mounts */
     char *salvage_folder;
-    char *cli; /* absolute; NULL with `via` */
+    char **paths; /* to fetch, as given */
+    char *cli;    /* absolute; NULL with `via` */
     char *via;
     Way way;
     gint64 ttl, timeout, watch, linger;

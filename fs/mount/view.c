@@ -2,6 +2,7 @@
 
 #include "cache/backlog/inodes.h"
 #include "cache/backlog/open_state.h"
+#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/mount/links.h"
 #include "fs/mount/pointers.h"
@@ -49,9 +50,19 @@ struct stat view_stat(Mount *mount, Node *node)
     };
 }
 
-static double timeout_for(Mount *mount, const Node *node)
+/* Whatever makes the daemon want to see each use of a name keeps that from the kernel's cache. */
+static bool may_lend(Mount *mount, Node *node, const Entry *name)
 {
-    const Entry *name = tree_visible_name(node);
+    return mount->kernel && name && !mount_is_replaying(mount) && !pointers_is_one(node) &&
+           !(node->open && node->open->first_generation != node->generation) &&
+           !programs_is_surely_lock(name->name) && !shown_is_behind(mount->cache->shown, node);
+}
+
+static double timeout_for(Mount *mount, Node *node)
+{
+    Entry *name = tree_visible_name(node);
+    if (may_lend(mount, node, name) && kernel_cache_lend(mount->kernel, name))
+        return KERNEL_CACHE_SECONDS;
     const Node *directory = name ? name->parent : node;
     gint64 left = directory->directory ? scanner_time_left(mount->scanner, directory) : 0;
     left = mount_is_replaying(mount) ? 0 : CLAMP(left, 0, MOUNT_KERNEL_MEMORY);

@@ -24,7 +24,7 @@
 
 struct Download {
     Pull *pull;
-    guint64 tick;
+    guint64 tick, looks;
     gint64 began_at;
     Range range;
     guint64 budget;
@@ -72,7 +72,7 @@ Download *download_new(Pull *pull, Node *file, Range range)
     *download = (Download){
         .pull = pull,
         .tick = tree_tick(pull->cache->tree),
-
+        .looks = pull->looks,
         .range = range,
         .budget = BUDGET_SLACK,
         .ids = g_array_new(FALSE, FALSE, sizeof(guint64)),
@@ -227,6 +227,11 @@ static int fill(const Download *download, Node *file, const DownloadPiece *piece
     Content *content = cache_content(download->pull->cache, file);
     int result =
         content_fill(content, bytes, piece->range.end - piece->range.start, piece->range.start);
+    char inode[32];
+    g_snprintf(inode, sizeof inode, " %" G_GUINT64_FORMAT " ", piece->attr.inode);
+    /* Its bytes may change at any moment while its version stays, so each open fetches them. */
+    if (!result && strstr(download->reply.mapped, inode))
+        content_mark_unsure(content, clock_now() - download->pull->ttl);
     if (!result && may_be_mid_write(download, &piece->attr))
         content_mark_unsure(content, clock_now());
     return result;
@@ -351,6 +356,8 @@ static void on_answered(GBytes *bytes, GBytes *payload, const GError *error, gpo
                        download->budget};
     bool is_sensible =
         bytes && download_reply_read(bytes, &ask, reply) && (payload || reply->error);
+    if (is_sensible)
+        pull_take_looks(download->pull, reply->looks, download->looks);
     if (is_sensible && !reply->error) {
         download->is_former_confirmed = confirms_former(bytes);
         reuse_take(download->pull->cache, bytes);

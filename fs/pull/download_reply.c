@@ -34,12 +34,15 @@ static bool read_range(const char *text, Range asked, DownloadPiece *piece)
 
 bool download_reply_read(GBytes *bytes, const DownloadAsk *ask, DownloadReply *reply)
 {
-    *reply = (DownloadReply){.pieces = g_array_new(FALSE, FALSE, sizeof(DownloadPiece))};
+    *reply = (DownloadReply){
+        .pieces = g_array_new(FALSE, FALSE, sizeof(DownloadPiece)), .looks = "", .mapped = ""};
     Records records = records_begin(bytes);
     const char *text = NULL;
     char tag = records_next(&records, &text);
-    if (tag == 'T' && record_time(&text, &reply->clock))
+    if (tag == 'T' && record_time(&text, &reply->clock)) {
+        reply->looks = text;
         tag = records_next(&records, &text);
+    }
     if (tag == 'N') {
         reply->error = text_errno(text);
         return true;
@@ -55,6 +58,8 @@ bool download_reply_read(GBytes *bytes, const DownloadAsk *ask, DownloadReply *r
         tag = records_next(&records, &text);
         if (tag != 'B') {
             reply->packed = tag == 'Z' && *text == '1';
+            if (records_next(&records, &text) == 'M')
+                reply->mapped = text;
             return tag == 'Z';
         }
         if (!read_piece(&records, text, ask, piece.index + 1, &piece) || piece.attr.size > budget)

@@ -26,7 +26,9 @@ typedef struct {
     guint64 total;         /* of the pieces */
     struct timespec clock; /* the sandbox's, before it read */
 
-    bool packed; /* with gzip */
+    const char *looks;  /* the rest of the T record */
+    const char *mapped; /* the inodes that programs have mapped for writing, between spaces */
+    bool packed;        /* with gzip */
 } DownloadReply;
 
 /* False if the reply makes no sense. Clear `reply` either way. */

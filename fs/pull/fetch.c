@@ -30,17 +30,29 @@
 #define MOST_DOWNLOADS 4
 /* With one scan, a parallel search then leaves a save its two calls. */
 #define MOST_AWAITED 3
+/* One call for queued files, in bytes. Smaller ones keep both ends busy while each packs or
+ * unpacks. */
+#define QUEUED_BYTES (16 << 20)
+/* A program whose budget has grown to this reads a whole tree, and is kept a few budgets ahead. */
+#define WALKER_BUDGET (8 << 20)
+#define LARGEST_REFETCHED (64 << 10)
 /* After a pause this long, what was learnt of the last program no longer applies. */
 #define BUDGET_MEMORY (3 * SECOND)
 
 typedef struct {
     guint64 budget;
     guint guesses, hits; /* since the budget last changed */
+    guint64 unread;      /* bytes that were guessed, and have not been opened */
+    bool is_exhausted;   /* there was nothing left to guess */
 } Prefetch;
 
 struct Fetcher {
     Pull *pull;
     GPtrArray *downloads;
+    GArray *queue;        /* the ids of files to fetch whole */
+    guint queue_next;     /* the first that has not been started */
+    guint64 queue_offset; /* and how much of it has */
+    guint idle;
     Prefetch ordinary, apart;
     gint64 used_at, missed_at;
 };
@@ -50,6 +62,7 @@ Fetcher *fetcher_new(Pull *pull)
     Fetcher *fetcher = g_new(Fetcher, 1);
     *fetcher = (Fetcher){.pull = pull,
                          .downloads = g_ptr_array_new(),
+                         .queue = g_array_new(FALSE, FALSE, sizeof(guint64)),
                          .ordinary.budget = FIRST_BUDGET,
                          .apart.budget = FIRST_BUDGET};
     return fetcher;
@@ -57,6 +70,8 @@ Fetcher *fetcher_new(Pull *pull)
 
 void fetcher_free(Fetcher *fetcher)
 {
+    g_clear_handle_id(&fetcher->idle, g_source_remove);
+    g_array_unref(fetcher->queue);
     g_ptr_array_unref(fetcher->downloads);
     g_free(fetcher);
 }
@@ -102,60 +117,69 @@ static Prefetch *prefetch_for(Fetcher *fetcher, const Node *file)
     return entry ? &fetcher->apart : &fetcher->ordinary;
 }
 
-void fetch_note_open(Fetcher *fetcher, Node *file)
-{
-    if (file->guessed) {
-        prefetch_for(fetcher, file)->hits++;
-        fetcher->used_at = clock_now();
-    }
-    file->guessed = false;
-}
-
 static guint64 next_budget(Fetcher *fetcher, Prefetch *prefetch)
 {
     gint64 pause = clock_now() - MAX(fetcher->used_at, fetcher->pull->fetched_at);
     if (fetcher->downloads->len)
         return prefetch->budget;
     if (pause > BUDGET_MEMORY)
-        prefetch->budget = FIRST_BUDGET;
+        *prefetch = (Prefetch){FIRST_BUDGET};
     else if (prefetch->hits >= 2 && prefetch->hits * 8 >= prefetch->guesses)
         prefetch->budget = MIN(prefetch->budget * GROWTH, LARGEST_BUDGET);
     else if (prefetch->guesses && !prefetch->hits)
         prefetch->budget = MAX(prefetch->budget / 4, SMALLEST_BUDGET);
     prefetch->guesses = prefetch->hits = 0;
+    prefetch->is_exhausted = false;
     return prefetch->budget;
 }
 
 typedef struct {
     Fetcher *fetcher;
-    Download *download;
+    Download *download; /* NULL if they go to the queue */
     guint64 bytes_left;
     time_t written_at; /* the ctime of the awaited file */
     gsize path_bytes;
     guint count;
+    const Entry *repository; /* that the awaited file is in, or NULL */
 } Guessing;
+
+/* Whether all of the file can travel beside another, and is neither here nor on its way. */
+static bool is_lacking(const Fetcher *fetcher, const Node *file, guint64 largest)
+{
+    Range whole = {0, file->attr.size};
+    Range gap;
+    guint64 end = G_MAXUINT64;
+    return S_ISREG(file->attr.mode) && whole.end && whole.end <= largest && !file->base &&
+           attr_allows(&file->attr, R_OK) &&
+           (!file->content || content_find_gap(file->content, whole, &gap)) &&
+           !cache_has_shelved(fetcher->pull->cache, file) &&
+           !(file->content && content_former_size(file->content)) &&
+           !is_coming(fetcher, file, 0, &end);
+}
 
 static OutwardStep guess_neighbour(Entry *entry, gpointer data)
 {
     Guessing *guessing = data;
     Node *node = entry->node;
+    /* git reads a few files of its repository, and then only compares the working tree with them.
+     */
+    if (guessing->repository && entry->parent == guessing->repository->parent)
+        return OUTWARD_STOP;
     if (node->directory)
         return is_set_apart(entry) ? OUTWARD_SKIP : OUTWARD_GO_ON;
-    Range whole = {0, node->attr.size};
-    Range gap;
-    guint64 end = G_MAXUINT64;
-    if (!S_ISREG(node->attr.mode) || !whole.end || whole.end > LARGEST_NEIGHBOUR || node->base ||
-        !attr_allows(&node->attr, R_OK) ||
-        (node->content && !content_find_gap(node->content, whole, &gap)) ||
-        cache_has_shelved(guessing->fetcher->pull->cache, node) ||
-        (node->content && content_former_size(node->content)) ||
-        is_coming(guessing->fetcher, node, 0, &end))
+    if (!is_lacking(guessing->fetcher, node,
+                    guessing->download ? LARGEST_NEIGHBOUR : WALKER_BUDGET / 2))
         return OUTWARD_GO_ON;
-    if (whole.end > guessing->bytes_left)
+    if (node->attr.size > guessing->bytes_left)
         return OUTWARD_STOP;
-    guessing->bytes_left -= whole.end;
-    prefetch_for(guessing->fetcher, node)->guesses++;
-    guessing->path_bytes += download_add_neighbour(guessing->download, node);
+    guessing->bytes_left -= node->attr.size;
+    Prefetch *prefetch = prefetch_for(guessing->fetcher, node);
+    prefetch->guesses++;
+    prefetch->unread += node->attr.size;
+    if (guessing->download)
+        guessing->path_bytes += download_add_neighbour(guessing->download, node);
+    else
+        g_array_append_val(guessing->fetcher->queue, node->id);
     tree_mark_used(guessing->fetcher->pull->cache->tree, entry->parent, clock_now());
     return ++guessing->count < MOST_NEIGHBOURS && guessing->path_bytes < MOST_PATH_BYTES
                ? OUTWARD_GO_ON
@@ -173,6 +197,8 @@ static OutwardStep guess_if_written_together(Entry *entry, gpointer data)
 static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *name, guint64 budget)
 {
     Guessing guessing = {fetcher, download, budget, name->node->attr.ctime.tv_sec};
+    for (const Entry *above = name->parent->names; above; above = above->parent->names)
+        guessing.repository = git_is_store(above) ? above : guessing.repository;
     outward_walk(name->parent, name->name, guess_neighbour, &guessing);
     Node *apart = git_pointed_into(name);
     if (apart)
@@ -190,10 +216,15 @@ void fetch_note_close(Fetcher *fetcher)
     holders_sweep(fetcher->pull, is_downloading, fetcher);
 }
 
+static void start_queued(Fetcher *fetcher);
+
 static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
     g_ptr_array_remove(fetcher->downloads, download);
+    if (!fetcher->pull->wake)
+        fetch_cancel_queue(fetcher);
+    start_queued(fetcher);
     pull_wake(fetcher->pull);
     fetch_note_close(fetcher);
 }
@@ -293,4 +324,130 @@ void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
             start(fetcher, file, (Range){gap.start, offset}, CALL_BACKGROUND, false) != MUST_WAIT)
             return;
     }
+}
+
+static Node *next_queued(const Fetcher *fetcher)
+{
+    return tree_find(fetcher->pull->cache->tree,
+                     g_array_index(fetcher->queue, guint64, fetcher->queue_next));
+}
+
+static void add_queued(Fetcher *fetcher, Download *download, guint64 room)
+{
+    gsize path_bytes = 0;
+    for (guint count = 0; fetcher->queue_next < fetcher->queue->len &&
+                          count < MOST_NEIGHBOURS / 2 && path_bytes < MOST_PATH_BYTES / 2;
+         fetcher->queue_next++) {
+        Node *file = next_queued(fetcher);
+        if (!file || !is_lacking(fetcher, file, G_MAXUINT64))
+            continue;
+        if (file->attr.size > room)
+            return;
+        room -= file->attr.size;
+        path_bytes += download_add_neighbour(download, file);
+        count++;
+    }
+}
+
+/* Starts the next stretch of the first file in the queue, and with its last the files after it. */
+static void start_next_queued(Fetcher *fetcher)
+{
+    Node *file = next_queued(fetcher);
+    guint64 room = MIN(QUEUED_BYTES, largest_transfer(fetcher));
+    Range gap = {0};
+    bool has_gap = file && S_ISREG(file->attr.mode) &&
+                   content_find_gap(
+                       cache_content(fetcher->pull->cache, file),
+                       (Range){MIN(fetcher->queue_offset, file->attr.size), file->attr.size}, &gap);
+    gap.end = MIN(gap.end, gap.start + room);
+    Download *download = has_gap && !is_coming(fetcher, file, gap.start, &gap.end)
+                             ? download_new(fetcher->pull, file, gap)
+                             : NULL;
+    bool is_last = !has_gap || gap.end >= file->attr.size;
+    fetcher->queue_offset = is_last ? 0 : gap.end;
+    fetcher->queue_next += is_last;
+    if (!download)
+        return;
+    file->guessed = !file->open;
+    g_ptr_array_add(fetcher->downloads, download);
+    if (is_last)
+        add_queued(fetcher, download, room - (gap.end - gap.start));
+    download_start(download, CALL_BACKGROUND, on_downloaded, fetcher);
+}
+
+static void start_queued(Fetcher *fetcher)
+{
+    while (fetcher->queue_next < fetcher->queue->len && fetcher->downloads->len < WINDOWS_AHEAD)
+        start_next_queued(fetcher);
+    if (fetcher->queue_next == fetcher->queue->len)
+        fetch_cancel_queue(fetcher);
+}
+
+void fetch_soon(Fetcher *fetcher, const GPtrArray *files)
+{
+    for (guint i = 0; i < files->len; i++)
+        g_array_append_val(fetcher->queue, ((const Node *)files->pdata[i])->id);
+    start_queued(fetcher);
+}
+
+void fetch_cancel_queue(Fetcher *fetcher)
+{
+    g_array_set_size(fetcher->queue, 0);
+    fetcher->queue_offset = fetcher->queue_next = 0;
+}
+
+bool fetch_is_busy(const Fetcher *fetcher)
+{
+    return fetcher->downloads->len > 0;
+}
+
+static gboolean on_idle(gpointer data)
+{
+    Fetcher *fetcher = data;
+    fetcher->idle = 0;
+    start_queued(fetcher);
+    return G_SOURCE_REMOVE;
+}
+
+/* One that is not read again is not fetched a second time, so a busy log costs nothing. */
+void fetch_changed(Fetcher *fetcher, const GArray *differences)
+{
+    const Tree *tree = fetcher->pull->cache->tree;
+    for (guint i = 0; i < differences->len; i++) {
+        const Difference *difference = &g_array_index(differences, Difference, i);
+        const Node *file = tree_find(tree, difference->node);
+        const Node *former = difference->victim ? tree_find(tree, difference->victim) : file;
+        if (file && former && former->opened_generation && !former->guessed && !file->open &&
+            file->names && is_lacking(fetcher, file, LARGEST_REFETCHED))
+            g_array_append_val(fetcher->queue, file->id);
+    }
+    if (fetcher->queue->len && !fetcher->idle)
+        fetcher->idle = g_idle_add_full(G_PRIORITY_DEFAULT, on_idle, fetcher, NULL);
+}
+
+static void stay_ahead(Fetcher *fetcher, Prefetch *prefetch, const Entry *name)
+{
+    guint64 lead = MIN(3 * prefetch->budget, store_capacity(fetcher->pull->cache->store) / 4);
+    if (prefetch->budget < WALKER_BUDGET || prefetch->is_exhausted || fetcher->queue->len ||
+        fetcher->downloads->len >= WINDOWS_AHEAD || prefetch->unread + WALKER_BUDGET > lead)
+        return;
+    Guessing guessing = {fetcher, NULL, MIN(lead - prefetch->unread, QUEUED_BYTES)};
+    outward_walk(name->parent, name->name, guess_neighbour, &guessing);
+    prefetch->is_exhausted = !guessing.count;
+    start_queued(fetcher);
+}
+
+void fetch_note_open(Fetcher *fetcher, Node *file)
+{
+    if (!file->guessed)
+        return;
+    file->guessed = false;
+    Prefetch *prefetch = prefetch_for(fetcher, file);
+    if (clock_now() - MAX(fetcher->used_at, fetcher->pull->fetched_at) > BUDGET_MEMORY)
+        *prefetch = (Prefetch){FIRST_BUDGET};
+    prefetch->hits++;
+    prefetch->unread -= MIN(prefetch->unread, file->attr.size);
+    fetcher->used_at = clock_now();
+    if (file->names && prefetch == &fetcher->ordinary)
+        stay_ahead(fetcher, prefetch, file->names);
 }

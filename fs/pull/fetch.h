@@ -22,6 +22,13 @@ int fetch_rest(Fetcher *fetcher, Node *file);
 /* Fetches on from `offset`, for a reader that goes through the file in order. */
 void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite);
 
+/* Queues whole files, which then come in as few calls as they fit in. Each is tried once. */
+void fetch_soon(Fetcher *fetcher, const GPtrArray *files);
+void fetch_cancel_queue(Fetcher *fetcher);
+bool fetch_is_busy(const Fetcher *fetcher);
+/* Fetches again the small files among the differences that were read here before they changed. */
+void fetch_changed(Fetcher *fetcher, const GArray *differences);
+
 /* Counts a use of the file, by which prefetching learns whether it pays. */
 void fetch_note_open(Fetcher *fetcher, Node *file);
 /* Call when a file has been closed. */

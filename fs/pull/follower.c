@@ -205,7 +205,8 @@ static bool start_scan(Follower *follower)
     if (!scan)
         return false;
     g_auto(GStrv) arguments = scan_arguments(scan);
-    Call *call = call_new("scan", follower->catching_up ? CALL_WAITED_ON : CALL_BACKGROUND);
+    Call *call =
+        call_new("scan", follower->catching_up ? CALL_WAITED_ON : CALL_BACKGROUND | CALL_UNASKED);
     call_add_optional(call, (const char *const *)arguments);
     follower->scan = g_steal_pointer(&scan);
     carrier_call(follower->pull->carrier, call, on_scanned, follower);
@@ -262,6 +263,7 @@ static bool is_coverable(const Follower *follower, const Folder *folder)
 {
     const Node *node = node_of(follower, folder);
     return node && folder->looked && node->directory->fresh.listed &&
+           (!follower->pull->term.helper_sum || node->directory->fresh.is_unwatchable) &&
            (!folder->is_lost || node->directory->fresh.scanned > folder->looked);
 }
 
@@ -310,7 +312,7 @@ static void start_wait(Follower *follower)
                       follower->active_at + follower->patience - clock_now());
     g_autofree char *stamp =
         g_strdup_printf("%lld.%09ld", (long long)follower->stamp.tv_sec, follower->stamp.tv_nsec);
-    Call *call = call_new("watch_folders", CALL_BACKGROUND | CALL_PATIENT);
+    Call *call = call_new("watch_folders", CALL_BACKGROUND | CALL_PATIENT | CALL_UNASKED);
     call_add_number(call, (guint64)MAX(time / SECOND, 1));
     call_add(call, stamp);
     g_ptr_array_add(wait.paths, NULL);
@@ -351,6 +353,11 @@ void follower_note_activity(Follower *follower)
     follower->active_at = clock_now();
     if (!was_awake)
         follower_advance(follower);
+}
+
+gint64 follower_idle_time(const Follower *follower)
+{
+    return clock_now() - follower->active_at;
 }
 
 /* Returns how many entries that adds to those followed. */
@@ -408,7 +415,16 @@ void follower_set_watched(Follower *follower, GHashTable *ids)
     follower_advance(follower);
 }
 
-void follower_catch_up(Follower *follower)
+/* A folder that the watcher has reported is fresh for a while yet, but its events are due. */
+static bool is_current(const Pull *pull, const Node *node)
+{
+    const Freshness *fresh = &node->directory->fresh;
+    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
+    return fresh->scanned > pull->valid_after ||
+           freshness_lease_left(fresh, voucher, pull->valid_after, clock_now()) > 0;
+}
+
+static void catch_up(Follower *follower, bool doubts_all)
 {
     follower->catching_up = tree_tick(tree_of(follower));
     follower->active_at = clock_now();
@@ -417,10 +433,20 @@ void follower_catch_up(Follower *follower)
     for (gpointer item; g_hash_table_iter_next(&folders, &item, NULL);) {
         Folder *folder = item;
         const Node *node = node_of(follower, folder);
-        if (node && node->directory->fresh.scanned <= follower->pull->valid_after)
+        if (node && (doubts_all || !is_current(follower->pull, node)))
             folder->due = follower->catching_up;
     }
     follower_advance(follower);
+}
+
+void follower_catch_up(Follower *follower)
+{
+    catch_up(follower, false);
+}
+
+void follower_wake(Follower *follower)
+{
+    catch_up(follower, true);
 }
 
 bool follower_is_catching_up(const Follower *follower)

@@ -1,7 +1,8 @@
 /* Keeps the listings of watched directories up to date, with nobody asking for them.
  *
- * One call waits in the sandbox and names the directories that have changed. A scan of those finds
- * the differences, and the next wait goes on from where the last one looked. */
+ * The lease does most of that: see lease.h. For the directories that its watcher cannot take, one
+ * call polls in the sandbox and names those that have changed. A scan of those finds the
+ * differences, and the next wait goes on from where the last one looked. */
 #pragma once
 
 #include "fs/pull/pull.h"
@@ -22,9 +23,12 @@ bool follower_is_awake(const Follower *follower);
 
 /* The mount was used, or the sandbox has changed. */
 void follower_note_activity(Follower *follower);
+gint64 follower_idle_time(const Follower *follower);
 /* Call when any call has ended. */
 void follower_advance(Follower *follower);
 
 /* Looks at each directory that has not been seen since the cache was invalidated. */
 void follower_catch_up(Follower *follower);
+/* The same for each directory, after a rest. */
+void follower_wake(Follower *follower);
 bool follower_is_catching_up(const Follower *follower);

@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl)
+Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl, GBytes *helper)
 {
     Pull *pull = g_new(Pull, 1);
     *pull =
@@ -15,6 +15,7 @@ Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl)
     pull->failures = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     pull->locked = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     pull->holders = g_array_new(FALSE, FALSE, sizeof(Holder));
+    pull->executor = executor_new(helper);
     return pull;
 }
 
@@ -24,7 +25,36 @@ void pull_free(Pull *pull)
     g_hash_table_destroy(pull->failures);
     g_array_unref(pull->differences);
     g_array_unref(pull->holders);
+    executor_free(pull->executor);
     g_free(pull);
+}
+
+gint64 pull_time_left(const Pull *pull, const Node *directory, guint64 tick)
+{
+    const Freshness *fresh = &directory->directory->fresh;
+    gint64 now = clock_now();
+    gint64 left = freshness_time_left(fresh, tick, pull->ttl, now);
+    if (!fresh->watched)
+        return left;
+    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
+    return MAX(left, freshness_lease_left(fresh, voucher, tick, now));
+}
+
+void pull_take_report(Pull *pull, const char *record, guint64 tick, gint64 time)
+{
+    term_take_report(&pull->term, pull->cache->tree, record, tick, time + pull->ttl,
+                     term_voucher(&pull->term, pull->carrier, pull->ttl));
+}
+
+void pull_take_looks(Pull *pull, const char *record, guint64 known)
+{
+    guint64 count = 0;
+    if (!record_number(&record, &count))
+        return;
+    bool is_restored = count <= known;
+    pull->looks = is_restored ? count : MAX(pull->looks, count);
+    if (is_restored)
+        tree_distrust_below(tree_root(pull->cache->tree));
 }
 
 void pull_announce(Pull *pull, guint64 tick)
@@ -85,11 +115,13 @@ bool pull_may_have_raced(const Pull *pull, const Node *node, guint64 tick)
 
 void pull_invalidate(Pull *pull)
 {
-    pull->valid_after = tree_tick(pull->cache->tree);
+    pull->invalidated = pull->valid_after = tree_tick(pull->cache->tree);
 }
 
 void pull_take_space(Pull *pull, const char *record, guint64 tick)
 {
-    if (tick >= pull->space_tick && record_space(record, &pull->space))
+    if (tick >= pull->space_tick && record_space(record, &pull->space)) {
         pull->space_tick = tick;
+        pull->space_at = clock_now();
+    }
 }

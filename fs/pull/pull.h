@@ -6,7 +6,8 @@
 
 #include "cache/cache.h"
 #include "cache/tree/differences.h"
-#include "fs/carrier/carrier.h"
+#include "fs/pull/executor.h"
+#include "fs/pull/term.h"
 
 #include <sys/statvfs.h>
 
@@ -22,6 +23,7 @@ typedef struct {
     Carrier *carrier;
     gint64 ttl;
     guint64 valid_after;  /* only calls that began after this tick vouch for the cache */
+    guint64 invalidated;  /* the same, but not counting what git's order of writes demands */
     guint64 last_settled; /* the tick at which a batch last ended */
     guint64 last_moved;   /* the tick at which a rename in the sandbox was last followed */
     guint batches;        /* under way */
@@ -29,6 +31,10 @@ typedef struct {
     gint64 differed_at; /* when the sandbox was last found, or had to be assumed, to have changed */
     struct statvfs space;
     guint64 space_tick;
+    gint64 space_at;
+    Executor *executor;
+    Term term;
+    guint64 looks;      /* the sandbox's count of them */
     GHashTable *locked; /* the inodes that programs in the sandbox have locked */
     guint64 locks_tick;
     GArray *holders;
@@ -40,10 +46,21 @@ typedef struct {
     gpointer announce_data;
 } Pull;
 
-Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl);
+/* `helper` is the program, or NULL if the shell must do everything. */
+Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl, GBytes *helper);
 void pull_free(Pull *pull);
 
 void pull_wake(Pull *pull);
+
+/* How long the listing stays fresh, if only calls that began after `tick` count. Zero or less if it
+ * is not. */
+gint64 pull_time_left(const Pull *pull, const Node *directory, guint64 tick);
+/* Takes the body of an R record from a call that began at `tick`, and that counts as of `time`. */
+void pull_take_report(Pull *pull, const char *record, guint64 tick, gint64 time);
+/* Takes the rest of a T record, from a call that began when the count of looks was `known`. If
+ * that has not risen, the sandbox's disk has gone back to an earlier state. A scan for what has
+ * changed since would miss that, so every directory is then listed anew. */
+void pull_take_looks(Pull *pull, const char *record, guint64 known);
 
 /* A reply has been merged: passes on its differences. Listings from up to `tick` may be older than
  * what it shows. */

@@ -35,6 +35,8 @@ struct Scan {
     guint64 tick, merge_tick;
     gint64 began_at, since; /* wall-clock seconds: ours, and the sandbox's */
     gint64 made_at;
+    guint64 looks; /* as the sandbox had counted them before */
+    bool wants_report;
     guint budget;
     gsize path_bytes;
     GPtrArray *asked;
@@ -56,6 +58,7 @@ Scan *scan_new(Pull *pull, guint budget)
         .began_at = g_get_real_time() / G_USEC_PER_SEC,
         .since = G_MAXINT32,
         .made_at = clock_now(),
+        .looks = pull->looks,
         .budget = budget,
         .asked = g_ptr_array_new_with_free_func(asked_free),
         .by_path = g_hash_table_new(g_str_hash, g_str_equal),
@@ -85,6 +88,11 @@ void scan_free(Scan *scan)
 guint64 scan_tick(const Scan *scan)
 {
     return scan->tick;
+}
+
+void scan_want_report(Scan *scan)
+{
+    scan->wants_report = true;
 }
 
 bool scan_has(const Scan *scan, const Node *directory)
@@ -151,6 +159,10 @@ GStrv scan_arguments(const Scan *scan)
     g_ptr_array_add(words,
                     g_strdup_printf("%" G_GINT64_FORMAT " %" G_GUINT64_FORMAT " %u",
                                     MAX(scan->since, 0), most_entries(scan) + 2, scan->budget));
+    const Term *term = &scan->pull->term;
+    if (term->helper_sum && (term->epoch || scan->wants_report))
+        g_ptr_array_add(words, g_strdup_printf("r%s %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT,
+                                               term->helper_sum, term->epoch, term->cursor));
     g_autoptr(GPtrArray) open = reuse_list_paths(scan->pull->cache);
     g_ptr_array_set_free_func(open, g_free);
     for (guint i = 0; i < open->len; i++)
@@ -329,6 +341,7 @@ static void take_clock(Scan *scan, const char *text, gint64 *clock)
     if (!record_number(&text, &seconds) || seconds > G_MAXINT32 * G_GUINT64_CONSTANT(4))
         return;
     *clock = (gint64)seconds;
+    pull_take_looks(scan->pull, text, scan->looks);
     gint64 now = g_get_real_time() / G_USEC_PER_SEC;
     gint64 *offset = &scan->pull->cache->clock_offset;
     gint64 local = *clock - *offset;
@@ -458,7 +471,9 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
             pull_take_space(scan->pull, text, tick);
         } else if (tag == 'L') {
             databases_take_locks(scan->pull, text, tick);
-        } else if (tag != 'C') {
+        } else if (tag == 'R') {
+            pull_take_report(scan->pull, text, tick, block.listing.now);
+        } else if (strchr("DWG", tag)) {
             section = tag == 'D' ? ASK_CHANGES : tag == 'W' ? ASK_WHOLE : ASK_GUESS;
             block.listing.complete = section != ASK_CHANGES;
         }

@@ -18,6 +18,9 @@ bool scan_add(Scan *scan, Node *directory, bool awaited);
 /* Offers an unlisted directory, to be listed if the budget allows. */
 bool scan_guess(Scan *scan, Node *directory);
 
+/* Has the scan end with the watcher's report, even though no watcher is known yet. */
+void scan_want_report(Scan *scan);
+
 bool scan_has(const Scan *scan, const Node *directory);
 /* The same once the answer is taken, since the call may have left it off. */
 bool scan_had_room_for(const Scan *scan, const Node *directory);

@@ -72,8 +72,7 @@ void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
 
 gint64 scanner_time_left(const Scanner *scanner, const Node *directory)
 {
-    return freshness_time_left(&directory->directory->fresh, scanner->pull->valid_after,
-                               scanner->pull->ttl, clock_now());
+    return pull_time_left(scanner->pull, directory, scanner->pull->valid_after);
 }
 
 static bool is_being_scanned(const Scanner *scanner, const Node *directory, guint64 tick)
@@ -81,12 +80,20 @@ static bool is_being_scanned(const Scanner *scanner, const Node *directory, guin
     return directory->directory->fresh.scanning > MAX(tick, scanner->pull->valid_after);
 }
 
+static bool is_leased(const Scanner *scanner, const Node *directory)
+{
+    const Pull *pull = scanner->pull;
+    return freshness_lease_left(&directory->directory->fresh,
+                                term_voucher(&pull->term, pull->carrier, pull->ttl), 0,
+                                clock_now()) > 0;
+}
+
 /* On a link that is slower than the ttl, a path's directories would otherwise expire in turn. */
 static bool is_due(const Scanner *scanner, const Node *directory)
 {
     gint64 margin =
         MAX(scanner->pull->ttl * 3 / 4, 2 * carrier_health(scanner->pull->carrier).round_trip);
-    return scanner_time_left(scanner, directory) < margin &&
+    return scanner_time_left(scanner, directory) < margin && !is_leased(scanner, directory) &&
            !is_being_scanned(scanner, directory, 0);
 }
 
@@ -226,7 +233,7 @@ void scanner_keep_fresh(Scanner *scanner)
     const GList *latest = tree_by_use(pull->cache->tree);
     const Node *directory = latest ? latest->data : NULL;
     if (!directory || !directory->directory->fresh.listed ||
-        is_being_scanned(scanner, directory, 0) ||
+        is_being_scanned(scanner, directory, 0) || is_leased(scanner, directory) ||
         scanner_time_left(scanner, directory) >
             MAX(pull->ttl / 2, carrier_health(pull->carrier).round_trip * 3 / 2))
         return;

@@ -144,7 +144,7 @@ static char *describe_settings(const Batch *batch, bool has_payload)
     quote_assign(settings, "mode", batch->is_cancelled ? "cancel" : "run");
     quote_assign(settings, "meets_closed", has_flag(batch, CHANGE_OVERRIDES) ? "1" : "");
     quote_assign(settings, "helper_sum",
-                 batch->asks_for_helper ? executor_helper_sum(owner->executor) : NULL);
+                 batch->asks_for_helper ? executor_helper_sum(batch->pull->executor) : NULL);
     if (has_payload) {
         quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
         quote_assign(settings, "original", batch->archive.is_delta ? batch->original.path : NULL);
@@ -227,7 +227,7 @@ static void shrink_payload(Batch *batch, GArray *outcomes)
     for (guint i = 0; i < outcomes->len; i++)
         largest = MAX(largest, g_array_index(outcomes, Outcome, i).change->bytes);
     if (batch->helper && largest < g_bytes_get_size(batch->helper)) {
-        executor_note_no_room(batch->owner->executor);
+        executor_note_no_room(batch->pull->executor);
         return;
     }
     if (!largest)
@@ -344,7 +344,7 @@ static void on_applied(GBytes *reply, GBytes *payload, const GError *error, gpoi
     g_autoptr(GBytes) records = reply ? g_bytes_ref(reply) : g_bytes_new(NULL, 0);
     g_auto(Ledger) ledger = ledger_read(records, batch->changes);
     if (ledger.state && batch->asks_for_helper)
-        executor_take_answer(batch->owner->executor, batch->work,
+        executor_take_answer(batch->pull->executor, batch->work,
                              batch->helper && ledger.state != LEDGER_NEEDS_PAYLOAD &&
                                  batch->brings_payload && !batch->is_cancelled,
                              ledger.helper_fault);
@@ -365,7 +365,7 @@ static void on_applied(GBytes *reply, GBytes *payload, const GError *error, gpoi
 
 static void apply(Batch *batch, Payload *payload)
 {
-    const Executor *executor = batch->owner->executor;
+    const Executor *executor = batch->pull->executor;
     set_state(batch, BATCH_CALLING);
     batch->asks_for_helper =
         executor_helper_sum(executor) &&
@@ -416,7 +416,7 @@ static void pack(Batch *batch)
 {
     g_autoptr(GTask) task = g_task_new(NULL, NULL, on_packed, batch);
     g_task_set_task_data(task, batch, NULL);
-    batch->helper = executor_helper_to_bring(batch->owner->executor, batch->work);
+    batch->helper = executor_helper_to_bring(batch->pull->executor, batch->work);
     batch->goes_by_cli = carrier_health(batch->pull->carrier).no_stream != NULL;
     set_state(batch, BATCH_PACKING);
     g_task_run_in_thread(task, pack_in_thread);

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "fs/pull/scanner.h"
-#include "fs/push/executor.h"
 #include "fs/push/ledger.h"
 #include "fs/push/original.h"
 #include "fs/push/plan.h"
@@ -17,7 +16,6 @@ typedef struct Batch Batch;
 typedef struct {
     Pull *pull;
     Scanner *scanner;
-    Executor *executor;
     GPtrArray *batches; /* under way, oldest first */
     gpointer data;
     /* Runs just before the outcomes are settled, and perhaps twice for one batch. */

@@ -7,7 +7,6 @@ push_sources = files(
   'decide.c',
   'delta.c',
   'evidence.c',
-  'executor.c',
   'forecast.c',
   'ledger.c',
   'order.c',
@@ -20,7 +19,6 @@ push = declare_dependency(
   link_with: static_library(
     'push',
     push_sources,
-    helper_image,
     include_directories: top,
     dependencies: push_dependencies,
   ),

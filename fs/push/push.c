@@ -272,13 +272,12 @@ static void recall_batches(Pusher *pusher)
     g_tree_foreach(sent, recall, &pusher->owner);
 }
 
-Pusher *pusher_new(Pull *pull, Scanner *scanner, GBytes *helper)
+Pusher *pusher_new(Pull *pull, Scanner *scanner)
 {
     Pusher *pusher = g_new(Pusher, 1);
     *pusher = (Pusher){.pull = pull, .conflicts = conflicts_new(pull->cache)};
     pusher->owner = (BatchOwner){pull,
                                  scanner,
-                                 executor_new(helper),
                                  g_ptr_array_new(),
                                  pusher,
                                  on_judged,
@@ -303,7 +302,6 @@ void pusher_free(Pusher *pusher)
     g_ptr_array_set_free_func(pusher->owner.batches, (GDestroyNotify)batch_free);
     g_ptr_array_unref(pusher->owner.batches);
     original_clear(&pusher->owner.original);
-    executor_free(pusher->owner.executor);
     conflicts_free(pusher->conflicts);
     g_free(pusher);
 }
@@ -522,10 +520,10 @@ Conflicts *push_conflicts(const Pusher *pusher)
 
 const char *push_helper_sum(const Pusher *pusher)
 {
-    return executor_helper_sum(pusher->owner.executor);
+    return executor_helper_sum(pusher->pull->executor);
 }
 
 const char *push_why_shell(const Pusher *pusher)
 {
-    return executor_why_shell(pusher->owner.executor);
+    return executor_why_shell(pusher->pull->executor);
 }

@@ -5,9 +5,8 @@
 
 typedef struct Pusher Pusher;
 
-/* Takes up the batches that an earlier mount left under way. `helper` is the program that is to
- * apply changes in the sandbox, or NULL to leave that to the shell. */
-Pusher *pusher_new(Pull *pull, Scanner *scanner, GBytes *helper);
+/* Takes up the batches that an earlier mount left under way. */
+Pusher *pusher_new(Pull *pull, Scanner *scanner);
 void pusher_stop(Pusher *pusher);
 void pusher_free(Pusher *pusher);
 

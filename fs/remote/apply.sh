@@ -6,23 +6,13 @@ print_tar() {
     if [[ $packed ]]; then print_payload | gzip -d; else print_payload; fi
 } 2>/dev/null
 
-is_our_helper() {
-    local sum
-    [[ -f $1 ]] && sum=$(exec md5sum <"$1") && [[ $sum == "$helper_sum "* ]]
-} 2>/dev/null
-
-# Another batch may be doing the same.
-install_helper() {
-    local new=$work/$nonce.helper
-    print_tar | tar -xO --occurrence=1 -f - helper >"$new"
-    is_our_helper "$new" && chmod 700 -- "$new" && mv -fT -- "$new" "$work/helper" && return
-    rm -f -- "$new"
-    return 1
+unpack_helper() {
+    print_tar | tar -xO --occurrence=1 -f - helper | install_helper
 } 2>/dev/null
 
 # On failure it prints an X record: "missing", or the exit status.
 run_helper() {
-    if ! is_our_helper "$work/helper" && ! { [[ $brings_helper ]] && install_helper; }; then
+    if ! is_our_helper "$work/helper" && ! { [[ $brings_helper ]] && unpack_helper; }; then
         printf 'X missing\0'
         return 1
     fi

@@ -11,6 +11,8 @@ open_seconds=3
 held_seconds=86400
 # For a file that changes while it is copied.
 most_tries=6
+# By this time the kernel has written a dirty page back, and the next write to it moves the times.
+dirty_seconds=60
 
 # The file is read through a descriptor, since its name may pass to another at any time.
 source=/proc/self/fd/3
@@ -53,6 +55,23 @@ is_steady() {
             $(print_range "$source" "$offset" "$count" | md5sum) == "$sum" ]]
 }
 
+# The start of a large file that never rests, such as a database, is given as it was read. Its version
+# is out of date already, so a reader who goes on to the rest learns that the file has changed.
+is_busy_start() {
+    ((try == most_tries - 1 && offset == 0 && count < fields[5]))
+}
+
+# Leaves in $mapped the inodes that programs have mapped for writing. A page that is dirty already
+# takes further writes without moving the file's times. It runs once, before any bytes are read.
+list_mapped() {
+    local inode
+    [[ $mapped == - ]] || return 0
+    mapped=''
+    while read -r _ _ _ _ inode _; do
+        [[ $mapped == *" $inode "* ]] || mapped+=" $inode "
+    done < <(grep -hs ' rw.s ' /proc/[0-9]*/maps 9>&-)
+} 2>/dev/null
+
 # read_range PATH OFFSET LENGTH: prints the file's record and the range, or leaves why not in $said.
 read_range() {
     local path=$1 offset=$2 length=$3 before after try fields count copied=()
@@ -60,6 +79,7 @@ read_range() {
         before=$(describe_source) || exit "$broken"
         [[ $before == 'f '* ]] || return
         read -ra fields <<<"$before"
+        ((${fields[7]%.*} + dirty_seconds < ${now%.*})) || list_mapped
         count=$((fields[5] - offset < length ? fields[5] - offset : length))
         ((count > 0)) || count=0
         # A write in the clock tick of the last one would leave the version as it is.
@@ -71,7 +91,8 @@ read_range() {
         fi
         after=$(describe_source)
         # A file that has only lost its name has the same bytes.
-        if { [[ $after == "$before" || $after == "${fields[*]:0:2} 0 ${fields[*]:3:4} "* ]] || is_steady; } &&
+        if { [[ $after == "$before" || $after == "${fields[*]:0:2} 0 ${fields[*]:3:4} "* ]] || is_steady ||
+            is_busy_start; } &&
             [[ $(stat -Lc %s -- "$blob") == "$count" && (! -L $blob || $blob -ef $source) ]]; then
             printf 'B %s%s\0P %d %d\0' "$before" "$path" "$offset" "$count"
             return 0
@@ -112,11 +133,13 @@ reading() {
 }
 
 copy_files() {
-    local blob=$outbox neighbours=("${@:5}") packed=0 said now
-    : >"$work/clock"
-    now=$(exec find . "$work/clock" -maxdepth 0 \( -type d -printf '%D ' -o -printf '%C@' \)) || exit "$broken"
-    printf 'V %s\0T %s\0' "${now% *}" "${now#* }"
+    local blob=$outbox neighbours=("${@:5}") packed=0 said now mapped=-
+    stamp_look
+    now=$(exec find . "$stamp_file" -maxdepth 0 \( -type d -printf '%D ' -o -printf "%C@ $look_count" \)) ||
+        exit "$broken"
+    printf 'V %s\0T %s\0' "${now%% *}" "${now#* }"
     now=${now#* }
+    ((${#neighbours[@]})) && list_mapped
     if ! open_source "$1" || ! read_range "$1" "$2" "$3"; then
         rm -f -- "$blob"
         said=${said##*: }
@@ -131,7 +154,7 @@ copy_files() {
         packed=1
     fi 2>/dev/null
     ((${#neighbours[@]})) && rm -f -- "$blob".*
-    printf 'Z %d\0' "$packed"
+    printf 'Z %d\0M %s\0' "$packed" "${mapped#-}"
     print_births "$1"
 }
 

@@ -31,6 +31,16 @@ find_each() {
     return 0
 }
 
+# Gives $stamp_file the kernel's own time, before a look: programs may see another clock. The size of
+# that file counts the looks, so it goes back if the disk is restored from a snapshot. $look_count is
+# the format that prints it, or is empty on a full disk.
+stamp_look() {
+    stamp_file=$work/looks look_count=%s
+    echo 2>/dev/null >>"$stamp_file" && return
+    stamp_file=$work/clock look_count=''
+    : >"$stamp_file"
+}
+
 # find cannot tell a file from a new one that has taken over its inode number. Not every stat
 # prints a fraction for %W.
 print_births() {

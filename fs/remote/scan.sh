@@ -100,8 +100,9 @@ find_moved() {
 # An item is a letter and a path. A directory is listed whole (w), or only for what changed after
 # SINCE (k). Guesses (g), and what lies below the whole ones, are listed up to BUDGET entries. Of an
 # open file (o) the birth is printed. What is to be followed (f) has its inode before its path.
+# With the arguments of print_report (r), the scan ends with that.
 scan() {
-    local since limit budget whole=() known=() open=() guessed=() followed=() changed path
+    local since limit budget whole=() known=() open=() guessed=() followed=() changed path report=()
     path=${1#* } since=@${1%% *} limit=${path% *} budget=${1##* }
     for path in "${@:2}"; do
         case $path in
@@ -110,6 +111,7 @@ scan() {
         g*) guessed+=("${path:1}") ;;
         o*) open+=("${path:1}") ;;
         f*) followed+=("${path:1}") ;;
+        r*) read -ra report <<<"${path:1}" ;;
         esac
     done
     enter_root
@@ -117,10 +119,9 @@ scan() {
         overriding scan "$@"
         return
     fi
-    printf 'A %d\0' $(($# - 1 - ${#open[@]} - ${#followed[@]}))
-    # The kernel's own stamp, taken before the first look: programs may see another clock.
-    : >"$work/clock"
-    stat --printf 'T %Z\0' -- "$work/clock" && print_volume || exit "$broken"
+    printf 'A %d\0' $((${#known[@]} + ${#whole[@]} + ${#guessed[@]}))
+    stamp_look
+    stat --printf "T %Z $look_count\0" -- "$stamp_file" && print_volume || exit "$broken"
     read_locks
     printf 'L %s\0' "${!locked[*]}"
 
@@ -144,5 +145,6 @@ scan() {
         find_each whole -mindepth 1 -maxdepth 1 -type d,f -newerct "$since" \
             -exec stat --printf 'C %d %i %w\0' -- {} + 2>/dev/null
     ((${#open[@]} == 0)) || print_births "${open[@]}"
+    ((${#report[@]} == 0)) || print_report "${report[@]}" 0
     return 0
 }

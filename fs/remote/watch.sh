@@ -1,24 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Other scripts set the context; arrays go by name.
-# Waits until something changes in a list of directories.
+# Polls until something changes in a list of directories that the helper's watcher cannot take.
 
-# inotify misses some writes, such as those by another name of a file, so find still looks.
-notified_pause=5
-# Without inotify, find gets this part of the time.
+# find gets this part of the time.
 polling_share=25
-
-# Reads paths, and prints a line once inotify has them all, and another for each burst of events.
-# shellcheck disable=SC2016 # Perl's variables.
-notifier='
-my ($init, $add) = @{{x86_64 => [294, 254], aarch64 => [26, 27]}->{$ARGV[0]} or exit};
-alarm $ARGV[1];
-my $fd = syscall $init, 0;
-$fd >= 0 && open my $events, "<&=", $fd or exit;
-($/, $|) = ("\0", 1);
-while (my $path = <STDIN>) {
-    syscall($add, $fd, $path, 0xfc6) >= 0 || $! != 28 or exit;
-}
-do { print "\n"; select undef, undef, undef, 0.02 } while sysread $events, my $burst, 1 << 20;
-'
 
 # print_changed STAMP END: prints the index of each of $folders that is missing, or has changed since.
 # A time after END is from before the clock was set back, and would count again and again.
@@ -36,8 +20,7 @@ print_changed() {
 # watch_folders SECONDS STAMP PATH...: ends early if a later wait takes its place.
 watch_folders() {
     local end=$((SECONDS + $1)) since=$2 folders=("${@:3}") turn=$work/watch
-    local i events stamp changed began pause
-    listener=''
+    local i stamp changed began pause
     local -A index_of=()
     for i in "${!folders[@]}"; do
         index_of[${folders[i]}]=$i
@@ -48,13 +31,6 @@ watch_folders() {
         return
     fi
     echo "$nonce" >"$turn"
-    exec {events}< <(
-        exec 2>/dev/null 9>&-
-        exec perl -e "$notifier" "$HOSTTYPE" $(($1 + 5)) < <(printf '%s\0' "$turn" "${folders[@]}")
-    )
-    i=$!
-    read -ru "$events" && listener=$i
-    trap '[[ $listener ]] && kill "$listener" 2>/dev/null' EXIT
     while :; do
         # The kernel's own stamp. What changes in its clock tick must count as later.
         : >"$work/clock" && stamp=$(find "$work/clock" -printf %C@) || exit "$broken"
@@ -62,15 +38,10 @@ watch_folders() {
         stamp=${stamp%?} stamp=$((${stamp/./} - 1)) began=${EPOCHREALTIME:-0}
         changed=$(print_changed "$since" $((${stamp:0:-9} + 2)))
         [[ $changed || $SECONDS -ge $end || $(<"$turn") != "$nonce" ]] && break
-        if [[ $listener ]]; then
-            read -rt $((end - SECONDS < notified_pause ? end - SECONDS : notified_pause)) -u "$events"
-            (($? == 1)) && listener=''
-        else
-            pause=${EPOCHREALTIME:-500000}
-            pause=$(((${pause/./} - ${began/./}) * polling_share / 1000))
-            pause=$((pause < 200 ? 200 : pause > 4000 ? 4000 : pause))
-            sleep "$((pause / 1000)).$((pause / 100 % 10))"
-        fi
+        pause=${EPOCHREALTIME:-500000}
+        pause=$(((${pause/./} - ${began/./}) * polling_share / 1000))
+        pause=$((pause < 200 ? 200 : pause > 4000 ? 4000 : pause))
+        sleep "$((pause / 1000)).$((pause / 100 % 10))"
     done 2>/dev/null
     [[ $changed ]] && mapfile -t changed <<<"$changed" && printf '%s\0' "${changed[@]}"
     printf 'A %d\0T %s.%s\0' "${#folders[@]}" "${stamp:0:-9}" "${stamp: -9}"

@@ -90,7 +90,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Cache cache = {.journal = journal, .store = store_new(journal_directory(journal), 0)};
     cache.tree = tree_new(cache.store, CAPACITY);
     cache.backlog = backlog_new(cache.tree, journal);
-    Pull *pull = pull_new(&cache, &(Carrier){0}, 0);
+    Pull *pull = pull_new(&cache, &(Carrier){0}, 0, NULL);
 
     for (size_t start = 0, end; start < size; start = end + 1) {
         const uint8_t *separator = memchr(data + start, '\f', size - start);

@@ -7,6 +7,7 @@ import subprocess
 import time
 
 from harness import eventually, processes
+from leasing import is_of_lease
 
 # Short enough to wait for, and still many times what a call takes on a busy machine.
 SHORT_TIMEOUT = "timeout=3"
@@ -49,10 +50,10 @@ def await_strike(sandbox, action, times=1):
 
 
 def await_quiet(mount):
-    """Waits until no call is left running on either side, late ones included."""
+    """Waits until no call is left running on either side, late ones included, but a lease's."""
     sandbox = mount.sandbox
-    eventually(lambda: set(sandbox.local_processes()) <= {mount.pid}
-               and set(sandbox.processes()) <= holders(sandbox))
+    eventually(lambda: all(map(is_of_lease, {*sandbox.local_processes(), *sandbox.processes()}
+                               - {mount.pid} - holders(sandbox))))
 
 
 def holders(sandbox):

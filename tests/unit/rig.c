@@ -115,10 +115,10 @@ bool rig_mentions(Rig *rig, const char *text)
 
 static void start(Rig *rig)
 {
-    rig->pull = pull_new(rig->scene->cache, &rig->carrier, RIG_TTL);
+    rig->pull = pull_new(rig->scene->cache, &rig->carrier, RIG_TTL, NULL);
     rig->scanner = scanner_new(rig->pull);
     rig->fetcher = fetcher_new(rig->pull);
-    rig->pusher = pusher_new(rig->pull, rig->scanner, NULL);
+    rig->pusher = pusher_new(rig->pull, rig->scanner);
 }
 
 static void stop(Rig *rig)

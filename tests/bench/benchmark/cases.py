@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from . import BenchError, commands, following, locks, real_tree, scale
+from . import BenchError, commands, following, locks, real_tree, repository, scale
 from .measure import Bench
 from .results import Finding, Results
 from .trial import Trial
@@ -20,6 +20,9 @@ class Case:
 
 
 GROUPS = {
+    "A real repository": (
+        Case("repository", repository.everyday),
+    ),
     "islofs-exec": (
         Case("exec-true", commands.true),
         Case("exec-delay", commands.delay),

@@ -12,13 +12,13 @@ from .sites import Link, Sandbox
 from .trial import Trial
 from .verdict import memory, seconds
 
-_FILES = 20_000
+FILES = 20_000
 # The sources of Go and the headers of Boost, from the packages golang-src and libboost-dev.
 _SOURCES = ("share/go-*", "include/boost")
 _COPY_FACTOR = 2.5
 
 
-def _make_tree(root: Path, count: int) -> int:
+def make_tree(root: Path, count: int) -> int:
     """Copies the first `count` regular files of the sources. Returns their size in bytes."""
     found = [path for pattern in _SOURCES for top in sorted(Path("/usr").glob(pattern))
              for path in sorted(top.rglob("*")) if path.is_file() and not path.is_symlink()]
@@ -39,8 +39,8 @@ def _time_plain_rsync(trial: Trial) -> float:
 
 
 def bulk(trial: Trial) -> Iterator[Finding]:
-    source, count = trial.bench.inputs / "real", _FILES // trial.shrink
-    size = _make_tree(source, count)
+    source, count = trial.bench.inputs / "real", FILES // trial.shrink
+    size = make_tree(source, count)
     plain = _time_plain_rsync(trial)
     yield Finding(f"`rsync -az` of {count:,} real files, {size / MIB:.0f} MiB, without islofs",
                   seconds(plain))

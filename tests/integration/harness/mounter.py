@@ -118,7 +118,8 @@ class Mounter:
         found = []
         for pid in self.sandbox.local_processes():
             with contextlib.suppress(OSError):
-                if os.path.basename(os.readlink(f"/proc/{pid}/exe")) == "islofs":
+                if os.path.basename(os.readlink(f"/proc/{pid}/exe")) == "islofs" and \
+                        Path(f"/proc/{pid}/comm").read_text() != "islofs-notify\n":
                     found.append(pid)
         return found
 

@@ -1,4 +1,4 @@
-#include "fs/push/executor.h"
+#include "fs/pull/executor.h"
 
 #include "fs/base/clock.h"
 #include "fs/helper/image.h"
@@ -57,11 +57,16 @@ static void fall_back(Executor *executor, const char *obstacle)
     executor->deaths = 0;
 }
 
+void executor_note_installed(Executor *executor, const char *work)
+{
+    g_free(executor->installed_in);
+    executor->installed_in = g_strdup(work);
+}
+
 void executor_take_answer(Executor *executor, const char *work, bool was_brought, const char *fault)
 {
     bool is_missing = g_strcmp0(fault, "missing") == 0;
-    g_free(executor->installed_in);
-    executor->installed_in = is_missing ? NULL : g_strdup(work);
+    executor_note_installed(executor, is_missing ? NULL : work);
     if (!fault) {
         executor->deaths = 0;
         executor->obstacle = NULL;

@@ -1,6 +1,6 @@
 /* Chooses what runs the steps of a batch in the sandbox: the helper, or the shell.
  *
- * The helper travels in the payload of the first batch, and again whenever the sandbox turns out to
+ * The helper travels with the first batch or lease, and again whenever the sandbox turns out to
  * lack it. The command checks its MD5 before each run, and falls back on the shell by itself. So no
  * change waits for the helper, and all that is decided here is whether to ask for it. */
 #pragma once
@@ -26,6 +26,8 @@ GBytes *executor_helper_to_bring(const Executor *executor, const char *work);
 /* A call that asked for the helper has been answered. `fault` is its X record, or NULL. */
 void executor_take_answer(Executor *executor, const char *work, bool was_brought,
                           const char *fault);
+/* Another kind of call has found the helper there. */
+void executor_note_installed(Executor *executor, const char *work);
 /* A payload that held the helper could not be delivered. */
 void executor_note_no_room(Executor *executor);
 
