@@ -131,6 +131,9 @@ static Merged merge_entry(Tree *tree, Node *directory, const Found *found, bool 
         return NOT_MERGED;
     Node *node = entry ? entry->node : NULL;
     Node *twin = find_twin(tree, &found->attr, relisted, tick);
+    /* The reply has looked here before the move, and at the new name after it. */
+    if (twin && twin->is_moving && !time_is_later(found->attr.ctime, twin->attr.ctime))
+        return NOT_MERGED;
     /* A reply that says so cannot be true. */
     if (twin && twin->directory && !tree_is_attached(tree, directory))
         return NOT_MERGED;

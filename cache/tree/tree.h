@@ -87,7 +87,8 @@ struct Node {
     bool is_moving;    /* the reply that is being merged has it under another name */
     bool is_unheard; /* an outcome showed writes that were not ours, and watchers are yet to hear */
     bool in_kernel;  /* which keeps its attributes until it is told otherwise */
-    bool was_in_kernel; /* under a name that it has lost */
+    bool was_in_kernel; /* until its name was expired there */
+    bool was_locked;    /* with flock or fcntl, through this mount */
     bool is_translated; /* a git index whose cached bytes have this side's stat data */
     bool guessed;       /* prefetched, and not read since */
 };

@@ -2,7 +2,7 @@
  *
  * It listens on WORK/watcher.socket, and is started by the first request that adds folders. It ends
  * with the work directory, or when nobody has asked it anything for ten minutes. docs/protocol.md
- * has the requests and their answers. */
+ * has its answers, as the R and Y records. */
 #pragma once
 
 /* Each passes a request to the watcher, prints its answer, and returns an exit status. */

@@ -155,15 +155,35 @@ static int check_open(Request *request)
     return result;
 }
 
+/* Gives the kernel a small file at its first open, when it has no pages that could be locked. That
+ * saves a read, after which the kernel would also ask for the attributes again, for their atime. */
+static bool store_pages(Request *request, bool is_shared)
+{
+    Node *node = request->node;
+    if (!node->in_kernel || node->opened_generation || is_shared || node->base ||
+        opens_for_writing(&request->file) || node->attr.size > HEAD_BYTES)
+        return false;
+    g_autoptr(GBytes) bytes = cache_bytes(request->mount->cache, node);
+    struct fuse_bufvec pages = FUSE_BUFVEC_INIT(node->attr.size);
+    pages.buf[0].mem = bytes ? (void *)g_bytes_get_data(bytes, NULL) : NULL;
+    return bytes &&
+           fuse_lowlevel_notify_store(request->mount->session, node->id, 0, &pages, 0) == 0;
+}
+
 /* The guard cannot follow the reader of a large file whom the kernel serves from its own pages. But
  * dropping those waits for any read that another descriptor has parked here. */
 static void choose_pages(Request *request, bool is_shared)
 {
     Node *node = request->node;
     Handle *handle = request_handle(&request->file);
-    bool is_same = node->opened_generation == node->generation + 1;
+    bool is_same =
+        node->opened_generation == node->generation + 1 || store_pages(request, is_shared);
     handle->has_pages = is_same && node->content && node->attr.size <= GUARD_UNREAD_BYTES;
     request->file.keep_cache = is_same && (is_shared || handle->has_pages);
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
+    /* Such a close has nothing to send, and no lock to give up. */
+    request->file.noflush = handle->has_pages && !handle->writes && !is_shared && !node->was_locked;
+#endif
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
     if (!is_same && node->generation)
         fuse_lowlevel_notify_inval_inode(request->mount->session, node->id, -1, 0);
@@ -262,6 +282,7 @@ static int handle_create(Request *request)
         tree_hold(edit_create(request->mount->cache, request->node, request->name, request->mode,
                               manner, opens_for_writing(&request->file)));
     add_handle(request, request->result);
+    request->result->opened_generation = request->result->generation + 1;
     request->on_failure = undo_create;
     return manner == CHANGE_EXCLUSIVE ? lock_names_confirm(request, reply_locked)
                                       : request_confirm(request, reply_created);

@@ -7,6 +7,7 @@
 #define PROTOCOL_TO_EXPIRE 38
 /* GLib's timers stand still in a suspend, so the clock is read this often. */
 #define CHECK_INTERVAL (250 * MILLISECOND)
+#define LONGEST_CHECK_GAP (2 * SECOND)
 /* A process may get its answer to a lookup only after the name has been expired, and then makes it
  * valid again. So what was lent this recently is expired once more, this much later. */
 #define RACE_TIME SECOND
@@ -21,7 +22,8 @@ struct KernelCache {
     GHashTable *jobs;        /* not sent yet, by the directory's id */
     GString *repeats;
     guint idle, check_timer, repeat_timer;
-    gint64 told_at;
+    gint64 told_at, checked_at;
+    gint64 least_left; /* of the listings' time, as of that check */
 };
 
 static void free_job(gpointer job)
@@ -78,10 +80,15 @@ static void on_notified(bool has_died, gpointer data)
     pull_wake(kernel->pull);
 }
 
+static gboolean on_check_timer(gpointer data);
+
+/* It runs for as long as the kernel has anything that may have to be expired. */
 static bool need_notifier(KernelCache *kernel)
 {
     if (!kernel->notifier)
         kernel->notifier = notifier_new(fuse_session_fd(kernel->session), on_notified, kernel);
+    if (!kernel->check_timer)
+        kernel->check_timer = clock_after(CHECK_INTERVAL, on_check_timer, kernel);
     kernel->can_expire &= kernel->notifier != NULL;
     return kernel->notifier != NULL;
 }
@@ -180,16 +187,19 @@ bool kernel_cache_drop_pages(KernelCache *kernel, const Node *file)
 }
 
 /* What is shown may be as old as the ttl and one call, so the scan that is under way is awaited. */
-static bool is_fresh(const KernelCache *kernel, const Node *directory)
+static bool is_fresh(KernelCache *kernel, const Node *directory)
 {
     const Pull *pull = kernel->pull;
     gint64 left = pull_time_left(pull, directory, pull->invalidated);
+    kernel->least_left = MIN(kernel->least_left, left);
     return left > 0 || (left < 0 && lease_is_scanning(kernel->lease) &&
                         -left < CHECK_INTERVAL + carrier_health(pull->carrier).round_trip);
 }
 
 void kernel_cache_advance(KernelCache *kernel)
 {
+    kernel->checked_at = clock_now();
+    kernel->least_left = LONGEST_CHECK_GAP;
     GHashTableIter ids;
     g_hash_table_iter_init(&ids, kernel->directories);
     for (gpointer id; g_hash_table_iter_next(&ids, &id, NULL);) {
@@ -207,10 +217,14 @@ void kernel_cache_advance(KernelCache *kernel)
 static gboolean on_check_timer(gpointer data)
 {
     KernelCache *kernel = data;
-    kernel_cache_advance(kernel);
-    if (!g_hash_table_size(kernel->directories))
-        kernel->check_timer = 0;
-    return kernel->check_timer != 0;
+    if (clock_now() - kernel->checked_at >= kernel->least_left)
+        kernel_cache_advance(kernel);
+    if (g_hash_table_size(kernel->directories) || kernel->repeat_timer ||
+        !kernel_cache_is_told(kernel, G_MAXINT64))
+        return G_SOURCE_CONTINUE;
+    g_clear_pointer(&kernel->notifier, notifier_free);
+    kernel->check_timer = 0;
+    return G_SOURCE_REMOVE;
 }
 
 /* The kernel checks no modes on the way through names that it has. */
@@ -221,11 +235,11 @@ static bool lend_in(KernelCache *kernel, Node *directory)
         pull_time_left(kernel->pull, directory, kernel->pull->valid_after) <= 0 ||
         !need_notifier(kernel))
         return false;
-    if (!directory->directory->in_kernel_at)
+    if (!directory->directory->in_kernel_at) {
         g_hash_table_add(kernel->directories, g_memdup2(&directory->id, sizeof directory->id));
+        kernel->least_left = 0;
+    }
     directory->directory->in_kernel_at = clock_now();
-    if (!kernel->check_timer)
-        kernel->check_timer = clock_after(CHECK_INTERVAL, on_check_timer, kernel);
     return true;
 }
 

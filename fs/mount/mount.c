@@ -20,7 +20,7 @@ void mount_begin_calls(Mount *mount)
     mount->fetcher = fetcher_new(mount->pull);
     mount->follower = follower_new(mount->pull, mount->options->watch);
     mount->lease = lease_new(mount->pull, mount->follower, mount->options->linger);
-    mount->users = users_new();
+    mount->users = users_new(mount->cache->tree);
     mount->pusher = pusher_new(mount->pull, mount->scanner);
     mount->locks = locks_new(mount->pull, mount->scanner, mount->pusher, mount->options->linger);
     mount->git_locks = git_locks_new(mount->pull, mount->scanner, mount->fetcher, mount->pusher);

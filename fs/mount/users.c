@@ -18,14 +18,16 @@ typedef struct {
 } Thread;
 
 struct Users {
+    const Tree *tree;
     Thread threads[MOST_THREADS]; /* each in the slot of its id */
     GHashTable *watchers;
     GHashTable *questions; /* hashes of what those have asked */
 };
 
-Users *users_new(void)
+Users *users_new(const Tree *tree)
 {
     Users *users = g_new0(Users, 1);
+    users->tree = tree;
     users->watchers = g_hash_table_new(NULL, NULL);
     users->questions = g_hash_table_new(NULL, NULL);
     return users;
@@ -65,6 +67,15 @@ static bool only_looks(guint32 opcode)
            opcode == FUSE_READDIRPLUS || opcode == FUSE_STATFS;
 }
 
+/* The kernel may have been answering this very question all along. */
+static bool was_in_kernel(const Tree *tree, const struct fuse_in_header *request)
+{
+    const Node *node = tree_find(tree, request->nodeid);
+    if (node && node->directory && request->opcode == FUSE_LOOKUP)
+        node = tree_child(node, (const char *)(request + 1));
+    return node && node->was_in_kernel;
+}
+
 static bool is_repeat(Users *users, const struct fuse_in_header *request)
 {
     guint64 question = request->nodeid << 32;
@@ -72,7 +83,8 @@ static bool is_repeat(Users *users, const struct fuse_in_header *request)
         question |= g_str_hash(request + 1);
     if (g_hash_table_size(users->questions) >= MOST_QUESTIONS)
         g_hash_table_remove_all(users->questions);
-    return !g_hash_table_add(users->questions, GSIZE_TO_POINTER(question ^ question >> 32));
+    return !g_hash_table_add(users->questions, GSIZE_TO_POINTER(question ^ question >> 32)) ||
+           was_in_kernel(users->tree, request);
 }
 
 bool users_is_poll(Users *users, const void *message)

@@ -5,12 +5,11 @@
  * counts as a user, however much it repeats itself. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
+#include "cache/tree/tree.h"
 
 typedef struct Users Users;
 
-Users *users_new(void);
+Users *users_new(const Tree *tree);
 void users_free(Users *users);
 
 /* `pids` is the set of processes that have a watch in the mount. */

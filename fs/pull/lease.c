@@ -15,7 +15,8 @@
  * The longer one is for scans of folders that were reported, and that no program watches. */
 #define LEAST_GAP (150 * MILLISECOND)
 #define UNWATCHED_GAP (800 * MILLISECOND)
-#define FAILURE_PAUSE (2 * SECOND)
+/* The list trails a deletion by seconds, and a call that follows one would create a new sandbox. */
+#define FAILURE_PAUSE (5 * SECOND)
 /* For a watcher that cannot run. The cause may pass. */
 #define MOST_FAULTS 3
 #define FAULT_PAUSE (600 * SECOND)
@@ -119,6 +120,7 @@ static bool take_added(Lease *lease, GBytes *reply)
 
 static void note_failure(Lease *lease, const GError *error)
 {
+    g_debug("a call of the lease failed: %s", error ? error->message : "no watcher has answered");
     lease->failed_at = clock_now();
     if (error && error->code == LINK_ERROR_UNDELIVERED)
         executor_note_no_room(lease->pull->executor);
@@ -267,7 +269,8 @@ void lease_advance(Lease *lease)
     gint64 now = clock_now();
     gint64 earliest = lease->failed_at + FAILURE_PAUSE;
     g_autoptr(GPtrArray) chosen = g_ptr_array_new();
-    gint64 scan_due = lease->scan ? G_MAXINT64 : MAX(choose_directories(lease, chosen), earliest);
+    gint64 scan_due = lease->scan ? G_MAXINT64 : choose_directories(lease, chosen);
+    scan_due = MAX(scan_due, earliest);
     gint64 wait_due = lease->wait_tick || !term->epoch
                           ? G_MAXINT64
                           : MAX(lease->wait_began_at + LEAST_GAP, earliest);

@@ -13,6 +13,8 @@ from leasing import is_of_lease
 SHORT_TIMEOUT = "timeout=3"
 # The mount goes on showing what it has cached, so a test decides when it has last looked.
 LONG_TTL = "ttl=600"
+# For tests of something else, which the calls of a lease would disturb.
+NO_LEASE = "linger=0"
 _KERNEL_CACHE = 0.3
 
 # A change of each kind, most of which give another result if they are applied twice.

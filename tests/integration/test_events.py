@@ -1,6 +1,7 @@
 """Changes in the sandbox raise inotify events, and renames there are followed."""
 
 import errno
+import json
 import os
 import signal
 import subprocess
@@ -15,6 +16,10 @@ from harness import eventually, fails_with
 KINDS = "create,modify,close_write,attrib,delete,move"
 CHOKIDAR = """require('/usr/share/nodejs/chokidar').watch('.', {ignoreInitial: true})
     .on('all', (kind, path) => console.log(kind, path))"""
+POLLER = """exec python3 -c 'import ctypes, os, time
+libc = ctypes.CDLL(None)
+libc.inotify_add_watch(libc.inotify_init(), b".", 2)
+while True: print(os.path.exists("missing"), os.stat("f").st_size, flush=True); time.sleep(0.3)'"""
 
 
 class Watcher:
@@ -126,7 +131,7 @@ def test_changes_made_here_are_raised_once(sandbox, mount, watch):
 
 
 def test_a_quiet_watch_ends_and_the_next_use_catches_up(sandbox, mounter, watch):
-    mount = mounter("watch=2")
+    mount = mounter("watch=2", "linger=2", "timeout=4")
     watcher = watch(mount)
     eventually(lambda: not mount.status()["watch"]["active"])
     eventually(lambda: all("end" in call for call in sandbox.calls()))
@@ -267,3 +272,47 @@ def test_exec_returns_while_changes_come_faster_than_their_events(sandbox, mount
         watcher.until("3000")
         mount.exec("true", check=True)
     assert "too many" not in mount.log()
+
+
+def test_the_repeats_of_a_program_that_watches_let_the_sandbox_rest(sandbox, mounter, watch):
+    sandbox.write("f", "one")
+    mount = mounter("watch=3", "linger=3", "timeout=4")
+    poller = watch(mount, POLLER)
+    eventually(lambda: not mount.status()["watch"]["active"])
+    eventually(lambda: all("end" in call for call in sandbox.calls()))
+    calls, lines = len(sandbox.calls()), len(poller.lines())
+    eventually(lambda: len(poller.lines()) > lines + 15)
+    assert len(sandbox.calls()) == calls and mount.status()["users"] == []
+
+    # A program with no watch is a user, however often it asks the same.
+    loop = f"until [ -e {mount.path}/done ]; do sleep 1; done"
+    with subprocess.Popen(["timeout", "40", "bash", "-c", loop]) as script:
+        time.sleep(8)
+        assert "bash" in [user["command"] for user in mount.status()["users"]]
+        sandbox.write("done")
+        assert script.wait(20) == 0
+
+
+@pytest.mark.parametrize("cookie_folder", ["", ".git"])
+def test_watchman_hears_first_of_what_changed_during_a_rest(sandbox, mounter, cookie_folder):
+    sandbox.mkdir(cookie_folder)
+    sandbox.write("d/f", "one")
+    sandbox.configure(latency=0.2)
+    mount = mounter("watch=2", "linger=2", "timeout=4")
+    state = sandbox.local / "watchman"
+
+    def ask(*words):
+        options = f"--sockname={state}.sock --logfile={state}.log --pidfile={state}.pid"
+        result = mount.run(f"cd /; watchman {options} --no-save-state {' '.join(words)}")
+        return json.loads(result.stdout)
+
+    try:
+        ask("watch", str(mount.path))
+        eventually(lambda: mount.status()["watch"]["active"])
+        clock = ask("clock", str(mount.path))["clock"]
+        eventually(lambda: not mount.status()["watch"]["active"])
+        eventually(lambda: all("end" in call for call in sandbox.calls()))
+        sandbox.write("d/f", "changed")
+        assert "d/f" in [file["name"] for file in ask("since", str(mount.path), clock)["files"]]
+    finally:
+        ask("shutdown-server")

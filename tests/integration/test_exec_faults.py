@@ -5,7 +5,7 @@ from subprocess import PIPE
 
 import pytest
 
-from faulting import outwait
+from faulting import NO_LEASE, outwait
 from harness import eventually, processes, random_bytes
 
 
@@ -147,7 +147,7 @@ def test_killed_client_hangs_up_the_command_at_the_mounts_next_call(mount, sandb
 @pytest.mark.parametrize("event, cause", [("restart", b"cut off"), ("remove", b"deleted")])
 def test_sandbox_that_ends_under_the_command_is_reported(mounter, sandbox, event, cause):
     # A call that left just after the removal would create another sandbox, so the poll must last.
-    mount = mounter("timeout=30" if event == "remove" else "timeout=4")
+    mount = mounter("timeout=30" if event == "remove" else "timeout=4", NO_LEASE)
     job = mount.spawn_exec("-c", "echo ran | tee -a count; sleep 600", stdout=PIPE, stderr=PIPE)
     assert job.stdout.readline() == b"ran\n"
     eventually(lambda: list(sandbox.var_tmp.glob("islofs-*/exec-*/1.wanted")))

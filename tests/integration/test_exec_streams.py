@@ -11,6 +11,7 @@ from subprocess import PIPE
 
 import pytest
 
+from faulting import NO_LEASE
 from harness import eventually, processes, random_bytes
 
 MIB = 1 << 20
@@ -59,7 +60,8 @@ def test_a_dialogue_over_pipes_works_while_the_command_runs(mount, sandbox, stre
     assert job.wait() == 4, "stdin is still open, and must not hold it up"
 
 
-def test_terminal_closed_stdin_and_the_option_give_no_input(mount, sandbox, mounter):
+def test_terminal_closed_stdin_and_the_option_give_no_input(sandbox, mounter):
+    mount = mounter(NO_LEASE)
     master, terminal = pty.openpty()
     os.write(master, b"typed\n")
     assert mount.exec("cat", stdin=terminal).stdout == b""

@@ -13,6 +13,7 @@ import pytest
 from faulting import LONG_TTL, await_strike, opened, outwait, outwait_ttl, start, striking
 from forgery import editing
 from harness import assert_same_tree, eventually, fails_with, random_bytes, snapshot
+from leasing import is_of_lease
 
 TTL = 0.5
 MIB = 1 << 20
@@ -104,7 +105,7 @@ def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes(sandbox, mounter):
         is_old = start + file.read() == old
     assert is_new and is_old
     mount.exec("true", check=True)
-    eventually(lambda: not sandbox.processes())
+    eventually(lambda: all(map(is_of_lease, sandbox.processes())))
 
 
 def test_a_writer_can_empty_a_replaced_file_after_its_thread_met_a_removed_one(sandbox, mounter):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from faulting import CHANGES, LONG_TTL, SEED, files, journal, litter
+from faulting import NO_LEASE, CHANGES, LONG_TTL, SEED, files, journal, litter
 from harness import assert_same_tree, eventually
 from hooks import hooked
 
@@ -86,7 +86,9 @@ def test_another_architecture_leaves_the_work_to_the_shell(sandbox, seeded, moun
     lambda helper: helper.write_text("#!/bin/sh\ntouch /tmp/ran; printf 'H 4\\0Z whole\\0'\n"),
     lambda helper: helper.unlink(),
 ], ids=["damaged", "forged", "removed"])
-def test_a_helper_that_is_not_ours_never_runs_and_is_replaced(sandbox, seeded, mount, harm):
+def test_a_helper_that_is_not_ours_never_runs_and_is_replaced(sandbox, seeded, mounter, harm):
+    # The file of a program that is running cannot be written.
+    mount = mounter(NO_LEASE)
     helper = installed_helper(sandbox, mount)
     original = helper.read_bytes()
     harm(helper)

@@ -47,12 +47,16 @@ def run_to_success(mount, script):
     assert result.returncode == 0
 
 
+def is_at_rest(mount):
+    return not mount.status()["lease"]["active"] and not children(mount.pid)
+
+
 @pytest.mark.timeout(TIME_LIMIT)
 def test_load_corrupts_nothing_and_leaves_nothing_behind(sandbox, mounter):
-    mount = mounter(f"cache_size={CACHE_SIZE}")
+    mount = mounter(f"cache_size={CACHE_SIZE}", "linger=3")
     mount.run("mkdir fio stress && echo text >first")
     mount.sync()
-    eventually(lambda: not children(mount.pid))
+    eventually(lambda: is_at_rest(mount))
     descriptors_at_rest = descriptors(mount.pid)
 
     jobs = FIO_JOBS.format(aux=sandbox.local)
@@ -68,7 +72,7 @@ def test_load_corrupts_nothing_and_leaves_nothing_behind(sandbox, mounter):
 
     assert_same_tree(mount.path, sandbox.path)
     assert not list(sandbox.path.rglob("*.conflict-*"))
-    eventually(lambda: not children(mount.pid) and descriptors(mount.pid) <= descriptors_at_rest)
+    eventually(lambda: is_at_rest(mount) and descriptors(mount.pid) <= descriptors_at_rest)
     mount.unmount()
     # LeakSanitizer has now had its say, which the fixture reads.
     assert mount.wait() == 0

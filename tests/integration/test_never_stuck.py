@@ -193,7 +193,7 @@ def test_failed_and_late_calls_leave_no_blobs_behind(sandbox, mounter):
     assert len(list(sandbox.var_tmp.glob("*/*.scripts"))) <= 1
     names = {path.name.split(".")[0] for path in sandbox.var_tmp.glob("*/*")
              if path.suffix != ".scripts"}
-    assert names <= {"ballast", "clock", "floor", "helper", "ledger"}
+    assert names <= {"ballast", "clock", "floor", "helper", "ledger", "looks"}
 
 
 @pytest.mark.parametrize("ordinary_user", [False, True])

@@ -226,8 +226,11 @@ class Game:
         assert self.owed - found == set()
         self.refresh()
         shown = files(self.mount.path)
-        assert shown == {path: data for path, data in files(self.sandbox.path).items()
-                         if ".islofs-" not in path}
+        there = {path: data for path, data in files(self.sandbox.path).items()
+                 if ".islofs-" not in path}
+        # The mount shows a git index with this side's stat data.
+        assert len(shown.pop(".git/index", b"")) == len(there.pop(".git/index", b""))
+        assert shown == there
         self.counts["conflicts"] += sum(".conflict-" in path for path in shown)
         self.owed.clear()
         self.sandbox.run("find . -name '*.conflict-*' -delete; rm -f graves/*")

@@ -47,7 +47,9 @@ def test_a_healthy_mount_shows_its_figures_without_a_call(mounter, sandbox):
     assert status["held"] == status["conflicts"] == status["journals"] == []
     for line in ("sandbox +box:/workspace/src", "link +up", f"calls +{calls},", "unsent +nothing"):
         assert re.search(f"^  {line}", text, re.MULTILINE), text
-    assert mounter.islofs("--status", mount.path / "f").stdout == text
+    # Finding that path is a use of the mount.
+    inside = mounter.islofs("--status", mount.path / "f").stdout
+    assert inside.partition("  used by")[0] == text.partition("  used by")[0]
 
 
 def test_a_failing_link_shows_its_error_and_the_age_of_what_is_unsent(mounter, sandbox):

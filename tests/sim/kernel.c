@@ -41,6 +41,12 @@ int fuse_lowlevel_notify_inval_inode(struct fuse_session *se, fuse_ino_t ino, of
     return 0;
 }
 
+int fuse_lowlevel_notify_store(struct fuse_session *se, fuse_ino_t ino, off_t offset,
+                               struct fuse_bufvec *bufv, enum fuse_buf_copy_flags flags)
+{
+    return -ENOSYS;
+}
+
 int fuse_reply_err(fuse_req_t req, int err)
 {
     g_assert_false(req->is_answered);

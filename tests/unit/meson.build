@@ -12,6 +12,7 @@ unit_tests = {
   'decide': scene,
   'fold': scene,
   'journal': scene,
+  'lease': rig,
   'merge': scene,
   'options': cli,
   'output': carrier,

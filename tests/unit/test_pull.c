@@ -42,6 +42,26 @@ static void test_a_listing_in_use_is_refreshed_before_it_expires(Rig *rig)
     g_assert_cmpint(rig_expect(rig, "scan")->flags, ==, CALL_BACKGROUND);
 }
 
+static void test_a_folder_that_moves_during_a_scan_keeps_what_is_below_it(Rig *rig)
+{
+#define BEFORE ROOT "1 d 755 3 1 8 0 9.0 9.0 o: ./sub\nE\nG\n"
+#define BELOW(path)                                                                                \
+    "0 d 755 3 1 8 0 9.0 9.0 o: " path "\n1 d 755 2 1 9 0 9.0 9.0 o: " path "/cwd\nE\n"
+    need_root(rig);
+    rig_expect(rig, "scan");
+    rig_answer(rig, BEFORE BELOW("./sub"), NULL);
+    guint64 id = scene_node(rig->scene, "sub/cwd")->id;
+    fake_clock_advance(RIG_TTL);
+    need_root(rig);
+    rig_expect(rig, "scan");
+    rig_answer(rig,
+               BEFORE "0 d 755 3 1 2 0 10.0 10.0 o: .\n1 d 755 3 1 8 0 9.0 10.0 o: ./moved\nE\n",
+               NULL);
+    scene_assert_names(rig->scene, "", "moved");
+    g_assert_nonnull(scene_node(rig->scene, "moved/cwd"));
+    g_assert_cmpuint(scene_node(rig->scene, "moved/cwd")->id, ==, id);
+}
+
 static void test_misses_at_one_time_share_a_call(Rig *rig)
 {
     need_root(rig);
@@ -130,7 +150,11 @@ int main(int argc, char **argv)
                  test_a_listing_lasts_for_the_ttl_and_an_idle_mount_makes_no_calls);
     rig_add_test("/pull/a-listing-in-use-is-refreshed-before-it-expires",
                  test_a_listing_in_use_is_refreshed_before_it_expires);
+    rig_add_test("/pull/a-folder-that-moves-during-a-scan-keeps-what-is-below-it",
+                 test_a_folder_that_moves_during_a_scan_keeps_what_is_below_it);
     rig_add_test("/pull/misses-at-one-time-share-a-call", test_misses_at_one_time_share_a_call);
+    rig_add_test("/pull/on-a-slow-link-a-miss-also-renews-what-would-expire-meanwhile",
+                 test_on_a_slow_link_a_miss_also_renews_what_would_expire_meanwhile);
     rig_add_test("/pull/a-reply-that-lay-through-a-suspend-is-not-fresh",
                  test_a_reply_that_lay_through_a_suspend_is_not_fresh);
     rig_add_test("/pull/a-directory-that-was-left-off-the-call-is-not-taken-for-gone",
@@ -142,7 +166,5 @@ int main(int argc, char **argv)
                  test_after_one_timeout_waits_end_at_once_until_the_sandbox_answers);
     rig_add_test("/pull/probes-of-an-outage-stop-when-the-mount-is-idle",
                  test_probes_of_an_outage_stop_when_the_mount_is_idle);
-    rig_add_test("/pull/on-a-slow-link-a-miss-also-renews-what-would-expire-meanwhile",
-                 test_on_a_slow_link_a_miss_also_renews_what_would_expire_meanwhile);
     return g_test_run();
 }
