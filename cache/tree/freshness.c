@@ -11,7 +11,7 @@ gint64 freshness_time_left(const Freshness *fresh, guint64 valid_after, gint64 t
 gint64 freshness_lease_left(const Freshness *fresh, Voucher voucher, guint64 valid_after,
                             gint64 now)
 {
-    bool is_leased = fresh->listed && fresh->exact && fresh->watched > voucher.began;
+    bool is_leased = fresh->listed && fresh->taken_whole && fresh->watched > voucher.began;
     return is_leased && MAX(voucher.tick, fresh->scanned) > valid_after ? voucher.until - now : 0;
 }
 
@@ -47,7 +47,7 @@ void freshness_vouch(Freshness *fresh, const Freshness *look)
     fresh->is_unwatchable &= time_equal(fresh->listed_as.ctime, look->listed_as.ctime);
     fresh->listed = true;
     fresh->unborn = false;
-    fresh->exact = look->exact;
+    fresh->exact = fresh->taken_whole = look->exact;
     fresh->listed_as = look->listed_as;
     fresh->since = look->since;
     fresh->scanned = look->scanned;

@@ -4,9 +4,10 @@
 #include "cache/tree/attr.h"
 
 typedef struct {
-    bool listed; /* every name is here, so any other is missing */
-    bool exact;  /* and they are those of `listed_as`, so what changed since is enough */
-    bool unborn; /* made here, and not in the sandbox yet */
+    bool listed;      /* every name is here, so any other is missing */
+    bool exact;       /* and they are those of `listed_as`, so what changed since is enough */
+    bool taken_whole; /* no change of ours kept a part of the last listing from being merged */
+    bool unborn;      /* made here, and not in the sandbox yet */
     Attr listed_as;
     gint64 since;    /* changes before this second of the sandbox's clock are known */
     guint64 scanned; /* the tick at which the call that last vouched for it began */

@@ -148,7 +148,8 @@ void tree_set_witness(Tree *tree, TreeWitness witness)
 
 void tree_outdate_attributes(const Tree *tree, Node *node)
 {
-    if (node && node->in_kernel && tree->witness.attributes)
+    if (node && (node->in_kernel || (node->directory && node->directory->kernel_listing)) &&
+        tree->witness.attributes)
         tree->witness.attributes(node, tree->witness.data);
 }
 

@@ -88,7 +88,6 @@ struct Node {
     bool is_unheard; /* an outcome showed writes that were not ours, and watchers are yet to hear */
     bool in_kernel;  /* which keeps its attributes until it is told otherwise */
     bool was_in_kernel; /* until its name was expired there */
-    bool was_locked;    /* with flock or fcntl, through this mount */
     bool is_translated; /* a git index whose cached bytes have this side's stat data */
     bool guessed;       /* prefetched, and not read since */
 };
@@ -101,7 +100,7 @@ static inline struct timespec node_ctime(const Node *node)
 /* Hears of what is about to become untrue. Its functions must leave the tree as it is. */
 typedef struct {
     void (*name)(Entry *entry, gpointer data);      /* of one that is `in_kernel` */
-    void (*attributes)(Node *node, gpointer data);  /* likewise */
+    void (*attributes)(Node *node, gpointer data);  /* likewise, or its listing */
     void (*bytes)(const Node *file, gpointer data); /* of an open file */
     gpointer data;
 } TreeWitness;

@@ -39,7 +39,7 @@ static const Needs NEEDS[] = {
     {"lease_scan",
      {remote_blob, remote_records, remote_override, remote_mounts, remote_scan, remote_helper,
       remote_lease}},
-    {"lease_wait", {remote_helper, remote_lease}},
+    {"lease_wait", {remote_records, remote_helper, remote_lease}},
     {"print_part", {remote_blob}},
     {"read_", {remote_records, remote_override, remote_holder, remote_read}},
     {"renew_locks", {remote_holder}},

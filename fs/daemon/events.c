@@ -13,7 +13,7 @@
 #define PAUSE_IN_USE (100 * MILLISECOND)
 #define PAUSE_AT_REST SECOND
 #define RATIO_IN_USE 30
-#define RATIO_AT_REST 100
+#define RATIO_AT_REST 200
 
 typedef struct {
     Events *events; /* NULL once that is freed */
@@ -154,6 +154,7 @@ static void on_differences(GArray *differences, gpointer data)
     Tree *tree = events->mount->cache->tree;
     Follower *follower = events->mount->follower;
     bool is_watched = follower_count(follower) > 0;
+    fetch_note_close(events->mount->fetcher);
     note_unseen_looks(events->mount->cache, differences);
     if (lease_is_scanning(events->mount->lease))
         fetch_changed(events->mount->fetcher, differences);

@@ -118,9 +118,10 @@ GBytes *git_index_map(GBytes *index, GitIndexVisit visit, gpointer user)
     gsize at = INDEX_HEADER;
     for (guint32 left = read_number(bytes + INDEX_COUNT); left; left--) {
         gsize length = measure_entry(bytes + at, size - hash - at, hash, version);
+        if (length)
+            read_path(bytes + at, hash, version, path);
         if (!length || path->len > PATH_MAX)
             return NULL;
-        read_path(bytes + at, hash, version, path);
         map_entry(bytes + at, path->str, visit, user);
         at += length;
     }

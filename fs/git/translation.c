@@ -8,6 +8,11 @@
 /* Several hundred thousand files, whose listings would not fit in the cache either. */
 #define LARGEST_INDEX (32 << 20)
 
+#define LARGEST_RULES (64 << 10)
+#define MOST_RULES 2000
+/* Steps down the tree in one pass. A real index takes a few for each folder. */
+#define MOST_STEPS 2000000
+
 typedef struct {
     GitTranslator translator;
     Node *top;
@@ -15,6 +20,7 @@ typedef struct {
     int result; /* of the listings that it needs */
     GString *folder_path;
     Node *folder;
+    guint steps;
     GPtrArray *rules; /* the files that git reads in each folder */
 } Pass;
 
@@ -36,10 +42,10 @@ static Node *find_folder(Pass *pass, const char *path, gsize length)
     if (length == pass->folder_path->len && memcmp(path, pass->folder_path->str, length) == 0)
         return pass->folder;
     g_string_append_len(g_string_truncate(pass->folder_path, 0), path, (gssize)length);
-    g_auto(GStrv) names = g_strsplit(pass->folder_path->str, "/", -1);
+    g_autofree char *names = g_strndup(path, length);
     Node *folder = pass->top;
-    for (char **name = names; folder && *name && **name; name++) {
-        folder = tree_child(folder, *name);
+    for (char *rest = names; folder && rest && *rest;) {
+        folder = pass->steps++ < MOST_STEPS ? tree_child(folder, strsep(&rest, "/")) : NULL;
         folder = folder && folder->directory && need_listing(pass, folder) ? folder : NULL;
     }
     return pass->folder = folder;
@@ -58,7 +64,8 @@ static void translate_entry(const char *path, GitStat *data, gpointer user)
     Node *file = folder ? tree_child(folder, name) : NULL;
     if (!file || file->directory || file->base || pass->result == MUST_WAIT)
         return;
-    if (g_str_equal(name, ".gitignore") || g_str_equal(name, ".gitattributes"))
+    if ((g_str_equal(name, ".gitignore") || g_str_equal(name, ".gitattributes")) &&
+        file->attr.size <= LARGEST_RULES && pass->rules->len < MOST_RULES)
         g_ptr_array_add(pass->rules, file);
     const Attr *attr = &file->attr;
     if (!is_same_time(data->ctime, attr->ctime) || !is_same_time(data->mtime, attr->mtime) ||
@@ -95,7 +102,7 @@ int git_translation_need(GitTranslator translator, Node *index, guint64 tick)
         return 0;
     g_autoptr(GString) folder_path = g_string_new(NULL);
     g_autoptr(GPtrArray) rules = g_ptr_array_new();
-    Pass pass = {translator, top, tick, 0, folder_path, top, rules};
+    Pass pass = {translator, top, tick, 0, folder_path, top, .rules = rules};
     g_autoptr(GBytes) bytes = cache_bytes(cache, index);
     g_autoptr(GBytes) translated = bytes ? git_index_map(bytes, translate_entry, &pass) : NULL;
     if (pass.result == MUST_WAIT)

@@ -4,7 +4,6 @@
 #include "cache/backlog/edit.h"
 #include "cache/backlog/open_file.h"
 #include "cache/backlog/open_state.h"
-#include "fs/base/clock.h"
 #include "fs/mount/pointers.h"
 #include "fs/mount/view.h"
 #include "fs/push/push.h"
@@ -164,16 +163,10 @@ static void on_access(fuse_req_t req, fuse_ino_t id, int rights)
     request_run(&(Request){req, handle_access, id, .flags = rights & (R_OK | W_OK | X_OK)});
 }
 
-/* Every look at a directory brings the figures along. */
+/* Every look at a directory, and every report of a lease, brings the figures along. */
 static int handle_statfs(Request *request)
 {
-    const Mount *mount = request->mount;
     int result = request_need_listing(request, request->node, 0);
-    /* A lease says nothing of the room on the disk. */
-    if (!result && !request->is_poll && request->node->directory->fresh.watched &&
-        clock_now() - mount->pull->space_at > mount->options->ttl &&
-        carrier_health(mount->carrier).state == LINK_UP)
-        result = scanner_need_newer(mount->scanner, request->node, request->tick);
     if (result && result != -EACCES && result != -EFBIG)
         return result;
     fuse_reply_statfs(request->req, &request->mount->pull->space);

@@ -180,10 +180,6 @@ static void choose_pages(Request *request, bool is_shared)
         node->opened_generation == node->generation + 1 || store_pages(request, is_shared);
     handle->has_pages = is_same && node->content && node->attr.size <= GUARD_UNREAD_BYTES;
     request->file.keep_cache = is_same && (is_shared || handle->has_pages);
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
-    /* Such a close has nothing to send, and no lock to give up. */
-    request->file.noflush = handle->has_pages && !handle->writes && !is_shared && !node->was_locked;
-#endif
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
     if (!is_same && node->generation)
         fuse_lowlevel_notify_inval_inode(request->mount->session, node->id, -1, 0);

@@ -150,10 +150,20 @@ void kernel_cache_expire_name(KernelCache *kernel, Entry *entry)
         notifier_add_name(kernel->repeats, entry->parent->id, entry->name);
 }
 
+/* A program that keeps the directory open would otherwise go on reading that, after a rewind. */
+static void expire_listing(KernelCache *kernel, Node *node)
+{
+    if (!node->directory || !node->directory->kernel_listing)
+        return;
+    node->directory->kernel_listing = 0;
+    notifier_add_node(job_for(kernel, node), node->id, true);
+}
+
 /* This never blocks, so the next stat asks, whatever becomes of the name. */
 void kernel_cache_expire_attributes(KernelCache *kernel, Node *node)
 {
     node->in_kernel = false;
+    expire_listing(kernel, node);
     fuse_lowlevel_notify_inval_inode(kernel->session, node->id, -1, 0);
     if (may_race(node->names))
         notifier_add_node(kernel->repeats, node->id, false);
@@ -171,7 +181,7 @@ static void expire_directory(KernelCache *kernel, Node *directory, bool even_unl
             kernel_cache_expire_name(kernel, entry);
     }
     directory->directory->in_kernel_at = 0;
-    directory->directory->kernel_listing = 0;
+    expire_listing(kernel, directory);
 }
 
 void kernel_cache_expire_entries(KernelCache *kernel, Node *directory)

@@ -84,9 +84,10 @@ static int handle_lock(Request *request)
     Mount *mount = request->mount;
     Handle *handle = request_handle(&request->file);
     LockRequest *wanted = describe(request);
-    request->node->was_locked = true;
     int result = locks_prepare(mount->locks, request->node, wanted);
     excuse_wait(request);
+    if (result)
+        request->locked_at = 0;
     if (!result && !request->locked_at && !locks_is_held_by(wanted))
         drop_doubtful_bytes(request->node, wanted);
     if (!result &&

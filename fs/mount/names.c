@@ -266,8 +266,11 @@ static int remove_name(Request *request)
 {
     Entry *entry = tree_entry(request->node, request->name);
     /* The kernel drops the name by itself, unless the call fails after all. */
+    bool was_in_kernel = entry->in_kernel;
     entry->in_kernel &= request->mount->options->sync || request->must_confirm;
     int result = edit_remove(request->mount->cache, entry);
+    if (result && was_in_kernel)
+        kernel_cache_expire_name(request->mount->kernel, tree_entry(request->node, request->name));
     if (!result)
         git_locks_release(request->mount->git_locks, entry);
     return result;

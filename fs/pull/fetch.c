@@ -53,6 +53,7 @@ struct Fetcher {
     guint queue_next;     /* the first that has not been started */
     guint64 queue_offset; /* and how much of it has */
     guint idle;
+    bool is_queue_asked; /* a program or the user wants some of it */
     Prefetch ordinary, apart;
     gint64 used_at, missed_at;
 };
@@ -222,7 +223,7 @@ static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
     g_ptr_array_remove(fetcher->downloads, download);
-    if (!fetcher->pull->wake)
+    if (!fetcher->pull->wake || carrier_health(fetcher->pull->carrier).state != LINK_UP)
         fetch_cancel_queue(fetcher);
     start_queued(fetcher);
     pull_wake(fetcher->pull);
@@ -372,7 +373,8 @@ static void start_next_queued(Fetcher *fetcher)
     g_ptr_array_add(fetcher->downloads, download);
     if (is_last)
         add_queued(fetcher, download, room - (gap.end - gap.start));
-    download_start(download, CALL_BACKGROUND, on_downloaded, fetcher);
+    download_start(download, CALL_BACKGROUND | (fetcher->is_queue_asked ? 0 : CALL_UNASKED),
+                   on_downloaded, fetcher);
 }
 
 static void start_queued(Fetcher *fetcher)
@@ -387,6 +389,7 @@ void fetch_soon(Fetcher *fetcher, const GPtrArray *files)
 {
     for (guint i = 0; i < files->len; i++)
         g_array_append_val(fetcher->queue, ((const Node *)files->pdata[i])->id);
+    fetcher->is_queue_asked = true;
     start_queued(fetcher);
 }
 
@@ -394,6 +397,7 @@ void fetch_cancel_queue(Fetcher *fetcher)
 {
     g_array_set_size(fetcher->queue, 0);
     fetcher->queue_offset = fetcher->queue_next = 0;
+    fetcher->is_queue_asked = false;
 }
 
 bool fetch_is_busy(const Fetcher *fetcher)

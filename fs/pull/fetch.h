@@ -31,5 +31,5 @@ void fetch_changed(Fetcher *fetcher, const GArray *differences);
 
 /* Counts a use of the file, by which prefetching learns whether it pays. */
 void fetch_note_open(Fetcher *fetcher, Node *file);
-/* Call when a file has been closed. */
+/* Call when a file has been closed, or may have lost its name. */
 void fetch_note_close(Fetcher *fetcher);

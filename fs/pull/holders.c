@@ -2,6 +2,9 @@
 
 /* Each is a shell in the sandbox. */
 #define MOST_HOLDERS 256
+/* Of closed files, so that opening one again needs no call: each git command opens the same packs.
+ * A lease tells when such a file is removed, and its room must be freed. */
+#define MOST_SPARES 8
 
 static guint find(const Pull *pull, const Node *file)
 {
@@ -27,7 +30,7 @@ static void drop(Pull *pull, guint index)
     carrier_discard(pull->carrier, marker);
     if (file)
         file->has_holder = false;
-    g_array_remove_index_fast(pull->holders, index);
+    g_array_remove_index(pull->holders, index);
 }
 
 void holders_drop(Pull *pull, const Node *file)
@@ -64,10 +67,15 @@ char *holders_token(Pull *pull, Node *file, bool starts)
 
 void holders_sweep(Pull *pull, bool (*is_awaited)(const Node *file, gpointer data), gpointer data)
 {
+    guint spares = pull->term.vouches && pull->term.epoch ? MOST_SPARES : 0;
     for (guint i = pull->holders->len; i-- > 0;) {
         const Node *file =
             tree_find(pull->cache->tree, g_array_index(pull->holders, Holder, i).node);
-        if (!file || (!file->open && !is_awaited(file, data)))
+        if (file && (file->open || is_awaited(file, data)))
+            continue;
+        if (file && file->names && spares)
+            spares--;
+        else
             drop(pull, i);
     }
 }

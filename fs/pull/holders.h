@@ -2,7 +2,7 @@
  *
  * The download that opens a file, and does not bring all of it, leaves a holder in the sandbox: a
  * process with a descriptor on it. Later downloads read through that. When the file has been closed
- * here, the next call of any kind ends the holder. */
+ * here, the next call of any kind ends the holder, unless it is kept as a spare. */
 #pragma once
 
 #include "fs/pull/pull.h"

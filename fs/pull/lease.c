@@ -29,7 +29,8 @@ struct Lease {
     const Follower *follower;
     gint64 linger, used_at, failed_at;
     guint timer;
-    guint faults; /* scans in a row that the watcher has not answered */
+    guint in_vain; /* scans in a row after which it had none of their directories */
+    guint faults;  /* scans in a row that the watcher has not answered */
     bool is_stopped;
 
     /* The scan that is under way, if `scan` is set. */
@@ -133,10 +134,13 @@ static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpoi
     if (reply)
         scan_take(scan, reply, scan_tick(scan));
     bool is_added = reply && take_added(lease, reply);
+    lease->in_vain++;
     for (guint i = 0; is_added && i < lease->ids->len; i++) {
         Node *node = tree_find(tree_of(lease), g_array_index(lease->ids, guint64, i));
         if (node && scan_had_room_for(scan, node))
             freshness_watch(&node->directory->fresh, scan_tick(scan), tree_tick(tree_of(lease)));
+        if (!node || node->directory->fresh.scanned >= scan_tick(scan))
+            lease->in_vain = 0;
     }
     if (!is_added)
         note_failure(lease, error);
@@ -155,7 +159,7 @@ static gint64 time_to_scan(const Lease *lease, const Node *node)
     bool is_watched = fresh->watched > pull->term.began;
     /* A change of ours may have kept the last look from being taken whole. */
     if (!fresh->listed || fresh->unborn || fresh->is_unwatchable ||
-        (is_watched && (fresh->exact || pull->last_settled < fresh->scanned)))
+        (is_watched && (fresh->taken_whole || pull->last_settled < fresh->scanned)))
         return 0;
     bool is_followed = follower_has(lease->follower, node->id);
     if (!is_followed && (!is_in_use(lease) || (node->directory->pins && pull->batches)))
@@ -222,6 +226,8 @@ static void on_waited(GBytes *reply, GBytes *payload, const GError *error, gpoin
         pull_take_report(lease->pull, text, lease->wait_tick, MIN(clock_now(), lease->wait_ends));
     else
         note_failure(lease, error);
+    if (records_next(&records, &text) == 'F')
+        pull_take_space(lease->pull, text, lease->wait_tick);
     lease->pull->term.waiting_until = 0;
     lease->wait_tick = 0;
     pull_wake(lease->pull);
@@ -241,7 +247,8 @@ static void start_wait(Lease *lease)
     lease->wait_ends = now + seconds * SECOND + margin;
     pull->term.waiting_until = seconds ? lease->wait_ends : 0;
     pull->term.has_heartbeat = !health.no_stream;
-    Call *call = call_new("lease_wait", CALL_BACKGROUND | CALL_PATIENT | CALL_UNASKED);
+    /* Not in the background, where downloads could keep it waiting until the lease has run out. */
+    Call *call = call_new("lease_wait", CALL_PATIENT | CALL_UNASKED);
     call_add(call, pull->term.helper_sum);
     call_add_number(call, pull->term.epoch);
     call_add_number(call, pull->term.cursor);
@@ -271,6 +278,8 @@ void lease_advance(Lease *lease)
     g_autoptr(GPtrArray) chosen = g_ptr_array_new();
     gint64 scan_due = lease->scan ? G_MAXINT64 : choose_directories(lease, chosen);
     scan_due = MAX(scan_due, earliest);
+    if (lease->in_vain >= MOST_FAULTS)
+        scan_due = MAX(scan_due, lease->scan_began_at + FAILURE_PAUSE);
     gint64 wait_due = lease->wait_tick || !term->epoch
                           ? G_MAXINT64
                           : MAX(lease->wait_began_at + LEAST_GAP, earliest);

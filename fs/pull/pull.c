@@ -120,8 +120,6 @@ void pull_invalidate(Pull *pull)
 
 void pull_take_space(Pull *pull, const char *record, guint64 tick)
 {
-    if (tick >= pull->space_tick && record_space(record, &pull->space)) {
+    if (tick >= pull->space_tick && record_space(record, &pull->space))
         pull->space_tick = tick;
-        pull->space_at = clock_now();
-    }
 }

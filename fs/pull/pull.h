@@ -31,7 +31,6 @@ typedef struct {
     gint64 differed_at; /* when the sandbox was last found, or had to be assumed, to have changed */
     struct statvfs space;
     guint64 space_tick;
-    gint64 space_at;
     Executor *executor;
     Term term;
     guint64 looks;      /* the sandbox's count of them */

@@ -29,4 +29,6 @@ lease_scan() {
 # lease_wait HELPER_SUM EPOCH CURSOR SECONDS
 lease_wait() {
     print_report "$@"
+    cd -P -- "$root" 2>/dev/null && print_volume
+    return 0
 }

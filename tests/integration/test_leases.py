@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from faulting import await_quiet, await_strike, looping, outwait, start, strike
+from faulting import await_quiet, await_strike, holders, looping, outwait, start, strike
 from harness import eventually, fails_with, processes, random_bytes, snapshot
 from leasing import await_lease, own_calls, watchers
 
@@ -238,6 +238,22 @@ def test_a_small_file_that_changes_is_fetched_again_unasked(sandbox, leased):
     before = len(own_calls(sandbox))
     assert mount.run("cat a/f a/b/g").stdout == "one\ntwo\nnew\n"
     assert len(own_calls(sandbox)) == before
+
+
+def test_a_warm_git_status_of_a_packed_repository_makes_no_call(sandbox, mounter):
+    sandbox.write("large", random_bytes(8 << 20))
+    sandbox.run("""touch -d '1 hour ago' large; git init -q; git add .
+        git -c user.name=a -c user.email=a@example.com commit -qm first; git gc -q""")
+    mount = mounter()
+    mount.run("git status")
+    await_lease(mount)
+    outwait(TTL + 1)
+    before = len(own_calls(sandbox))
+    mount.run("git status; git status; df .")
+    assert len(own_calls(sandbox)) == before
+
+    sandbox.run("rm -rf .git")
+    eventually(lambda: not holders(sandbox))
 
 
 def test_the_watcher_ends_with_the_mount(sandbox, leased):
