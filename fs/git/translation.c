@@ -8,8 +8,8 @@
 /* Several hundred thousand files, whose listings would not fit in the cache either. */
 #define LARGEST_INDEX (32 << 20)
 
-#define LARGEST_RULES (64 << 10)
-#define MOST_RULES 2000
+#define LARGEST_WANTED (64 << 10)
+#define MOST_WANTED 2000
 /* Steps down the tree in one pass. A real index takes a few for each folder. */
 #define MOST_STEPS 2000000
 
@@ -21,7 +21,7 @@ typedef struct {
     GString *folder_path;
     Node *folder;
     guint steps;
-    GPtrArray *rules; /* the files that git reads in each folder */
+    GPtrArray *wanted; /* the files that git is about to read */
 } Pass;
 
 /* A listing that is out of date will do: git compares the entry with a fresh stat. */
@@ -64,12 +64,15 @@ static void translate_entry(const char *path, GitStat *data, gpointer user)
     Node *file = folder ? tree_child(folder, name) : NULL;
     if (!file || file->directory || file->base || pass->result == MUST_WAIT)
         return;
-    if ((g_str_equal(name, ".gitignore") || g_str_equal(name, ".gitattributes")) &&
-        file->attr.size <= LARGEST_RULES && pass->rules->len < MOST_RULES)
-        g_ptr_array_add(pass->rules, file);
     const Attr *attr = &file->attr;
-    if (!is_same_time(data->ctime, attr->ctime) || !is_same_time(data->mtime, attr->mtime) ||
-        data->inode != (guint32)attr->inode || data->size != (guint32)attr->size)
+    bool is_same = is_same_time(data->ctime, attr->ctime) &&
+                   is_same_time(data->mtime, attr->mtime) && data->inode == (guint32)attr->inode &&
+                   data->size == (guint32)attr->size;
+    bool is_read =
+        !is_same || g_str_equal(name, ".gitignore") || g_str_equal(name, ".gitattributes");
+    if (is_read && attr->size <= LARGEST_WANTED && pass->wanted->len < MOST_WANTED)
+        g_ptr_array_add(pass->wanted, file);
+    if (!is_same)
         return;
     data->ctime[0] = (guint32)node_ctime(file).tv_sec;
     data->ctime[1] = (guint32)node_ctime(file).tv_nsec;
@@ -101,8 +104,8 @@ int git_translation_need(GitTranslator translator, Node *index, guint64 tick)
     if (index->is_translated)
         return 0;
     g_autoptr(GString) folder_path = g_string_new(NULL);
-    g_autoptr(GPtrArray) rules = g_ptr_array_new();
-    Pass pass = {translator, top, tick, 0, folder_path, top, .rules = rules};
+    g_autoptr(GPtrArray) wanted = g_ptr_array_new();
+    Pass pass = {translator, top, tick, 0, folder_path, top, .wanted = wanted};
     g_autoptr(GBytes) bytes = cache_bytes(cache, index);
     g_autoptr(GBytes) translated = bytes ? git_index_map(bytes, translate_entry, &pass) : NULL;
     if (pass.result == MUST_WAIT)
@@ -110,6 +113,6 @@ int git_translation_need(GitTranslator translator, Node *index, guint64 tick)
     if (translated)
         git_index_cache(cache, index, g_bytes_get_data(translated, NULL));
     index->is_translated = true;
-    fetch_soon(translator.fetcher, rules);
+    fetch_soon(translator.fetcher, wanted);
     return 0;
 }

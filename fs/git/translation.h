@@ -3,8 +3,8 @@
  * An index that the sandbox wrote has that side's owners, inodes and ctimes, so local git would
  * take every file for changed, and download them all. When the index is opened, each entry that
  * matches its file's listing gets what a stat shows here. git then rereads just the files that git
- * in the sandbox would reread too. The files that git reads in every folder are fetched along with
- * that. */
+ * in the sandbox would reread too. Those, and the files that git reads in every folder, are fetched
+ * together. */
 #pragma once
 
 #include "fs/pull/fetch.h"

@@ -90,9 +90,19 @@ bool lease_is_scanning(const Lease *lease)
     return lease->scan != NULL;
 }
 
+/* What a walk lists into a full cache is likely to be evicted before it is used again. Returns
+ * until when that is assumed to go on, or zero. */
+static gint64 overflows_until(const Lease *lease)
+{
+    const Tree *tree = tree_of(lease);
+    bool is_full = tree_used(tree) > tree_capacity(tree) / 8 * 7;
+    return is_full ? lease->pull->fetched_at + lease->pull->ttl / 2 : 0;
+}
+
 bool lease_will_cover(const Lease *lease, const Node *directory)
 {
-    return lease_is_awake(lease) && is_in_use(lease) && !directory->directory->fresh.is_unwatchable;
+    return lease_is_awake(lease) && is_in_use(lease) &&
+           !directory->directory->fresh.is_unwatchable && overflows_until(lease) < clock_now();
 }
 
 /* Returns whether the watcher has taken the scan's directories, but for those that it names. */
@@ -162,10 +172,12 @@ static gint64 time_to_scan(const Lease *lease, const Node *node)
         (is_watched && (fresh->taken_whole || pull->last_settled < fresh->scanned)))
         return 0;
     bool is_followed = follower_has(lease->follower, node->id);
-    if (!is_followed && (!is_in_use(lease) || (node->directory->pins && pull->batches)))
+    /* A batch would have the watcher report again at once, and may be bringing the helper. */
+    if (!is_followed && (!is_in_use(lease) || pull->batches))
         return 0;
     bool is_new = !fresh->reported && fresh->exact;
-    return lease->scan_began_at + (is_followed || is_new ? LEAST_GAP : UNWATCHED_GAP);
+    gint64 due = lease->scan_began_at + (is_followed || is_new ? LEAST_GAP : UNWATCHED_GAP);
+    return is_followed ? due : MAX(due, overflows_until(lease));
 }
 
 /* Returns when the first is due. Once one is, the others come along. */

@@ -243,7 +243,8 @@ def test_a_small_file_that_changes_is_fetched_again_unasked(sandbox, leased):
 def test_a_warm_git_status_of_a_packed_repository_makes_no_call(sandbox, mounter):
     sandbox.write("large", random_bytes(8 << 20))
     sandbox.run("""touch -d '1 hour ago' large; git init -q; git add .
-        git -c user.name=a -c user.email=a@example.com commit -qm first; git gc -q""")
+        git -c user.name=a -c user.email=a@example.com commit -qm first; git gc -q
+        sleep 1""")
     mount = mounter()
     mount.run("git status")
     await_lease(mount)

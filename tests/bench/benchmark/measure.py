@@ -53,8 +53,9 @@ class Bench:
     def tenfold(self) -> "Bench":
         return Bench(self.inputs.parent, replace(self.settings, files=10 * self.settings.files))
 
-    def islofs(self, carrier: str, link: Link = Link()) -> Islofs:
-        return Islofs(self.inputs, link, carrier, self.settings.build, self.settings.options)
+    def islofs(self, carrier: str, link: Link = Link(), *options: str) -> Islofs:
+        return Islofs(self.inputs, link, carrier, self.settings.build,
+                      [*self.settings.options, *options])
 
     def call_seconds(self, latency: float = LATENCY) -> float:
         """The length of a round."""

@@ -78,7 +78,7 @@ def resident(trial: Trial) -> Iterator[Finding]:
         require(bool(late), "the editor's file was not revalidated")
         checked, folders = late[-1].directories, half // _FOLDER_ENTRIES
         yield Finding(
-            f"Revalidation for one open file, {duration:.0f} s after that walk",
+            f"Revalidation for one open file with no lease, {duration:.0f} s after that walk",
             f"{checked:,} of about {folders:,} directories a call",
             "the 4 on its path", checked <= 4,
         )
@@ -148,7 +148,7 @@ def huge_file(trial: Trial) -> Iterator[Finding]:
 
 def one_open(trial: Trial) -> Iterator[Finding]:
     file_bytes, per_folder, folders = 250_000, 100, 200 // trial.shrink
-    with trial.site() as site:
+    with trial.site("linger=0") as site:
         for folder in range(folders):
             trees.make_empty_files(site.back / f"d{folder}", per_folder, file_bytes)
         # Its neighbours are noise, so that compression cannot hide what is moved.
@@ -214,11 +214,11 @@ def call_rate(trial: Trial) -> Iterator[Finding]:
     duration = trial.wait(30)
 
     def calls_a_minute(interval: float | None) -> float:
-        with trial.site() as site:
+        with trial.site() if interval else trial.site("linger=3") as site:
             site.seed(["src"])
             site.mount()
             site.run(f"cat {trees.SAMPLE}")
-            time.sleep(EXPIRY)
+            time.sleep(EXPIRY if interval else 2 * EXPIRY)
             began = time.time()
             if interval:
                 _poll(site, trees.SAMPLE, interval, duration)
@@ -230,7 +230,7 @@ def call_rate(trial: Trial) -> Iterator[Finding]:
     intervals = (1, 5)
     with ThreadPoolExecutor() as pool:
         idle, *polling = pool.map(calls_a_minute, (None, *intervals))
-    yield Finding("An idle mount", f"{idle:.0f} CLI calls a minute", "none", idle == 0)
+    yield Finding("An idle mount, after `linger`", f"{idle:.0f} CLI calls a minute", "none", idle == 0)
     for interval, rate in zip(intervals, polling):
         yield Finding(f"An editor that polls its file every {interval} s",
                       f"{rate:.0f} CLI calls a minute")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from . import EXPIRY
 from .measure import Bench
 from .results import Timing
-from .sites import Islofs
+from .sites import Islofs, Link
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Trial:
     def shrink(self) -> int:
         return self.bench.settings.shrink
 
-    def site(self) -> Islofs:
-        return self.bench.islofs(self.carrier)
+    def site(self, *options: str) -> Islofs:
+        return self.bench.islofs(self.carrier, Link(), *options)
 
     def timed(self, site: Islofs, script: str) -> tuple[str, Timing]:
         began = time.time()
