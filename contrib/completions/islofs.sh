@@ -37,7 +37,7 @@ _islofs() {
         -o | --options) ((i++)) ;;
         --salvage) ((i++)) && wanted=mount ;;
         --sync | --unmount | -u | --status) wanted=mount ;;
-        --fetch) wanted=file && break ;;
+        --fetch) wanted='file' && break ;;
         -*) ;;
         *) wanted=directory ;;
         esac

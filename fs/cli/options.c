@@ -296,10 +296,6 @@ static bool take_operands(Options *options, char **operands, GError **error)
     guint wanted = options->action == ACTION_MOUNT ? 2 : options->action == ACTION_VERSION ? 0 : 1;
     if (options->action == ACTION_STATUS && !count)
         return true;
-    if (options->action == ACTION_FETCH) {
-        options->paths = g_strdupv(operands);
-        return count || refuse(error, "expected the files or folders to fetch; see islofs --help");
-    }
     if (options->action == ACTION_MOUNT && is_flag_without_dashes(operands, count))
         return refuse(error, "did you mean `islofs --%s`? Actions are flags; see islofs --help",
                       g_str_equal(operands[0], "umount") ? "unmount" : operands[0]);
@@ -394,7 +390,11 @@ bool options_parse(Options *options, char **argv, GError **error)
         if (!take_option_list(options, *list, error))
             return false;
     }
-    return take_operands(options, operands, error);
+    if (options->action != ACTION_FETCH)
+        return take_operands(options, operands, error);
+    options->paths = g_steal_pointer(&operands);
+    return options->paths ||
+           refuse(error, "expected the files or folders to fetch; see islofs --help");
 }
 
 void options_clear(Options *options)

@@ -71,6 +71,13 @@ static void take_names(Reader *reader)
     }
 }
 
+/* The kernel keeps nothing of "." and "..", so they must not count as lent to it. */
+static struct fuse_entry_param describe(Mount *mount, Node *node, guint64 index)
+{
+    return index < 2 ? (struct fuse_entry_param){.attr = view_stat(mount, node)}
+                     : view_entry(mount, node);
+}
+
 static int handle_readdir(Request *request)
 {
     Reader *reader = request_handle(&request->file);
@@ -96,10 +103,7 @@ static int handle_readdir(Request *request)
         Node *node = i == 0 ? directory : i == 1 ? above : tree_child(directory, name);
         if (!node)
             continue;
-        struct fuse_entry_param entry = {.attr = i < 2 ? view_stat(request->mount, node)
-                                                       : (struct stat){0}};
-        if (i >= 2)
-            entry = view_entry(request->mount, node);
+        struct fuse_entry_param entry = describe(request->mount, node, i);
         gsize room = request->size - used;
         gsize needed = request->flags ? fuse_add_direntry_plus(request->req, buffer + used, room,
                                                                name, &entry, (off_t)i + 1)

@@ -433,6 +433,19 @@ static void allow_for_stage(const Pull *pull, guint64 tick)
         tree_stir(pull->cache->tree, tree_root(pull->cache->tree), tick);
 }
 
+/* The records that are not about any one listing. */
+static void take_aside(Scan *scan, char tag, const char *text, gint64 looked_at)
+{
+    if (tag == 'A')
+        take_count(scan, text);
+    else if (tag == 'F')
+        pull_take_space(scan->pull, text, scan->merge_tick);
+    else if (tag == 'L')
+        databases_take_locks(scan->pull, text, scan->merge_tick);
+    else if (tag == 'R')
+        pull_take_report(scan->pull, text, scan->merge_tick, looked_at);
+}
+
 void scan_take(Scan *scan, GBytes *reply, guint64 tick)
 {
     scan->merge_tick = tick;
@@ -465,17 +478,11 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
             ended[section] = true;
         } else if (tag == 'T') {
             take_clock(scan, text, &block.listing.clock);
-        } else if (tag == 'A') {
-            take_count(scan, text);
-        } else if (tag == 'F') {
-            pull_take_space(scan->pull, text, tick);
-        } else if (tag == 'L') {
-            databases_take_locks(scan->pull, text, tick);
-        } else if (tag == 'R') {
-            pull_take_report(scan->pull, text, tick, block.listing.now);
         } else if (strchr("DWG", tag)) {
             section = tag == 'D' ? ASK_CHANGES : tag == 'W' ? ASK_WHOLE : ASK_GUESS;
             block.listing.complete = section != ASK_CHANGES;
+        } else {
+            take_aside(scan, tag, text, block.listing.now);
         }
     }
     take_block(scan, &block, false);

@@ -43,8 +43,8 @@ def await_lease(mount, folders=None):
 
 
 def is_lease_call(call):
-    """A wait, a scan for the watcher, or the helper that comes with that."""
-    return call["verb"] == "use" and bool(re.search(r" lease_(wait|scan) [^\n]*$", call["argv"][-1]))
+    """Whether a command is a wait for a report, or a scan for the watcher."""
+    return bool(re.search(r" lease_(wait|scan) [^\n]*$", call["argv"][-1]))
 
 
 def own_calls(sandbox):

@@ -34,7 +34,7 @@ def leased(sandbox, mounter):
 
 
 def stats(root):
-    """What a stat of each name shows, with no listing and no open that would make the kernel ask."""
+    """What a stat of each name shows, with no listing or open to make the kernel ask."""
     found = {}
     for name in ("a", "a/f", "a/b/g", "a/made", "top", "link", "c", "c/x"):
         try:

@@ -67,7 +67,8 @@ def _quiet_cost(trial: Trial, site: Islofs, duration: float) -> Iterator[Finding
     began, before = time.time(), [_processor_seconds(pids) for pids in sides]
     time.sleep(duration)
     here, there = ((_processor_seconds(pids) - was) / duration for pids, was in zip(sides, before))
-    yield Finding("A quiet lease", f"{here:.1%} of a core in the daemon, {there:.1%} in the watcher",
+    yield Finding("A quiet lease",
+                  f"{here:.1%} of a core in the daemon, {there:.1%} in the watcher",
                   "1% each", max(here, there) < _MOST_CORE_SHARE)
     if trial.carrier == "cli":
         rate = trial.bench.account(site, began, time.time()).calls * 60 / duration
@@ -91,8 +92,8 @@ def everyday(trial: Trial) -> Iterator[Finding]:
         def warm(name: str, script: str, factor: float) -> Finding:
             taken = run(script)
             disk = statistics.median(_timed(site, local, script)[1] for _ in range(_SAMPLES))
-            return Finding(name, f"{seconds(taken)}, {taken / disk:.1f} × the {seconds(disk)} of the"
-                           " local disk", f"{factor:g} × local", taken <= factor * disk)
+            return Finding(name, f"{seconds(taken)}, {taken / disk:.1f} × the {seconds(disk)} of"
+                           " the local disk", f"{factor:g} × local", taken <= factor * disk)
 
         taken, most = run(_STATUS), _FIRST_STATUS_SECONDS[trial.carrier]
         yield Finding("The first `git status`", seconds(taken), seconds(most), taken <= most)
@@ -105,7 +106,8 @@ def everyday(trial: Trial) -> Iterator[Finding]:
                           "1.5 round trips", taken <= 1.5 * ROUND_TRIP)
         taken = run(_SEARCH)
         yield Finding("The first `rg`", f"{seconds(taken)}, {taken / by_hand:.1f} × the"
-                      f" {seconds(by_hand)} of fetching by hand", "2 × by hand", taken <= 2 * by_hand)
+                      f" {seconds(by_hand)} of fetching by hand", "2 × by hand",
+                      taken <= 2 * by_hand)
         run(_FIND)
         time.sleep(trial.wait(5))
         yield warm("`find`, after 5 s", _FIND, 2)

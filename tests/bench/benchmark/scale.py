@@ -230,7 +230,8 @@ def call_rate(trial: Trial) -> Iterator[Finding]:
     intervals = (1, 5)
     with ThreadPoolExecutor() as pool:
         idle, *polling = pool.map(calls_a_minute, (None, *intervals))
-    yield Finding("An idle mount, after `linger`", f"{idle:.0f} CLI calls a minute", "none", idle == 0)
+    yield Finding("An idle mount, after `linger`", f"{idle:.0f} CLI calls a minute", "none",
+                  idle == 0)
     for interval, rate in zip(intervals, polling):
         yield Finding(f"An editor that polls its file every {interval} s",
                       f"{rate:.0f} CLI calls a minute")
