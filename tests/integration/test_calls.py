@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from faulting import other_terminal
+from faulting import await_quiet, other_terminal
 from harness import REPOSITORY, assert_same_tree, eventually, random_bytes
 from hooks import hooked
 
@@ -122,6 +122,8 @@ def test_git_status_takes_a_few_calls_and_then_none(sandbox, mounter, seeded):
     assert len(traffic.names) <= 16
     assert traffic.down < TREE_BYTES
 
+    # The changed file is fetched unasked, and git need not wait for it.
+    await_quiet(mount)
     again, traffic = run(mount, "warm-git")
     assert again == output
     assert traffic.names == []
