@@ -108,12 +108,9 @@ static void describe_locks(Mount *mount, cJSON *status)
 
 static void describe_lease(const Mount *mount, cJSON *status)
 {
-    const Pull *pull = mount->pull;
     guint folders = 0;
-    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
     for (const GList *item = tree_by_use(mount->cache->tree); item; item = item->next)
-        folders += freshness_lease_left(&((const Node *)item->data)->directory->fresh, voucher, 0,
-                                        clock_now()) > 0;
+        folders += pull_is_leased(mount->pull, item->data, 0);
     cJSON *lease = cJSON_AddObjectToObject(status, "lease");
     cJSON_AddNumberToObject(lease, "folders", folders);
     cJSON_AddBoolToObject(lease, "active", lease_is_awake(mount->lease));

@@ -418,10 +418,8 @@ void follower_set_watched(Follower *follower, GHashTable *ids)
 /* A folder that the watcher has reported is fresh for a while yet, but its events are due. */
 static bool is_current(const Pull *pull, const Node *node)
 {
-    const Freshness *fresh = &node->directory->fresh;
-    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
-    return fresh->scanned > pull->valid_after ||
-           freshness_lease_left(fresh, voucher, pull->valid_after, clock_now()) > 0;
+    return node->directory->fresh.scanned > pull->valid_after ||
+           pull_is_leased(pull, node, pull->valid_after);
 }
 
 static void catch_up(Follower *follower, bool doubts_all)

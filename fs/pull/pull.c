@@ -29,15 +29,25 @@ void pull_free(Pull *pull)
     g_free(pull);
 }
 
+static gint64 lease_left(const Pull *pull, const Node *directory, guint64 tick)
+{
+    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
+    return freshness_lease_left(&directory->directory->fresh, voucher, tick, clock_now());
+}
+
 gint64 pull_time_left(const Pull *pull, const Node *directory, guint64 tick)
 {
     const Freshness *fresh = &directory->directory->fresh;
-    gint64 now = clock_now();
-    gint64 left = freshness_time_left(fresh, tick, pull->ttl, now);
+    gint64 left = freshness_time_left(fresh, tick, pull->ttl, clock_now());
     if (!fresh->watched)
         return left;
-    Voucher voucher = term_voucher(&pull->term, pull->carrier, pull->ttl);
-    return MAX(left, freshness_lease_left(fresh, voucher, tick, now));
+    gint64 leased = lease_left(pull, directory, tick);
+    return MAX(left, leased);
+}
+
+bool pull_is_leased(const Pull *pull, const Node *directory, guint64 tick)
+{
+    return lease_left(pull, directory, tick) > 0;
 }
 
 void pull_take_report(Pull *pull, const char *record, guint64 tick, gint64 time)

@@ -54,6 +54,8 @@ void pull_wake(Pull *pull);
 /* How long the listing stays fresh, if only calls that began after `tick` count. Zero or less if it
  * is not. */
 gint64 pull_time_left(const Pull *pull, const Node *directory, guint64 tick);
+/* Whether the lease vouches for the listing, by calls that began after `tick`. */
+bool pull_is_leased(const Pull *pull, const Node *directory, guint64 tick);
 /* Takes the body of an R record from a call that began at `tick`, and that counts as of `time`. */
 void pull_take_report(Pull *pull, const char *record, guint64 tick, gint64 time);
 /* Takes the rest of a T record, from a call that began when the count of looks was `known`. If

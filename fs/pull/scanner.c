@@ -80,21 +80,13 @@ static bool is_being_scanned(const Scanner *scanner, const Node *directory, guin
     return directory->directory->fresh.scanning > MAX(tick, scanner->pull->valid_after);
 }
 
-static bool is_leased(const Scanner *scanner, const Node *directory)
-{
-    const Pull *pull = scanner->pull;
-    return freshness_lease_left(&directory->directory->fresh,
-                                term_voucher(&pull->term, pull->carrier, pull->ttl), 0,
-                                clock_now()) > 0;
-}
-
 /* On a link that is slower than the ttl, a path's directories would otherwise expire in turn. */
 static bool is_due(const Scanner *scanner, const Node *directory)
 {
     gint64 margin =
         MAX(scanner->pull->ttl * 3 / 4, 2 * carrier_health(scanner->pull->carrier).round_trip);
-    return scanner_time_left(scanner, directory) < margin && !is_leased(scanner, directory) &&
-           !is_being_scanned(scanner, directory, 0);
+    return scanner_time_left(scanner, directory) < margin &&
+           !pull_is_leased(scanner->pull, directory, 0) && !is_being_scanned(scanner, directory, 0);
 }
 
 static guint entry_count(const Node *directory)
@@ -233,7 +225,7 @@ void scanner_keep_fresh(Scanner *scanner)
     const GList *latest = tree_by_use(pull->cache->tree);
     const Node *directory = latest ? latest->data : NULL;
     if (!directory || !directory->directory->fresh.listed ||
-        is_being_scanned(scanner, directory, 0) || is_leased(scanner, directory) ||
+        is_being_scanned(scanner, directory, 0) || pull_is_leased(scanner->pull, directory, 0) ||
         scanner_time_left(scanner, directory) >
             MAX(pull->ttl / 2, carrier_health(pull->carrier).round_trip * 3 / 2))
         return;
