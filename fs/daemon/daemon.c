@@ -67,6 +67,7 @@ static void on_wake(gpointer data)
     if (daemon->mount.kernel)
         kernel_cache_advance(daemon->mount.kernel);
     waiters_wake(&daemon->waiters);
+    fetch_note_close(daemon->mount.fetcher);
 }
 
 /* Sends all that can be sent, and says why if that is not all. A signal ends the wait. */

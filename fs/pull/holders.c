@@ -65,17 +65,32 @@ char *holders_token(Pull *pull, Node *file, bool starts)
                             : g_strdup("");
 }
 
+static void on_ended(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
+{
+    if (error)
+        g_debug("the next call will end the holders of closed files: %s", error->message);
+}
+
 void holders_sweep(Pull *pull, bool (*is_awaited)(const Node *file, gpointer data), gpointer data)
 {
-    guint spares = pull->term.vouches && pull->term.epoch ? MOST_SPARES : 0;
+    const Term *term = &pull->term;
+    bool has_lease = term->vouches && term->epoch;
+    guint spares = has_lease && term->is_awake ? MOST_SPARES : 0;
+    bool needs_call = false;
     for (guint i = pull->holders->len; i-- > 0;) {
         const Node *file =
             tree_find(pull->cache->tree, g_array_index(pull->holders, Holder, i).node);
+        bool is_named = file && file->names;
         if (file && (file->open || is_awaited(file, data)))
             continue;
-        if (file && file->names && spares)
+        if (is_named && spares) {
             spares--;
-        else
-            drop(pull, i);
+            continue;
+        }
+        needs_call |= !is_named || has_lease;
+        drop(pull, i);
     }
+    if (needs_call && !term->is_awake && pull->wake)
+        carrier_call(pull->carrier, call_new("true", CALL_BACKGROUND | CALL_UNASKED), on_ended,
+                     NULL);
 }

@@ -2,7 +2,9 @@
  *
  * The download that opens a file, and does not bring all of it, leaves a holder in the sandbox: a
  * process with a descriptor on it. Later downloads read through that. When the file has been closed
- * here, the next call of any kind ends the holder, unless it is kept as a spare. */
+ * here, the next call of any kind ends the holder, unless a lease keeps it as a spare. A call is
+ * made for the purpose if the file has been removed, since its room is not free until then, and
+ * when the lease ends. */
 #pragma once
 
 #include "fs/pull/pull.h"

@@ -283,7 +283,8 @@ void lease_advance(Lease *lease)
     bool is_broken = lease->faults >= MOST_FAULTS && clock_now() - lease->failed_at < FAULT_PAUSE;
     term->helper_sum = is_broken ? NULL : executor_helper_sum(lease->pull->executor);
     g_clear_handle_id(&lease->timer, g_source_remove);
-    if (!lease_is_awake(lease))
+    term->is_awake = lease_is_awake(lease);
+    if (!term->is_awake)
         return;
     gint64 now = clock_now();
     gint64 earliest = lease->failed_at + FAILURE_PAUSE;

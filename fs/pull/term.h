@@ -14,6 +14,7 @@ typedef struct {
     gint64 heard_until;     /* the last report counts for this long */
     gint64 waiting_until;   /* and so does the silence of the call that waits for the next */
     bool has_heartbeat;     /* that call is on the stream, which shows whether the link is alive */
+    bool is_awake;          /* the lease is making calls */
     bool vouches;           /* as opposed to serving only the events of watched folders */
 } Term;
 

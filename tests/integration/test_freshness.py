@@ -13,7 +13,7 @@ import pytest
 from faulting import LONG_TTL, await_strike, opened, outwait, outwait_ttl, start, striking
 from forgery import editing
 from harness import assert_same_tree, eventually, fails_with, random_bytes, snapshot
-from leasing import is_of_lease
+from leasing import await_lease, is_of_lease
 
 TTL = 0.5
 MIB = 1 << 20
@@ -104,8 +104,17 @@ def test_a_descriptor_on_a_replaced_file_gives_the_old_bytes(sandbox, mounter):
         is_new = (mount.path / "f").read_bytes() == new
         is_old = start + file.read() == old
     assert is_new and is_old
-    mount.exec("true", check=True)
     eventually(lambda: all(map(is_of_lease, sandbox.processes())))
+
+
+def test_a_closed_file_is_let_go_in_the_sandbox_when_the_lease_ends(sandbox, mounter):
+    sandbox.write("f", random_bytes(4 * MIB))
+    mount = mounter("linger=4")
+    await_lease(mount)
+    with open(mount.path / "f", "rb", buffering=0) as file:
+        file.read(4096)
+        assert not all(map(is_of_lease, sandbox.processes()))
+    eventually(lambda: all(map(is_of_lease, sandbox.processes())), timeout=40)
 
 
 def test_a_writer_can_empty_a_replaced_file_after_its_thread_met_a_removed_one(sandbox, mounter):
