@@ -15,16 +15,6 @@ void waiters_wake(Waiters *waiters)
         server_wake(waiters->server);
 }
 
-/* A program that waits for another's lock must not keep the sandbox awake. */
-static bool needs_listings(const Mount *mount)
-{
-    for (const GList *item = mount->parked.head; item; item = item->next) {
-        if (!request_is_blocked(item->data))
-            return true;
-    }
-    return false;
-}
-
 static gboolean on_tick(gpointer data)
 {
     Waiters *waiters = data;
@@ -34,8 +24,6 @@ static gboolean on_tick(gpointer data)
         return G_SOURCE_REMOVE;
     }
     push_hurry(mount->pusher);
-    if (needs_listings(mount))
-        scanner_keep_fresh(mount->scanner);
     waiters_wake(waiters);
     return G_SOURCE_CONTINUE;
 }

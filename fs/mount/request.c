@@ -168,7 +168,8 @@ void request_run(Request *request)
         conclude(request, result);
 }
 
-bool request_is_blocked(const Request *request)
+/* Whether it waits for another program's lock, which may take any time. */
+static bool is_blocked(const Request *request)
 {
     return request->lock && request->lock->blocked != BLOCKED_NOT;
 }
@@ -184,7 +185,7 @@ void request_run_parked(Mount *mount)
         /* The kernel also interrupts for timers and for stop and continue. Programs do not expect
          * EINTR from a file for those, except from a wait for another program's lock. */
         if (result == MUST_WAIT && request->interrupted &&
-            (request_is_blocked(request) || caller_is_ending(fuse_req_ctx(request->req)->pid)))
+            (is_blocked(request) || caller_is_ending(fuse_req_ctx(request->req)->pid)))
             result = -EINTR;
         if (result == MUST_WAIT)
             result = judge_wait(request);

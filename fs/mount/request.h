@@ -51,8 +51,6 @@ struct Request {
 void request_run(Request *request);
 void request_run_parked(Mount *mount);
 void request_fail_parked(Mount *mount, int error);
-/* Whether it waits for another program's lock, which may take any time. */
-bool request_is_blocked(const Request *request);
 
 /* The caller may do what the sandbox's user may. No mode stops root on that user's own files. */
 bool request_allows(const Request *request, const Node *node, guint32 wanted);

@@ -20,19 +20,17 @@
 /* A directory larger than this, in bytes, would take a whole budget. So too in scan.sh. */
 #define LARGEST_GUESS (512 << 10)
 #define MOST_SCANS 3
+
 struct Scanner {
     Pull *pull;
     GArray *awaited; /* node ids */
     guint idle, running;
-    bool refreshing;
-    gint64 answered_at, refreshed_at, trailing_began_at;
-    guint trailing_scans;
+    gint64 answered_at;
 };
 
 typedef struct {
     Scanner *scanner;
     Scan *scan;
-    bool ahead;
 } Running;
 
 Scanner *scanner_new(Pull *pull)
@@ -67,7 +65,7 @@ void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
     for (const GList *item = tree_by_use(scanner->pull->cache->tree); outdated && item;
          item = item->next)
         tree_distrust(item->data);
-    scanner->answered_at = scanner->refreshed_at = clock_now();
+    scanner->answered_at = clock_now();
 }
 
 gint64 scanner_time_left(const Scanner *scanner, const Node *directory)
@@ -152,28 +150,25 @@ static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpoi
     g_autofree Running *running = data;
     Scanner *scanner = running->scanner;
     scanner->running--;
-    scanner->refreshing &= !running->ahead;
     if (reply)
         scan_take(running->scan, reply, scan_tick(running->scan));
     else if (pull_link_errno(error))
         scan_fail(running->scan, pull_link_errno(error));
-    if (reply && !running->ahead)
+    if (reply)
         scanner->answered_at = scanner->pull->fetched_at = clock_now();
-    scanner->refreshed_at = clock_now();
     scan_free(running->scan);
     pull_wake(scanner->pull);
 }
 
-static void start(Scanner *scanner, Scan *scan, bool ahead)
+static void start(Scanner *scanner, Scan *scan)
 {
     Running *running = g_new(Running, 1);
-    *running = (Running){scanner, scan, ahead};
+    *running = (Running){scanner, scan};
     g_auto(GStrv) arguments = scan_arguments(scan);
-    Call *call = call_new("scan", ahead ? CALL_BACKGROUND : CALL_WAITED_ON);
+    Call *call = call_new("scan", CALL_WAITED_ON);
     call_add_optional(call, (const char *const *)arguments);
     scan_announce(scan);
     scanner->running++;
-    scanner->refreshing |= ahead;
     carrier_call(scanner->pull->carrier, call, on_scanned, running);
 }
 
@@ -209,32 +204,8 @@ static gboolean start_awaited(gpointer data)
     if (walking)
         outward_walk(first, "", add_neighbour,
                      &(Neighbours){scanner, scan, explores, 0, budget / 8});
-    start(scanner, scan, false);
+    start(scanner, scan);
     return G_SOURCE_REMOVE;
-}
-
-void scanner_keep_fresh(Scanner *scanner)
-{
-    Pull *pull = scanner->pull;
-    gint64 now = clock_now();
-    bool trailing_is_near = scanner->trailing_scans && now - scanner->trailing_began_at < pull->ttl;
-    if (scanner->refreshing || trailing_is_near || !pull->ttl ||
-        now - scanner->refreshed_at < pull->ttl / 8 ||
-        carrier_health(pull->carrier).state != LINK_UP)
-        return;
-    const GList *latest = tree_by_use(pull->cache->tree);
-    const Node *directory = latest ? latest->data : NULL;
-    if (!directory || !directory->directory->fresh.listed ||
-        is_being_scanned(scanner, directory, 0) || pull_is_leased(scanner->pull, directory, 0) ||
-        scanner_time_left(scanner, directory) >
-            MAX(pull->ttl / 2, carrier_health(pull->carrier).round_trip * 3 / 2))
-        return;
-    Scan *scan = scan_new(pull, 0);
-    add_used(scanner, scan, 1, false);
-    if (scan_has(scan, directory))
-        start(scanner, scan, true);
-    else
-        scan_free(scan);
 }
 
 static int await_scan(Scanner *scanner, Node *directory, guint64 tick)
@@ -274,7 +245,6 @@ int scanner_need(Scanner *scanner, Node *directory, guint64 tick)
     tree_mark_used(scanner->pull->cache->tree, directory, clock_now());
     if (scanner_time_left(scanner, directory) <= 0 && !is_newer(directory, tick))
         return await_scan(scanner, directory, 0);
-    scanner_keep_fresh(scanner);
     return 0;
 }
 
@@ -290,8 +260,6 @@ Scan *scanner_begin_trailing(Scanner *scanner)
     if (root->directory->fresh.listed && entry_count(root) <= FIRST_BUDGET)
         scan_add(scan, root, false);
     add_used(scanner, scan, RECENT_DIRECTORIES, true);
-    scanner->trailing_scans++;
-    scanner->trailing_began_at = clock_now();
     return scan;
 }
 
@@ -309,5 +277,4 @@ void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply)
     else
         scanner->pull->differed_at = clock_now();
     scan_free(trailing);
-    scanner->trailing_scans--;
 }

@@ -23,9 +23,6 @@ int scanner_need_newer(Scanner *scanner, Node *directory, guint64 tick);
 /* How long the listing stays fresh. Zero or less if it is not. */
 gint64 scanner_time_left(const Scanner *scanner, const Node *directory);
 
-/* Looks at the directories in use before they expire. Call while someone is waiting. */
-void scanner_keep_fresh(Scanner *scanner);
-
 /* A look that rides at the end of another call, which may change anything in the sandbox. */
 Scan *scanner_begin_trailing(Scanner *scanner);
 
