@@ -287,14 +287,16 @@ def assert_another_number(mount, number, text):
 
 def test_a_file_that_replaces_an_open_one_during_a_scan_has_another_number(sandbox, mounter):
     sandbox.write("f", "old")
-    mount = mounter("ttl=2")
-    outwait(1.1)
-    # This look is answered from the cache, and starts a scan that knows of no open file.
-    with striking(sandbox, "hang", "scan"):
-        number = (mount.path / "f").stat().st_ino
+    mount = mounter(LONG_TTL)
+    number = (mount.path / "f").stat().st_ino
+    assert (mount.path / "f").read_text() == "old"
+    # The scan that trails the command knows of no open file.
+    with striking(sandbox, "hang", "exec_start"):
+        command = mount.spawn_exec("true")
         await_strike(sandbox, "hang")
         fd = os.open(mount.path / "f", os.O_RDONLY)
         sandbox.run("rm f; printf new > f")
+    assert command.wait(60) == 0
     assert_another_number(mount, number, "new")
     os.close(fd)
 

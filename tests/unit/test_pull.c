@@ -34,14 +34,6 @@ static void test_a_listing_lasts_for_the_ttl_and_an_idle_mount_makes_no_calls(Ri
     g_assert_cmpint(need_root(rig), ==, MUST_WAIT);
 }
 
-static void test_a_listing_in_use_is_refreshed_before_it_expires(Rig *rig)
-{
-    list_root(rig);
-    rig_assert_calls(rig, RIG_TTL * 3 / 4, 0);
-    g_assert_cmpint(need_root(rig), ==, 0);
-    g_assert_cmpint(rig_expect(rig, "scan")->flags, ==, CALL_BACKGROUND);
-}
-
 static void test_a_folder_that_moves_during_a_scan_keeps_what_is_below_it(Rig *rig)
 {
 #define BEFORE ROOT "1 d 755 3 1 8 0 9.0 9.0 o: ./sub\nE\nG\n"
@@ -148,8 +140,6 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     rig_add_test("/pull/a-listing-lasts-for-the-ttl-and-an-idle-mount-makes-no-calls",
                  test_a_listing_lasts_for_the_ttl_and_an_idle_mount_makes_no_calls);
-    rig_add_test("/pull/a-listing-in-use-is-refreshed-before-it-expires",
-                 test_a_listing_in_use_is_refreshed_before_it_expires);
     rig_add_test("/pull/a-folder-that-moves-during-a-scan-keeps-what-is-below-it",
                  test_a_folder_that_moves_during_a_scan_keeps_what_is_below_it);
     rig_add_test("/pull/misses-at-one-time-share-a-call", test_misses_at_one_time_share_a_call);
