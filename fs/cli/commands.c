@@ -5,6 +5,7 @@
 #include "cache/backlog/salvage.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
+#include "fs/cli/progress.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
 #include "fs/daemon/mountpoint.h"
@@ -17,51 +18,10 @@
 #define UNMOUNT_TRIES 5
 #define UNMOUNT_PAUSE (50 * MILLISECOND)
 
-typedef struct {
-    const char *verb;
-    gint64 began_at;
-    double last_bytes, sent;
-    bool shown;
-} Progress;
-
-static void clear_progress(Progress *progress)
-{
-    if (progress->shown)
-        fputs("\r\033[K", stderr);
-    progress->shown = false;
-}
-
-static void show_progress(const cJSON *figures, gpointer data)
-{
-    Progress *progress = data;
-    if (!figures) {
-        clear_progress(progress);
-        return;
-    }
-    double bytes = cJSON_GetNumberValue(cJSON_GetObjectItem(figures, "bytes"));
-    progress->sent += MAX(progress->last_bytes - bytes, 0);
-    progress->last_bytes = bytes;
-    double seconds = (double)(clock_now() - progress->began_at) / SECOND;
-    g_autofree char *left = g_format_size((guint64)bytes);
-    g_autofree char *rate = g_format_size((guint64)(progress->sent / seconds));
-    fprintf(stderr, "\r\033[K%s: %.0f files and %s to go, %s/s", progress->verb,
-            cJSON_GetNumberValue(cJSON_GetObjectItem(figures, "files")), left, rate);
-    progress->shown = true;
-}
-
-static bool ask_with_progress(Client *client, const char *request, const char *const *fields,
-                              const char *verb, GError **error)
-{
-    Progress progress = {verb, clock_now()};
-    g_autoptr(cJSON) answer = client_ask(
-        client, request, fields, isatty(STDERR_FILENO) ? show_progress : NULL, &progress, error);
-    clear_progress(&progress);
-    return answer != NULL;
-}
-
 static bool ask_sync(Client *client, GError **error)
 {
-    return ask_with_progress(client, "sync", NULL, "sending", error);
+    g_autoptr(cJSON) answer = progress_ask(client, "sync", NULL, "sending", error);
+    return answer != NULL;
 }
 
 /* Adds the path as the daemon knows it. Returns its mount. */
@@ -96,8 +56,10 @@ bool command_fetch(const Options *options, GError **error)
         first = mount;
     }
     g_autoptr(Client) client = client_connect(first, error);
-    return client && ask_with_progress(client, "fetch", (const char *[]){"paths", list->str, NULL},
-                                       "fetching", error);
+    const char *fields[] = {"paths", list->str, NULL};
+    g_autoptr(cJSON) answer =
+        client ? progress_ask(client, "fetch", fields, "fetching", error) : NULL;
+    return answer != NULL;
 }
 
 bool command_sync(const Options *options, GError **error)

@@ -2,6 +2,8 @@
 #include "fs/cli/check.h"
 #include "fs/cli/commands.h"
 #include "fs/cli/report.h"
+#include "fs/cli/run.h"
+#include "fs/control/environment.h"
 #include "fs/daemon/daemon.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/raiser.h"
@@ -33,6 +35,8 @@ static int act(const Options *options, GError **error)
         return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
     case ACTION_CHECK:
         return check_run(&link, options->no_helper);
+    case ACTION_RUN:
+        return run_in_view(options, error);
     case ACTION_VERSION:
         break;
     }
@@ -46,6 +50,7 @@ int main(int argc, char **argv)
         return raiser_run();
     if (argc == 2 && g_str_equal(argv[1], NOTIFIER_ARGUMENT))
         return notifier_run();
+    environment_leave_remote_shell(argv);
     setlocale(LC_CTYPE, "");
     log_to_stderr(false);
     g_auto(Options) options = {0};

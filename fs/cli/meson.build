@@ -10,8 +10,12 @@ cli_sources = files(
   'commands.c',
   'options.c',
   'probe.c',
+  'progress.c',
   'rehearsal.c',
   'report.c',
+  'run.c',
+  'run_command.c',
+  'run_view.c',
   'trials.c',
 )
 cli_dependencies = [daemon]

@@ -17,6 +17,7 @@ static const char USAGE[] =
     "Mounts a directory of an islo sandbox (by default " DEFAULT_DIRECTORY ").\n"
     "\n"
     "  islofs [-f] [-o OPTIONS] SANDBOX[:DIR] MOUNTPOINT\n"
+    "  islofs [-o OPTIONS] --run SANDBOX[:DIR] [--remote-shell] [-- COMMAND...]\n"
     "  islofs --sync | --unmount | --salvage LOCALDIR  MOUNTPOINT\n"
     "  islofs --fetch PATH...\n"
     "  islofs --status [--json] [MOUNTPOINT]\n"
@@ -232,6 +233,7 @@ static bool take_option_list(Options *options, const char *list, GError **error)
         }
         if (!take_option(options, g_strstrip(option->str), error))
             return false;
+        g_ptr_array_add(options->given, g_strdup(option->str));
         if (!*at)
             return true;
         g_string_truncate(option, 0);
@@ -275,8 +277,9 @@ static bool find_cli(Options *options, GError **error)
  * that sandbox could follow. */
 static bool is_flag_without_dashes(char **operands, guint count)
 {
-    static const char *const FLAGS[] = {"check", "fetch",   "help",   "salvage", "status",
-                                        "sync",  "unmount", "umount", "version", NULL};
+    static const char *const FLAGS[] = {"check",   "fetch",   "run",  "help",
+                                        "salvage", "status",  "sync", "unmount",
+                                        "umount",  "version", NULL};
     if (!count || !g_strv_contains(FLAGS, operands[0]))
         return false;
     if (count != 2)
@@ -313,12 +316,23 @@ static bool take_operands(Options *options, char **operands, GError **error)
     return !names_sandbox || (take_source(options, operands[0], error) && find_cli(options, error));
 }
 
+/* A mount that is there already may serve it, so the CLI need not be found yet. */
+static bool take_run(Options *options, char **operands, GError **error)
+{
+    if (!operands)
+        return refuse(error, "expected a SANDBOX after --run; see islofs --help");
+    options->command = operands[1] ? g_strdupv(operands + 1) : NULL;
+    return take_source(options, operands[0], error);
+}
+
 /* People write -oro, as for any FUSE filesystem, which GOption would read as three flags. */
 static GStrv split_joined_options(char **argv)
 {
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+    bool is_command = false;
     for (char **word = argv; *word; word++) {
-        if (g_str_has_prefix(*word, "-o") && (*word)[2])
+        is_command |= g_str_equal(*word, "--");
+        if (!is_command && g_str_has_prefix(*word, "-o") && (*word)[2])
             g_strv_builder_add_many(words, "-o", *word + 2, NULL);
         else
             g_strv_builder_add(words, *word);
@@ -338,10 +352,12 @@ bool options_parse(Options *options, char **argv, GError **error)
         .uid = getuid(),
         .gid = getgid(),
         .fuse = g_string_new(NULL),
+        .given = g_ptr_array_new_with_free_func(g_free),
     };
     gboolean asked[ACTION_VERSION + 1] = {FALSE};
     gboolean foreground = FALSE;
     gboolean json = FALSE;
+    gboolean remote_shell = FALSE;
     g_auto(GStrv) lists = NULL;
     g_auto(GStrv) operands = NULL;
     const GOptionEntry entries[] = {
@@ -349,6 +365,10 @@ bool options_parse(Options *options, char **argv, GError **error)
          "Stay in the foreground, and log to stderr"},
         {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists,
          "Mount options, separated by commas", "OPTIONS"},
+        {"run", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_RUN],
+         "Run a local program with the mount at the sandbox's own path"},
+        {"remote-shell", 0, 0, G_OPTION_ARG_NONE, &remote_shell,
+         "With --run: its $SHELL runs commands in the sandbox"},
         {"sync", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_SYNC],
          "Wait until the sandbox has every change"},
         {"unmount", 'u', 0, G_OPTION_ARG_NONE, &asked[ACTION_UNMOUNT],
@@ -379,17 +399,23 @@ bool options_parse(Options *options, char **argv, GError **error)
     for (Action action = ACTION_SYNC; action <= ACTION_VERSION; action++) {
         if (asked[action] && options->action)
             return refuse(
-                error, "give one of --sync, --unmount, --status, --salvage, --fetch and --check");
+                error,
+                "give one of --run, --sync, --unmount, --status, --salvage, --fetch and --check");
         options->action = asked[action] ? action : options->action;
     }
     options->foreground = foreground;
     options->json = json;
     if (json && options->action != ACTION_STATUS)
         return refuse(error, "--json goes with --status");
+    options->remote_shell = remote_shell;
+    if (remote_shell && options->action != ACTION_RUN)
+        return refuse(error, "--remote-shell goes with --run");
     for (char **list = lists; list && *list; list++) {
         if (!take_option_list(options, *list, error))
             return false;
     }
+    if (options->action == ACTION_RUN)
+        return take_run(options, operands, error);
     if (options->action != ACTION_FETCH)
         return take_operands(options, operands, error);
     options->paths = g_steal_pointer(&operands);
@@ -404,6 +430,8 @@ void options_clear(Options *options)
     g_free(options->mountpoint);
     g_free(options->salvage_folder);
     g_strfreev(options->paths);
+    g_strfreev(options->command);
+    g_clear_pointer(&options->given, g_ptr_array_unref);
     g_free(options->cli);
     g_free(options->via);
     if (options->fuse)

@@ -220,9 +220,12 @@ static cJSON *gather(const char *path, GError **error)
     }
     g_autoptr(cJSON) report = named ? ask_mount(named) : cJSON_CreateObject();
     cJSON *list = named ? NULL : cJSON_AddArrayToObject(report, "mounts");
+    g_autoptr(GHashTable) devices = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; !path && i < mounts->len; i++) {
-        if (((const MountInfo *)mounts->pdata[i])->owner == getuid())
-            cJSON_AddItemToArray(list, ask_mount(mounts->pdata[i]));
+        const MountInfo *mount = mounts->pdata[i];
+        /* Inside `islofs --run`, a mount is in the table twice. */
+        if (mount->owner == getuid() && g_hash_table_add(devices, mount->device))
+            cJSON_AddItemToArray(list, ask_mount(mount));
     }
     add_journals(report, named ? named->point : path);
     if (path && !named && !first(report, "journals")) {

@@ -149,6 +149,12 @@ cJSON *client_ask(Client *client, const char *request, const char *const *fields
     return NULL;
 }
 
+void client_await_close(Client *client)
+{
+    for (char *line; (line = g_data_input_stream_read_line(client->lines, NULL, NULL, NULL));)
+        g_free(line);
+}
+
 bool client_await_exit(Client *client, GError **error)
 {
     g_autoptr(GError) failure = NULL;
@@ -157,7 +163,6 @@ bool client_await_exit(Client *client, GError **error)
         g_propagate_error(error, g_steal_pointer(&failure));
         return false;
     }
-    for (char *line; (line = g_data_input_stream_read_line(client->lines, NULL, NULL, NULL));)
-        g_free(line);
+    client_await_close(client);
     return true;
 }

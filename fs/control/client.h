@@ -17,6 +17,10 @@
  *               It may name its "spool" in the work directory, which goes when the connection does,
  *               and a "command" and "pid" for the status.
  *   exec-begin-now  the same without the sync
+ *   run-begin   takes "options", one on each line. If the mount has them all, it is answered with
+ *               "directory" and "root", and stays until run-end or the end of the connection
+ *   run-enter   takes the "pid" and the "namespace" of the process that will be the run's command
+ *   run-end     a sync, answered with "ends" (the daemon is about to), and perhaps "kept_by"
  *   relay       turns the connection into one of fs/carrier/relay.h
  *   unmounted   ends the daemon, unless its own namespace still has the mount
  *   exec-end    takes "scan", that function's output in base64, if there is any; answered once the
@@ -56,5 +60,7 @@ int client_socket(const Client *client);
 cJSON *client_ask(Client *client, const char *request, const char *const *fields,
                   ClientProgress progress, gpointer data, GError **error);
 
+/* Returns when the daemon has closed the connection. */
+void client_await_close(Client *client);
 /* Call after unmounting. Returns when the daemon has exited, or says why it stays. */
 bool client_await_exit(Client *client, GError **error);

@@ -14,6 +14,13 @@ static void mount_info_free(gpointer data)
     g_free(mount);
 }
 
+/* Not in the cache folder, which people empty with `rm -r`. */
+char *mounts_run_folder(void)
+{
+    g_autofree char *folder = g_build_filename(g_get_user_state_dir(), "islofs-run", NULL);
+    return mounts_resolve(folder);
+}
+
 GPtrArray *mounts_parse(const char *mountinfo)
 {
     GPtrArray *mounts = g_ptr_array_new_with_free_func(mount_info_free);

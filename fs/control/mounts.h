@@ -11,6 +11,9 @@ typedef struct {
     uid_t owner;
 } MountInfo;
 
+/* The folder that holds the mount points of `islofs --run`, resolved if it exists. */
+char *mounts_run_folder(void);
+
 /* Every islofs mount, in the order of mounting. */
 GPtrArray *mounts_list(void);
 GPtrArray *mounts_parse(const char *mountinfo);

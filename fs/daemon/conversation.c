@@ -6,6 +6,7 @@
 #include "fs/control/client.h"
 #include "fs/control/mounts.h"
 #include "fs/daemon/advice.h"
+#include "fs/daemon/hosting.h"
 #include "fs/daemon/status.h"
 #include "fs/pull/prefill.h"
 #include "fs/push/barrier.h"
@@ -41,6 +42,7 @@ struct Conversation {
     Running running; /* in `commands`, from exec-begin to exec-end */
     gint64 began_at, reported_at, outwait_until, expired_at;
     Prefill *prefill;
+    Run *run; /* from run-begin to run-end */
 };
 
 static const char *field(const Conversation *conversation, const char *name)
@@ -285,6 +287,28 @@ static cJSON *answer_fetch(Conversation *conversation)
                    : refusal(why ? why : "the sandbox does not answer; see islofs --status");
 }
 
+static cJSON *answer_run_begin(Conversation *conversation)
+{
+    return hosting_begin(conversation->mount, field(conversation, "options"), &conversation->run);
+}
+
+static cJSON *answer_run_enter(Conversation *conversation)
+{
+    return conversation->run && runs_enter(conversation->run, (pid_t)pid_of(conversation),
+                                           field(conversation, "namespace"))
+               ? cJSON_CreateObject()
+               : refusal(
+                     "the mount's daemon cannot see this process; use --run outside the container");
+}
+
+static cJSON *answer_run_end(Conversation *conversation)
+{
+    if (!conversation->run)
+        return answer_unknown(conversation);
+    return tell_conflicts(
+        conversation, hosting_end(conversation->mount, g_steal_pointer(&conversation->run), true));
+}
+
 static bool is_sending_salvage(const Backlog *backlog)
 {
     for (const GList *item = backlog_first(backlog); item; item = item->next) {
@@ -332,10 +356,17 @@ void conversation_hear(Conversation *conversation, cJSON *request)
         const char *name;
         Step step, after_barrier;
     } REQUESTS[] = {
-        {"status", answer_status},       {"sync", await_barrier, answer_synced},
-        {"salvage", answer_salvage},     {"exec-begin", await_git_locks, answer_exec_begin},
-        {"exec-end", begin_exec_end},    {"exec-begin-now", answer_exec_begin},
-        {"unmounted", answer_unmounted}, {"fetch", answer_fetch},
+        {"status", answer_status},
+        {"sync", await_barrier, answer_synced},
+        {"salvage", answer_salvage},
+        {"exec-begin", await_git_locks, answer_exec_begin},
+        {"exec-end", begin_exec_end},
+        {"exec-begin-now", answer_exec_begin},
+        {"unmounted", answer_unmounted},
+        {"fetch", answer_fetch},
+        {"run-begin", answer_run_begin},
+        {"run-enter", answer_run_enter},
+        {"run-end", await_barrier, answer_run_end},
     };
     cJSON_Delete(conversation->request);
     conversation->request = request;
@@ -393,6 +424,8 @@ void conversation_free(Conversation *conversation)
     if (conversation->spool)
         carrier_discard(conversation->mount->carrier, conversation->spool);
     g_free(conversation->spool);
+    if (conversation->run)
+        cJSON_Delete(hosting_end(conversation->mount, conversation->run, false));
     g_clear_pointer(&conversation->prefill, prefill_free);
     cJSON_Delete(conversation->request);
     g_free(conversation);

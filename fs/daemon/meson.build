@@ -3,6 +3,7 @@ daemon_sources = files(
   'conversation.c',
   'daemon.c',
   'events.c',
+  'hosting.c',
   'log.c',
   'mountpoint.c',
   'pretence.c',

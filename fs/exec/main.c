@@ -212,6 +212,7 @@ static bool stderr_has_room(void)
 
 int main(int argc, char **argv)
 {
+    environment_leave_remote_shell(argv);
     streams_reserve();
     signal(SIGPIPE, SIG_IGN);
     g_autoptr(GError) error = NULL;

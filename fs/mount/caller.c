@@ -43,16 +43,11 @@ bool caller_is_writing(pid_t pid, const char *path)
     return false;
 }
 
-static bool shares(pid_t pid, const char *name)
+bool caller_shares(pid_t pid, const char *name)
 {
     g_autofree char *their_link = g_strdup_printf("/proc/%d/%s", pid, name);
     g_autofree char *our_link = g_strconcat("/proc/self/", name, NULL);
     g_autofree char *theirs = g_file_read_link(their_link, NULL);
     g_autofree char *ours = g_file_read_link(our_link, NULL);
     return ours && g_strcmp0(theirs, ours) == 0;
-}
-
-bool caller_shares_files(pid_t pid)
-{
-    return shares(pid, "ns/mnt") && shares(pid, "root");
 }

@@ -10,5 +10,5 @@ bool caller_is_ending(pid_t pid);
 /* Whether it has a descriptor for writing on the file at this absolute path. */
 bool caller_is_writing(pid_t pid, const char *path);
 
-/* Whether a path means to it what it means to us: it has our mount namespace and our root. */
-bool caller_shares_files(pid_t pid);
+/* Whether its link of that name in /proc, such as "root" or "ns/mnt", is the same as ours. */
+bool caller_shares(pid_t pid, const char *name);

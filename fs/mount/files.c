@@ -471,7 +471,8 @@ static bool is_mid_save(const Request *request, const Handle *handle)
     if (!is_save || node->open->writers != 1 || (node->attr.size && !is_childs))
         return false;
     g_autofree char *path = tree_entry_path(mount->cache->tree, tree_visible_name(node));
-    g_autofree char *local = path ? g_strconcat(mount->options->mountpoint, path + 1, NULL) : NULL;
+    g_autofree char *local =
+        path ? g_strconcat(mount_place_for(mount, handle->opener), path + 1, NULL) : NULL;
     return local && caller_is_writing(handle->opener, local);
 }
 

@@ -39,6 +39,17 @@ static bool is_closed(const GPtrArray *places, const char *path)
     return false;
 }
 
+/* `islofs --run` makes the folders on the way to its place, where only its own programs see them.
+ */
+static bool leads_to_closed(const GPtrArray *places, const char *path)
+{
+    for (guint i = 0; i < places->len; i++) {
+        if (mounts_path_below(places->pdata[i], path))
+            return true;
+    }
+    return false;
+}
+
 static bool may_change(const char *path)
 {
     struct stat status;
@@ -92,9 +103,12 @@ static const char *check_from(const GPtrArray *closed, const char *directory, co
         if (is_closed(closed, next))
             return UNKNOWN;
         if (lstat(next, &status) != 0) {
+            int error = errno;
+            if (leads_to_closed(closed, next))
+                return UNKNOWN;
             /* What this user cannot reach, nor open up, is as good as missing. */
-            if (errno != ENOENT)
-                return errno == EACCES && !may_change(reached) ? NULL : UNKNOWN;
+            if (error != ENOENT)
+                return error == EACCES && !may_change(reached) ? NULL : UNKNOWN;
             return *skip_idle(rest) || !may_change(reached)
                        ? NULL
                        : "writing to it would make a local file";
@@ -112,14 +126,9 @@ static const char *check_from(const GPtrArray *closed, const char *directory, co
     return check_existing(reached);
 }
 
-const char *harmless_check_path(const char *path)
-{
-    g_autoptr(GPtrArray) closed = list_closed_places();
-    return check_from(closed, "/", path, 0);
-}
-
 /* The kernel's idea of the link's depth may be older than ours, so every depth is judged. */
-const char *harmless_check_relative(const char *target, const char *mountpoint)
+static const char *check_relative(const GPtrArray *closed, const char *target,
+                                  const char *mountpoint)
 {
     guint climbs = 0;
     for (target = skip_idle(target); g_str_has_prefix(target, "../"); climbs++)
@@ -128,7 +137,6 @@ const char *harmless_check_relative(const char *target, const char *mountpoint)
     /* After any other name, which may itself be a link, `..` could lead anywhere. */
     if (g_strv_contains((const char *const *)names, ".."))
         return UNKNOWN;
-    g_autoptr(GPtrArray) closed = list_closed_places();
     g_autofree char *above = g_strdup(mountpoint);
     const char *reason = NULL;
     for (char *slash; !reason && climbs-- && (slash = strrchr(above, '/'));) {
@@ -136,5 +144,18 @@ const char *harmless_check_relative(const char *target, const char *mountpoint)
         g_autofree char *path = g_strconcat(above, "/", target, NULL);
         reason = check_from(closed, "/", path, 0);
     }
+    return reason;
+}
+
+const char *harmless_check(const char *target, const char *const *places)
+{
+    g_autoptr(GPtrArray) closed = list_closed_places();
+    for (const char *const *place = places; *place; place++)
+        g_ptr_array_add(closed, g_strdup(*place));
+    if (*target == '/')
+        return check_from(closed, "/", target, 0);
+    const char *reason = NULL;
+    for (; *places && !reason; places++)
+        reason = check_relative(closed, target, *places);
     return reason;
 }

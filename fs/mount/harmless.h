@@ -7,9 +7,7 @@
 /* As many as the kernel follows. */
 #define HARMLESS_MOST_LINKS 40
 
-/* NULL if following the absolute `path` is harmless for this process's user, and else the reason.
- */
-const char *harmless_check_path(const char *path);
-
-/* The same for a relative `target`, wherever below `mountpoint` its link may come to lie. */
-const char *harmless_check_relative(const char *target, const char *mountpoint);
+/* NULL if following `target` is harmless for this process's user, and else the reason. `places` are
+ * the paths at which the link's reader has the mount. A relative target is judged wherever below
+ * them its link may come to lie. */
+const char *harmless_check(const char *target, const char *const *places);

@@ -28,7 +28,7 @@ static guint depth_of(const Node *link)
 /* NULL unless the user made the link. */
 static char *own_target(const Mount *mount, const Node *link)
 {
-    SymlinkRules rules = mount_symlink_rules(mount);
+    SymlinkRules rules = mount_symlink_rules(mount, 0);
     for (const Entry *name = link->names; name; name = name->next_name) {
         g_autofree char *given = own_links_get(mount->cache, name);
         g_autofree char *stored = given ? symlink_stored(&rules, given) : NULL;
@@ -41,7 +41,7 @@ static char *own_target(const Mount *mount, const Node *link)
 /* NULL for a link whose text leads out. */
 static char *inner_target(const Mount *mount, const Node *link)
 {
-    SymlinkRules rules = mount_symlink_rules(mount);
+    SymlinkRules rules = mount_symlink_rules(mount, mount->caller);
     return symlink_shown(&rules, link->target, depth_of(link));
 }
 
@@ -55,22 +55,31 @@ char *links_target(const Mount *mount, const Node *link)
 int links_make(Request *request, ChangeFlags flags, Node **made)
 {
     Cache *cache = request->mount->cache;
-    SymlinkRules rules = mount_symlink_rules(request->mount);
+    SymlinkRules rules = mount_symlink_rules(request->mount, 0);
     const char *given = request->other_name;
     g_autofree char *stored = symlink_stored(&rules, given);
     int result = edit_make(cache, request->node, request->name, request->mode, stored, flags, made);
+    /* Inside a run, the sandbox's path stands for the mount. Others are shown their own path. */
+    g_autofree char *translated = *given == '/' ? symlink_shown(&rules, given, 0) : NULL;
+    bool is_inward = translated && g_strcmp0(translated, given) != 0 &&
+                     runs_hold(request->mount->runs, request->mount->caller);
     if (!result)
-        own_links_set(cache, (*made)->names, given);
+        own_links_set(cache, (*made)->names, is_inward ? NULL : given);
     return result;
 }
 
 static const char *find_harm(const Request *request, const char *target)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(request->req);
-    if (caller->uid != geteuid() || !caller_shares_files(caller->pid))
+    const Mount *mount = request->mount;
+    bool is_in_run = runs_hold(mount->runs, caller->pid);
+    if (caller->uid != geteuid() || !caller_shares(caller->pid, "root") ||
+        !(is_in_run || caller_shares(caller->pid, "ns/mnt")))
         return "it was read by another user, or from another container";
-    return *target == '/' ? harmless_check_path(target)
-                          : harmless_check_relative(target, request->mount->options->mountpoint);
+    SymlinkRules rules = mount_symlink_rules(mount, 0);
+    return harmless_check(
+        target,
+        (const char *[]){rules.mountpoint, is_in_run ? rules.directory : NULL, rules.root, NULL});
 }
 
 /* Each link on the way is judged by itself, so only the names in this text matter. */
@@ -85,14 +94,13 @@ static bool may_pass_own_link(Cache *cache, const char *path)
 }
 
 /* Follows `path`, which a link in `directory` has. If links of the user's take it out of the mount,
- * sets
- * `*outer` to where it goes from there. */
+ * sets `*outer` to where it goes from there. */
 static int find_way_out(Request *request, Node *directory, const char *path, guint links,
                         char **outer)
 {
     const Mount *mount = request->mount;
     if (*path == '/') {
-        const char *below = mounts_path_below(path, mount->options->mountpoint);
+        const char *below = mounts_path_below(path, mount_place_for(mount, mount->caller));
         *outer = below ? NULL : g_strdup(path);
         directory = below ? tree_root(mount->cache->tree) : NULL;
         path = below;

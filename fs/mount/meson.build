@@ -18,6 +18,7 @@ mount_sources = files(
   'read_guard.c',
   'request.c',
   'retry.c',
+  'runs.c',
   'symlinks.c',
   'users.c',
   'view.c',

@@ -21,6 +21,7 @@ void mount_begin_calls(Mount *mount)
     mount->follower = follower_new(mount->pull, mount->options->watch);
     mount->lease = lease_new(mount->pull, mount->follower, mount->options->linger);
     mount->users = users_new(mount->cache->tree);
+    mount->runs = runs_new();
     mount->pusher = pusher_new(mount->pull, mount->scanner);
     mount->locks = locks_new(mount->pull, mount->scanner, mount->pusher, mount->options->linger);
     mount->git_locks = git_locks_new(mount->pull, mount->scanner, mount->fetcher, mount->pusher);
@@ -66,6 +67,8 @@ void mount_end_calls(Mount *mount)
     g_queue_clear_full(&mount->lock_names, g_free);
     git_locks_free(mount->git_locks);
     users_free(mount->users);
+    g_clear_handle_id(&mount->run_timer, g_source_remove);
+    runs_free(mount->runs);
     lease_free(mount->lease);
     follower_free(mount->follower);
     pusher_free(mount->pusher);
@@ -75,9 +78,14 @@ void mount_end_calls(Mount *mount)
     g_clear_pointer(&mount->pull, pull_free);
 }
 
-SymlinkRules mount_symlink_rules(const Mount *mount)
+const char *mount_place_for(const Mount *mount, pid_t pid)
 {
-    return (SymlinkRules){mount->options->mountpoint, mount->options->directory,
+    return runs_hold(mount->runs, pid) ? mount->options->directory : mount->options->mountpoint;
+}
+
+SymlinkRules mount_symlink_rules(const Mount *mount, pid_t pid)
+{
+    return (SymlinkRules){mount_place_for(mount, pid), mount->options->directory,
                           carrier_health(mount->carrier).root, mount->options->unsafe_links};
 }
 
@@ -114,7 +122,8 @@ void mount_set_busy(Mount *mount, bool busy)
 
 void mount_update_busy(Mount *mount)
 {
-    mount_set_busy(mount, backlog_totals(mount->cache->backlog).changes > 0);
+    mount_set_busy(mount,
+                   backlog_totals(mount->cache->backlog).changes > 0 || runs_count(mount->runs));
 }
 
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)

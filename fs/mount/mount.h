@@ -4,6 +4,7 @@
 #include "fs/git/locks.h"
 #include "fs/locks/locks.h"
 #include "fs/mount/kernel_cache.h"
+#include "fs/mount/runs.h"
 #include "fs/mount/settings.h"
 #include "fs/mount/symlinks.h"
 #include "fs/mount/users.h"
@@ -36,6 +37,9 @@ typedef struct {
     Lease *lease;
     KernelCache *kernel; /* NULL until the kernel has greeted us */
     Users *users;
+    Runs *runs;
+    pid_t caller;    /* of the request whose handler is running, or zero */
+    guint run_timer; /* looks for the end of runs that their commands have outlived */
     Locks *locks;
     GitLocks *git_locks;
     /* Sees each message of the kernel's first, and returns whether it has answered it. */
@@ -51,7 +55,8 @@ typedef struct {
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
     gint64 kernel_expiry; /* when the last attribute or name that the kernel may cache runs out */
-    int busy;          /* a descriptor that keeps `umount` away while changes are unsent, or -1 */
+    int busy;          /* a descriptor that keeps `umount` away while changes are unsent, or a run
+                        * goes on; or -1 */
     GQueue retries;    /* system calls that the kernel is about to repeat */
     GQueue lock_names; /* the paths of the latest that were made here */
     pid_t renamer;     /* the last caller of rename */
@@ -75,7 +80,9 @@ void mount_end_caching(Mount *mount);
 /* Ends the calls in flight. What they carried stays in the journal. */
 void mount_end_calls(Mount *mount);
 
-SymlinkRules mount_symlink_rules(const Mount *mount);
+/* Where the mount is for that process. Zero stands for one outside of any `islofs --run`. */
+const char *mount_place_for(const Mount *mount, pid_t pid);
+SymlinkRules mount_symlink_rules(const Mount *mount, pid_t pid);
 
 /* Whether the kernel may still show something that the sandbox had changed by `locked_at`, when a
  * lock was taken and the cache refreshed. */

@@ -39,7 +39,7 @@ static bool translate(const Mount *mount, const Node *node, GString *text, bool 
     gsize start = strlen(prefix);
     if (!g_str_has_prefix(text->str, prefix) || text->str[start] != '/')
         return false;
-    SymlinkRules rules = mount_symlink_rules(mount);
+    SymlinkRules rules = mount_symlink_rules(mount, mount->caller);
     g_autofree char *path = g_strndup(text->str + start, strcspn(text->str + start, "\n"));
     g_autofree char *other =
         to_show ? symlink_shown(&rules, path, 0) : symlink_stored(&rules, path);

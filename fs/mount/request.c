@@ -131,9 +131,9 @@ static int run_handler(Request *request)
     if (is_misled)
         return -ESTALE;
     Backlog *backlog = request->mount->cache->backlog;
-    backlog_set_caller(backlog, fuse_req_ctx(request->req)->pid);
+    backlog_set_caller(backlog, request->mount->caller = fuse_req_ctx(request->req)->pid);
     int result = request->handler(request);
-    backlog_set_caller(backlog, 0);
+    backlog_set_caller(backlog, request->mount->caller = 0);
     return result;
 }
 

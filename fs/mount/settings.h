@@ -11,17 +11,20 @@ typedef enum {
     ACTION_SALVAGE,
     ACTION_FETCH,
     ACTION_CHECK,
+    ACTION_RUN,
     ACTION_VERSION,
 } Action;
 
 typedef struct {
     Action action;
-    bool foreground, json;
+    bool foreground, json, remote_shell;
     char *sandbox, *directory;
     char *mountpoint; /* resolved; NULL for a status of all mounts */
     char *salvage_folder;
-    char **paths; /* to fetch, as given */
-    char *cli;    /* absolute; NULL with `via` */
+    char **paths;     /* to fetch, as given */
+    char **command;   /* of --run; NULL for the shell */
+    GPtrArray *given; /* the mount options, as they were typed */
+    char *cli;        /* absolute; NULL with `via` */
     char *via;
     Way way;
     gint64 ttl, timeout, watch, linger;
