@@ -70,7 +70,7 @@ static GStrv build_request(const ExecOptions *options, const PathMap *map, const
     for (guint i = 0; i < variables->len; i++)
         g_ptr_array_add(words, g_strdup(variables->pdata[i]));
     g_ptr_array_add(words, g_strdup("--"));
-    if (!*options->command) {
+    if (options->script || !*options->command) {
         g_ptr_array_add(words, g_strdup("/bin/bash"));
         g_ptr_array_add(words, g_strdup("-c"));
         g_ptr_array_add(words, g_strdup("--"));

@@ -12,7 +12,7 @@ static const char HELP[] =
     "Runs a command in the sandbox behind an islofs mount, as if it were local.\n"
     "\n"
     "  islofs-exec [OPTION]... [--] COMMAND [ARG]...\n"
-    "  islofs-exec [OPTION]... -c STRING\n"
+    "  islofs-exec [OPTION]... -c STRING [NAME [ARG]...]\n"
     "  islofs-exec [OPTION]...          (at a terminal: opens a shell)\n"
     "\n"
     "  -m MOUNTPOINT     The mount to use (default: the one that holds the working directory,\n"
@@ -23,13 +23,15 @@ static const char HELP[] =
     "  -n                Give the command no input, and no terminal\n"
     "  -T                Give the command no terminal\n"
     "  -c STRING         Run STRING with bash\n"
+    "  -l                Accepted as by a shell; the login profile is always read\n"
     "  --no-sync         Run at once, also while changes are unsent or held\n"
     "  -h, --help        Show this\n"
     "  -V, --version     Show the version\n"
     "\n"
     "The status is the command's own, 128+N after signal N, 124 after -t, 126 or 127 if the\n"
     "command cannot be run or found, and 125 if islofs-exec itself fails.\n"
-    "The command gets a terminal when stdin and stdout are both terminals.\n";
+    "The command gets a terminal when stdin and stdout are both terminals.\n"
+    "Called by another name, as through a symlink, it runs the program of that name.\n";
 
 G_GNUC_PRINTF(2, 3) static bool refuse(GError **error, const char *format, ...)
 {
@@ -74,7 +76,9 @@ static bool take_option(ExecOptions *options, int letter, const char *word, GErr
         options->directory = optarg;
         return true;
     case 'c':
-        options->script = optarg;
+        options->wants_script = true;
+        return true;
+    case 'l':
         return true;
     case 'n':
         options->no_input = true;
@@ -105,23 +109,42 @@ static bool take_option(ExecOptions *options, int letter, const char *word, GErr
 }
 
 /* GOption would go on reading options among the command's own arguments, and recode them. */
-static bool parse(ExecOptions *options, int argc, char **argv, GError **error)
+static bool take_options(ExecOptions *options, int argc, char **argv, GError **error)
 {
     static const struct option WORDS[] = {{"help", no_argument, NULL, 'h'},
                                           {"no-sync", no_argument, NULL, NO_SYNC},
                                           {"version", no_argument, NULL, 'V'},
                                           {0}};
-    for (int letter; (letter = getopt_long(argc, argv, "+:m:C:e:t:nTc:hV", WORDS, NULL)) != -1;) {
+    optind = 0;
+    for (int letter; (letter = getopt_long(argc, argv, "+:m:C:e:t:nTclhV", WORDS, NULL)) != -1;) {
         if (!take_option(options, letter, argv[optind - 1], error))
             return false;
     }
     options->command = argv + optind;
-    if (options->notice)
-        return true;
-    if (options->script && *options->command)
-        return refuse(error, "give -c STRING or a command, not both");
-    return options->script || *options->command || options->has_terminal ||
+    return true;
+}
+
+/* As for a shell, the string of -c is the first word that is no option. More options may follow. */
+static bool parse(ExecOptions *options, int argc, char **argv, GError **error)
+{
+    if (!take_options(options, argc, argv, error))
+        return false;
+    if (options->wants_script && !options->notice) {
+        options->script = *options->command;
+        if (!options->script)
+            return refuse(error, "-c needs a value");
+        if (!take_options(options, argc - optind, argv + optind, error))
+            return false;
+    }
+    return options->notice || options->script || *options->command || options->has_terminal ||
            refuse(error, "no command is given, and a shell needs a terminal");
+}
+
+/* A dash before the name asks for a login shell, and every command gets that environment. */
+static char *program_name(char *path)
+{
+    char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    return name + (*name == '-');
 }
 
 ExecOptions *exec_options_parse(int argc, char **argv, bool is_at_terminal, GError **error)
@@ -130,6 +153,10 @@ ExecOptions *exec_options_parse(int argc, char **argv, bool is_at_terminal, GErr
     options->has_terminal = is_at_terminal;
     options->variables = g_ptr_array_new_with_free_func(g_free);
     options->environment = g_get_environ();
+    argv[0] = program_name(argv[0]);
+    options->command = argv;
+    if (!g_str_equal(argv[0], "islofs-exec"))
+        return g_steal_pointer(&options);
     return parse(options, argc, argv, error) ? g_steal_pointer(&options) : NULL;
 }
 

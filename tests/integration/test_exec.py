@@ -67,6 +67,24 @@ def test_finds_the_mount_by_option_then_directory_then_variable_then_alone(mount
     assert inside.stdout == "/workspace/two\n" * 2
 
 
+def test_it_takes_the_options_of_a_shell(mount):
+    for flags in (["-lc"], ["-c", "-l"], ["-l", "-c", "--"]):
+        assert output_of(mount.exec(*flags, 'echo "$PWD $0 $1"', "a", "-b")) == b"/workspace a -b\n"
+    assert output_of(mount.exec("-c", "pwd", "-C", "/tmp")) == b"/tmp\n"
+
+
+def test_under_another_name_it_runs_that_program(mount, mounter, sandbox):
+    def run(name, *argv):
+        link = sandbox.local / name
+        if not link.is_symlink():
+            link.symlink_to(mounter.program("islofs-exec"))
+        return output_of(processes.run([link, *argv], cwd=mount.path, env=mounter.env))
+
+    assert run("echo", "-n", "-h", "--version", "-c") == b"-h --version -c"
+    assert run("bash", "-lc", 'echo "$PWD $0 $1"', "a", "-b") == b"/workspace a -b\n"
+    assert run("-bash", "-c", "pwd") == b"/workspace\n"
+
+
 def test_paths_under_the_mount_point_are_translated_and_output_is_not(mount, sandbox):
     point = str(mount.path)
     sandbox.write("note", point)
@@ -192,7 +210,7 @@ def test_bad_command_lines_are_refused_in_one_line(mounter, sandbox):
         (["-t", "nan", "true"], "positive"),
         (["-e", "1A=x", "true"], "1A"),
         (["-e", "NOT_SET_HERE", "true"], "NOT_SET_HERE"),
-        (["-c", "true", "true"], "not both"),
+        (["-c", "-l"], "needs a value"),
     ]:
         assert_own_failure(mounter.run("islofs-exec", *argv), cause)
     assert b"-T" in output_of(mounter.run("islofs-exec", "--help"))
