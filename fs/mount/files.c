@@ -180,6 +180,8 @@ static void choose_pages(Request *request, bool is_shared)
         node->opened_generation == node->generation + 1 || store_pages(request, is_shared);
     handle->has_pages = is_same && node->content && node->attr.size <= GUARD_UNREAD_BYTES;
     request->file.keep_cache = is_same && (is_shared || handle->has_pages);
+    /* Its text depends on where its reader has the mount. */
+    request->file.direct_io = pointers_is_one(node);
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
     if (!is_same && node->generation)
         fuse_lowlevel_notify_inval_inode(request->mount->session, node->id, -1, 0);
