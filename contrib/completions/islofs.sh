@@ -37,6 +37,7 @@ _islofs() {
         -o | --options) ((i++)) ;;
         --salvage) ((i++)) && wanted=mount ;;
         --sync | --unmount | -u | --status) wanted=mount ;;
+        --) _command_offset $((i + 1)) && return ;;
         --fetch) wanted='file' && break ;;
         -*) ;;
         *) wanted=directory ;;
@@ -47,7 +48,7 @@ _islofs() {
     --salvage/*) _filedir -d ;;
     */"$wanted"/-*)
         _islofs_offer < <(printf '%s\n' -f -o -u \
-            --{foreground,options,sync,unmount,status,json,salvage,fetch,check,help,version})
+            --{foreground,options,sync,unmount,status,json,salvage,fetch,check,run,remote-shell,help,version})
         ;;
     */file/"$cur") _filedir ;;
     */mount/"$cur") _islofs_mounts ;;

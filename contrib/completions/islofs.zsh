@@ -51,10 +51,11 @@ if [[ $service == islofs-exec ]]; then
     return
 fi
 
-local actions='--sync --unmount --status --salvage --fetch --check'
+local actions='--sync --unmount --status --salvage --fetch --check --run'
 local -a operands=(':sandbox:_islofs_sandboxes' ':mount point:_directories')
 (( $words[(I)(--sync|--unmount|-u|--status|--salvage)] )) && operands=(':mount point:_islofs_mounts')
 (( $words[(I)--check] )) && operands=(':sandbox:_islofs_sandboxes')
+(( $words[(I)--run] )) && operands=(':sandbox:_islofs_sandboxes' '*::command:_normal')
 (( $words[(I)--fetch] )) && operands=('*:file:_files')
 _arguments -S \
     {-f,--foreground}'[stay in the foreground]' \
@@ -65,6 +66,8 @@ _arguments -S \
     "($actions)--salvage[move held changes to a local folder]:folder:_directories" \
     "($actions)--fetch[fill the cache with files and folders]" \
     "($actions)--check[test the CLI and the sandbox]" \
+    "($actions)--run[run a program with the mount at the sandbox's own path]" \
+    '--remote-shell[with --run: shell commands run in the sandbox]' \
     '--json[print the status as JSON]' \
     '(- *)--help' '(- *)--version' \
     $operands

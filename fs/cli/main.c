@@ -3,7 +3,7 @@
 #include "fs/cli/commands.h"
 #include "fs/cli/report.h"
 #include "fs/cli/run.h"
-#include "fs/control/environment.h"
+#include "fs/control/remote_shell.h"
 #include "fs/daemon/daemon.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/raiser.h"
@@ -50,7 +50,7 @@ int main(int argc, char **argv)
         return raiser_run();
     if (argc == 2 && g_str_equal(argv[1], NOTIFIER_ARGUMENT))
         return notifier_run();
-    environment_leave_remote_shell(argv);
+    remote_shell_withdraw(argv);
     setlocale(LC_CTYPE, "");
     log_to_stderr(false);
     g_auto(Options) options = {0};

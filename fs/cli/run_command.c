@@ -1,7 +1,7 @@
 #include "fs/cli/run_command.h"
 
 #include "fs/base/text.h"
-#include "fs/control/environment.h"
+#include "fs/control/remote_shell.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -29,22 +29,20 @@ static bool tell_daemon(Client *daemon, GError **error)
 /* Returns an exit status only if the command cannot be run. */
 static int become_command(const RunView *view, Client *daemon, char **command)
 {
-    g_autofree char *shell = environment_local_shell();
+    g_autofree char *shell = g_strdup(remote_shell_local());
     char *fallback[] = {shell, NULL};
     command = command ? command : fallback;
-    /* A path such as ./agent was typed in the directory that is about to be left. */
-    g_autofree char *program = strchr(*command, '/') && g_file_test(*command, G_FILE_TEST_EXISTS)
-                                   ? g_canonicalize_filename(*command, NULL)
-                                   : g_strdup(*command);
+    /* Before the remote shell comes first on PATH. */
+    g_autofree char *found = strchr(*command, '/') ? NULL : g_find_program_in_path(*command);
     g_autoptr(GError) error = NULL;
     if (!run_view_enter(view, &error) || !tell_daemon(daemon, &error)) {
         g_message("%s", error->message);
         return RUN_FAILURE;
     }
-    execvp(program, command);
+    execvp(found ? found : *command, command);
     int failure = errno;
     g_autofree char *name = text_printable(*command);
-    g_message("cannot run %s: %s", name, g_strerror(failure));
+    g_message("cannot run %s in %s: %s", name, view->working_directory, g_strerror(failure));
     return failure == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }
 

@@ -1,7 +1,7 @@
 #include "fs/cli/run_view.h"
 
-#include "fs/control/environment.h"
 #include "fs/control/mounts.h"
+#include "fs/control/remote_shell.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -169,20 +169,19 @@ static bool set_remote_shell(const char *scratch, GError **error)
     g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
     g_autofree char *folder = g_path_get_dirname(self);
     g_autofree char *program = g_build_filename(folder, "islofs-exec", NULL);
-    g_autofree char *shell = g_build_filename(scratch, "bash", NULL);
-    g_autofree char *local = environment_local_shell();
-    if (access(program, X_OK) != 0 || symlink(program, shell) != 0 ||
+    g_autofree char *bin = g_build_filename(scratch, "bin", NULL);
+    g_autofree char *shell = g_build_filename(bin, "bash", NULL);
+    if (access(program, X_OK) != 0 || mkdir(bin, 0700) != 0 || symlink(program, shell) != 0 ||
         !set_login_shell(scratch, shell))
         return fail(error, "make a remote shell of", program);
-    g_setenv(ENVIRONMENT_LOCAL_SHELL, local, TRUE);
-    g_setenv("SHELL", shell, TRUE);
+    remote_shell_announce(shell);
     return true;
 }
 
 bool run_view_enter(const RunView *view, GError **error)
 {
     g_autofree char *folder = mounts_run_folder();
-    g_autofree char *scratch = g_build_filename(folder, ".view", NULL);
+    g_autofree char *scratch = g_build_filename(folder, REMOTE_SHELL_SCRATCH, NULL);
     if (g_mkdir_with_parents(scratch, 0700) != 0)
         return fail(error, "make", scratch);
     if (!enter_namespace(error) || !show_mount_at(view, view->directory, error) ||

@@ -3,10 +3,7 @@
 #include "fs/control/mounts.h"
 
 #include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* As in the kernel. */
 #define MOST_SYMLINKS 40
@@ -59,37 +56,5 @@ void environment_avoid(const char *mountpoint)
             (const char *[]){"HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", NULL}, *name);
         if (!is_ours && g_getenv(*name))
             clean_variable(*name, mountpoint);
-    }
-}
-
-char *environment_local_shell(void)
-{
-    const char *shell = g_getenv(ENVIRONMENT_LOCAL_SHELL);
-    shell = shell ? shell : g_getenv("SHELL");
-    return g_strdup(shell && *shell ? shell : "/bin/sh");
-}
-
-/* ssh runs ProxyCommand and `Match exec` through $SHELL, and the islo CLI is that command. */
-static bool parent_needs_local_shell(void)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/comm", getppid());
-    g_autofree char *name = NULL;
-    return g_file_get_contents(path, &name, NULL, NULL) &&
-           g_strv_contains((const char *[]){"ssh\n", "islo\n", NULL}, name);
-}
-
-void environment_leave_remote_shell(char **argv)
-{
-    if (!g_getenv(ENVIRONMENT_LOCAL_SHELL))
-        return;
-    bool is_shell = g_strcmp0(argv[0], g_getenv("SHELL")) == 0;
-    g_autofree char *local = environment_local_shell();
-    g_setenv("SHELL", local, TRUE);
-    g_unsetenv(ENVIRONMENT_LOCAL_SHELL);
-    if (is_shell && parent_needs_local_shell()) {
-        argv[0] = local;
-        execv(local, argv);
-        perror(local);
-        _exit(EXIT_FAILURE);
     }
 }

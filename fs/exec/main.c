@@ -6,6 +6,7 @@
 #include "fs/carrier/relay.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
+#include "fs/control/remote_shell.h"
 #include "fs/exec/job.h"
 #include "fs/exec/options.h"
 #include "fs/exec/path_map.h"
@@ -212,7 +213,7 @@ static bool stderr_has_room(void)
 
 int main(int argc, char **argv)
 {
-    environment_leave_remote_shell(argv);
+    remote_shell_withdraw(argv);
     streams_reserve();
     signal(SIGPIPE, SIG_IGN);
     g_autoptr(GError) error = NULL;

@@ -244,9 +244,11 @@ def test_the_remote_shell_runs_in_the_sandbox_without_the_local_environment(run,
     result = run("""
         cd app; echo 'echo "$(whoami) $PWD ${AGENT_KEY-unset}"' > build.sh; chmod +x build.sh
         "$SHELL" -lc ./build.sh; "$(getent passwd $UID | cut -d: -f7)" -c 'touch made'; ls made
-        "$SHELL" -c 'exit 3' || echo $?
+        "$SHELL" -c 'exit 3' || echo $?; bash -c whoami
+        printf '#!/usr/bin/env bash\\necho $AGENT_KEY; $SHELL -c whoami' > launcher
+        chmod +x launcher; ./launcher
     """, "--remote-shell")
-    assert result.stdout == "islo /workspace/app unset\nmade\n3\n"
+    assert result.stdout == "islo /workspace/app unset\nmade\n3\nislo\nsecret-key\nislo\n"
     assert "secret-key" not in json.dumps(sandbox.calls())
 
 

@@ -42,6 +42,7 @@ def test_tour_shows_real_output_and_leaves_nothing_behind(mounter, sandbox, user
     assert "\nislo\n/workspace/app\n" in result.stdout
     assert "\napple\ncherry\nfig\npear\n" in result.stdout
     assert "\nPIPED THROUGH THE SANDBOX\n" in result.stdout
+    assert "\n/workspace/app/fruit.txt\n" in result.stdout
     assert not sandbox.calls(), "the islo on PATH is for real sandboxes"
     for private in ("home", "state", "cache"):
         assert not os.listdir(sandbox.root / private)
