@@ -24,6 +24,7 @@ typedef enum {
     LINK_RETRYING,
     LINK_RESUMING,
     LINK_GONE,
+    LINK_OFFLINE, /* by the user's choice. Calls wait until that ends */
 } LinkState;
 
 /* Its strings last until the main loop next runs. */

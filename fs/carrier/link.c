@@ -124,3 +124,8 @@ void link_doubt(Link *link)
 {
     link->standing.needs_list = true;
 }
+
+void link_set_offline(Link *link, bool is_offline)
+{
+    queue_set_offline(link->queue, is_offline);
+}

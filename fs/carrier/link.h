@@ -24,6 +24,9 @@ bool link_is_verified(const Link *link);
 /* Has the next call look in the list first, however lately the sandbox was heard from. */
 void link_doubt(Link *link);
 
+/* See LINK_OFFLINE. */
+void link_set_offline(Link *link, bool is_offline);
+
 /* Has the stream opened, if it can be. Returns whether calls go by it now. */
 bool link_offer_stream(Link *link);
 bool link_is_connecting(const Link *link);

@@ -225,10 +225,12 @@ static void on_returned(const Trip *trip, gpointer data)
             VERBS[errand->kind],
             errand->command ? command_operation(errand->command) : errand->name,
             trip->end == TRIP_ARRIVED ? "answered" : "failed", trip->elapsed / MILLISECOND);
-    if (queue->is_closed || g_cancellable_is_cancelled(item->cancellable)) {
+    bool is_cancelled = queue->is_closed || g_cancellable_is_cancelled(item->cancellable);
+    if (is_cancelled || queue->standing->is_offline) {
         if (errand->kind == ERRAND_RUN)
             queue_discard(queue, errand->name, true);
-        fail(item, LINK_ERROR_CANCELLED, "cancelled");
+        fail(item, is_cancelled ? LINK_ERROR_CANCELLED : LINK_ERROR_FAILED,
+             is_cancelled ? "cancelled" : OFFLINE_CAUSE);
     } else if (trip->end == TRIP_REFUSED || (errand->is_guess && trip->end != TRIP_ARRIVED)) {
         fail(item, LINK_ERROR_REFUSED, trip->cause);
     } else if (errand->kind == ERRAND_RUN) {
@@ -416,7 +418,7 @@ static void pump(Queue *queue)
         fail_waiting(queue, LINK_ERROR_CANCELLED, "cancelled");
     if (standing->is_replaced || (standing->state == LINK_GONE && delay > 0))
         fail_waiting(queue, LINK_ERROR_GONE, standing->gone_because);
-    if (!queue->waiting.length || queue->precaution)
+    if (!queue->waiting.length || queue->precaution || standing->is_offline)
         return;
     if (delay > 0)
         queue->timer = clock_after(delay, on_timer, queue);
@@ -429,6 +431,19 @@ static void pump(Queue *queue)
 void queue_hurry(Queue *queue)
 {
     standing_hurry(queue->standing);
+    pump(queue);
+}
+
+void queue_set_offline(Queue *queue, bool is_offline)
+{
+    Standing *standing = queue->standing;
+    if (standing->is_offline == is_offline)
+        return;
+    standing_set_offline(standing, is_offline);
+    for (GList *node = queue->running.head; is_offline && node; node = node->next)
+        process_stop(((Item *)node->data)->process, OFFLINE_CAUSE);
+    if (is_offline)
+        stream_rest(queue->stream, OFFLINE_CAUSE);
     pump(queue);
 }
 
@@ -525,7 +540,7 @@ LinkHealth queue_health(const Queue *queue)
     const Standing *standing = queue->standing;
 
     return (LinkHealth){
-        .state = standing->state,
+        .state = standing->is_offline ? LINK_OFFLINE : standing->state,
         .last_error = standing_cause(standing),
         .work = standing->identity.work,
         .root = standing->identity.root,

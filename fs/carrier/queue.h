@@ -25,6 +25,8 @@ void queue_free(Queue *queue);
 void queue_add(Queue *queue, const Errand *errand, GCancellable *cancellable, ErrandDone done,
                gpointer data);
 void queue_hurry(Queue *queue);
+/* While it is offline, nothing is under way and nothing starts. */
+void queue_set_offline(Queue *queue, bool is_offline);
 
 /* Has the next command remove the files in the work directory whose names start with `name`. If
  * they `may_come_late`, from an errand that failed, later commands do so too. */

@@ -118,6 +118,8 @@ void session_drop_holders(Link *link)
 
 bool session_end(Link *link)
 {
+    if (carrier_health(link_carrier(link)).state == LINK_OFFLINE)
+        return false;
     /* People delete a sandbox and then unmount it, and `use` would create it again. */
     link_doubt(link);
     return remove_work(link);

@@ -165,3 +165,14 @@ void standing_hurry(Standing *standing)
     if (standing->state != LINK_GONE)
         standing->not_before = MIN(standing->not_before, standing->failed_at + HURRIED_BACKOFF);
 }
+
+/* What failed before the pause says nothing of the link after it. */
+void standing_set_offline(Standing *standing, bool is_offline)
+{
+    standing->is_offline = is_offline;
+    standing->needs_list = true;
+    standing->failures = 0;
+    standing->not_before = 0;
+    if (standing->state == LINK_RETRYING)
+        set_state(standing, LINK_UP);
+}

@@ -6,6 +6,7 @@
 #include "fs/carrier/carrier.h"
 
 #define RESUMING_CAUSE "the sandbox is resuming, which can take minutes"
+#define OFFLINE_CAUSE "the mount is offline"
 
 typedef enum {
     WAY_ANY, /* the stream when it is open, and else the CLI */
@@ -39,7 +40,8 @@ typedef struct {
     bool is_adopted;  /* another process made the work directory */
     bool is_unlisted; /* it was last found by its name, beyond the end of the list */
     bool needs_list, needs_wake;
-    bool is_asleep; /* as the list last showed it, and it has not answered since */
+    bool is_offline; /* by the user's choice, whatever `state` is */
+    bool is_asleep;  /* as the list last showed it, and it has not answered since */
     char *gone_because, *last_error;
     guint failures;
     gint64 failed_at, not_before, heard_at, answered_at;
@@ -70,3 +72,4 @@ void standing_note_failure(Standing *standing, const char *cause, bool is_prompt
  * whether another will be made. */
 bool standing_note_lost(Standing *standing, const char *fingerprint);
 void standing_hurry(Standing *standing);
+void standing_set_offline(Standing *standing, bool is_offline);

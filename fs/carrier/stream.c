@@ -62,6 +62,16 @@ static void fail(Stream *stream, const char *cause)
     stream->changed(cause, stream->data);
 }
 
+void stream_rest(Stream *stream, const char *cause)
+{
+    stream->not_before = 0;
+    /* A question to ssh calls nobody, so it may run to its end. */
+    if (stream->state == STREAM_CLOSED || stream->state == STREAM_ASKING)
+        return;
+    stream->failures = 0;
+    shut(stream, STREAM_RESTING, cause);
+}
+
 static gboolean on_idle_timer(gpointer data)
 {
     Stream *stream = data;
@@ -69,10 +79,8 @@ static gboolean on_idle_timer(gpointer data)
         if (stream->lanes[i] && lane_load(stream->lanes[i]))
             stream->used_at = clock_now();
     }
-    if (clock_now() - stream->used_at >= IDLE_TIME) {
-        stream->failures = 0;
-        shut(stream, STREAM_RESTING, "closed while the mount is idle");
-    }
+    if (clock_now() - stream->used_at >= IDLE_TIME)
+        stream_rest(stream, "closed while the mount is idle");
     return G_SOURCE_CONTINUE;
 }
 
@@ -142,7 +150,8 @@ static void on_answered(const ProcessResult *answer, gpointer data)
         refusal = g_strdup(ssh_refuse_name(stream->standing->config.sandbox));
     if (refusal)
         fail(stream, refusal);
-    else if (stream->standing->is_replaced || standing_needs_list(stream->standing))
+    else if (stream->standing->is_replaced || stream->standing->is_offline ||
+             standing_needs_list(stream->standing))
         fail(stream, "the sandbox may be gone");
     else
         open_lanes(stream);
@@ -154,7 +163,8 @@ void stream_want(Stream *stream)
     bool is_due =
         config->way == WAY_STREAM || (config->way == WAY_ANY && stream->standing->identity.work &&
                                       clock_now() >= stream->not_before);
-    if (!is_due || (stream->state != STREAM_CLOSED && stream->state != STREAM_RESTING))
+    if (!is_due || stream->standing->is_offline ||
+        (stream->state != STREAM_CLOSED && stream->state != STREAM_RESTING))
         return;
     if (config->via) {
         open_lanes(stream);

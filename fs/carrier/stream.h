@@ -17,6 +17,8 @@ void stream_free(Stream *stream);
 
 /* Begins to open it, if a try is due. Connecting may create a sandbox, so the list comes first. */
 void stream_want(Stream *stream);
+/* Closes it until it is next wanted. */
+void stream_rest(Stream *stream, const char *cause);
 /* Something has come over it damaged. */
 void stream_distrust(Stream *stream);
 bool stream_is_opening(const Stream *stream);

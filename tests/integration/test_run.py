@@ -25,8 +25,8 @@ class Runner:
         self.mounter.env["PATH"] += f":{self.mounter.program('islofs-exec').parent}"
         return ["--run", source, *flags, "--", "bash", "-ec", script]
 
-    def __call__(self, script, *flags, source="box", check=True, **options):
-        return self.mounter.islofs(*self.argv(script, *flags, source=source), check=check, **options)
+    def __call__(self, script, *flags, source="box", check=True):
+        return self.mounter.islofs(*self.argv(script, *flags, source=source), check=check)
 
     def spawn(self, script, *flags, source="box"):
         return self.mounter.spawn("islofs", *self.argv(script, *flags, source=source), text=True,
@@ -68,7 +68,7 @@ def user(request, sandbox):
     return request.param
 
 
-def test_the_command_has_the_sandboxs_path_and_its_changes_are_sent_when_it_ends(run, sandbox, user):
+def test_the_command_has_the_sandboxs_path_and_its_changes_are_sent(run, sandbox, user):
     sandbox.write("app/theirs", "theirs")
     result = run(f"""
         pwd -P; echo $PWD; cat /workspace/app/theirs; echo; id -u
@@ -144,12 +144,14 @@ def test_the_status_is_the_commands(run, mounter):
 
 
 def test_without_a_command_it_runs_the_shell(run, mounter):
-    result = mounter.islofs("--run", "box", input="echo $0 $PWD", env={**mounter.env, "SHELL": "/bin/dash"})
+    mounter.env["SHELL"] = "/bin/dash"
+    result = mounter.islofs("--run", "box", input="echo $0 $PWD")
     assert result.stdout == "/bin/dash /workspace\n"
 
 
 def test_signals_are_passed_on_in_both_directions(run, sandbox):
-    process = run.start("trap 'echo caught > log; kill -USR1 $$' TERM; echo ready; while :; do sleep .1; done")
+    process = run.start("trap 'echo caught > log; kill -USR1 $$' TERM; echo ready;"
+                        " while :; do sleep .1; done")
     process.terminate()
     assert process.wait(60) == -signal.SIGUSR1
     assert sandbox.read("log") == b"caught\n"
@@ -238,7 +240,9 @@ def test_a_save_that_children_write_arrives_whole(run, sandbox):
     assert sandbox.read("f") == b"one\ntwo\n"
 
 
-def test_the_remote_shell_runs_in_the_sandbox_without_the_local_environment(run, sandbox, mounter, user, carrier):
+def test_the_remote_shell_runs_in_the_sandbox_without_the_local_environment(
+    run, sandbox, mounter, user, carrier
+):
     sandbox.mkdir("app")
     mounter.env["AGENT_KEY"] = "secret-key"
     result = run("""
@@ -272,8 +276,8 @@ def test_clangd_finds_the_headers_of_a_project_that_was_configured_in_the_sandbo
     sandbox.write("include/answer.h", "#define ANSWER 42\n")
     sandbox.write("src/main.c", '#include "answer.h"\nint main(void) { return ANSWER; }\n')
     sandbox.write("configure", """#!/bin/sh
-        printf '[{"directory": "%s", "file": "%s/src/main.c", "command": "cc -I%s/include src/main.c"}]' \\
-            $PWD $PWD $PWD > compile_commands.json
+        printf '[{"directory": "%s", "file": "%s", "command": "cc -I%s src/main.c"}]' \\
+            $PWD $PWD/src/main.c $PWD/include > compile_commands.json
     """, 0o755)
     result = run("islofs-exec ./configure; clangd --check=src/main.c")
     assert "All checks completed, 0 errors" in result.stderr
