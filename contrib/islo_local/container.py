@@ -118,8 +118,8 @@ def _skewed_clock(switches: Switches) -> list[str]:
 
 def user_command(path: str, switches: Switches, command: list[str]) -> list[str]:
     """The host command line that runs `command` in the sandbox, as its user."""
-    clock = _skewed_clock(switches)
-    return _as_user(path, switches, []) + (["env", *clock] if clock else []) + command
+    env = _skewed_clock(switches) + [f"{name}={text}" for name, text in switches.variables.items()]
+    return _as_user(path, switches, []) + (["env", *env] if env else []) + command
 
 
 def sshd_command(path: str, switches: Switches, files: str, options: list[str]) -> list[str]:

@@ -33,6 +33,7 @@ class Switches:
     root: str = ""
     hidden_tools: list[str] = []
     locale: str | None = None
+    variables: dict[str, str] = {}
     clock_skew: float = 0.0
     disk_size: int | None = None
     rate_up: float | None = None

@@ -9,6 +9,7 @@ typedef enum {
     CALL_BACKGROUND = 1 << 0, /* leaves room for calls that someone waits on */
     CALL_PATIENT = 1 << 1,    /* waits in the sandbox: gets the whole timeout, and is not timed */
     CALL_UNASKED = 1 << 2,    /* nobody needs it, so it fails rather than resume a sandbox */
+    CALL_BY_CLI = 1 << 3,     /* it records the environment of `islo use`, if there is a CLI */
 } CallFlags;
 
 /* Bytes for an operation. One payload serves all the tries of a call. */

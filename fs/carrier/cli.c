@@ -114,7 +114,7 @@ Process *cli_start(const LinkConfig *config, const Errand *errand, TripDone done
                              errand->time_limit, on_ended, run);
     if (errand->kind != ERRAND_RUN)
         return start_copy(run);
-    g_autofree char *text = g_strconcat(errand->prelude, errand->line, NULL);
+    g_autofree char *text = g_strconcat(remote_hide_call, errand->prelude, errand->line, NULL);
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
     g_strv_builder_add_many(words, config->cli, "--output", "json", "use", config->sandbox,
                             "--no-config", "--", NULL);

@@ -273,8 +273,9 @@ static void start(Item *item, const char *work)
                          (const char *[]){errand->name, work ? work : "", root, spent->str, NULL});
     }
     queue->calls++;
-    item->by_stream =
-        errand->kind != ERRAND_LIST && !errand->is_guess && stream_is_open(queue->stream);
+    bool needs_cli = errand->kind == ERRAND_LIST || errand->is_guess ||
+                     ((errand->flags & CALL_BY_CLI) && !standing->config.via);
+    item->by_stream = !needs_cli && stream_is_open(queue->stream);
     if (item->by_stream) {
         stream_start(queue->stream, errand, on_returned, item);
         return;
@@ -324,11 +325,11 @@ static void wake(Queue *queue)
 {
     const LinkIdentity *identity = &queue->standing->identity;
     bool is_wiped = queue->standing->lag_ends != 0;
-    g_autoptr(Call) call = call_new("wake", CALL_PATIENT);
+    g_autoptr(Call) call = call_new("wake", CALL_PATIENT | (is_wiped ? CALL_BY_CLI : 0));
     if (is_wiped)
         call_add_all(call, (const char *[]){identity->fingerprint, identity->work, NULL});
     take_precaution(queue,
-                    &(Errand){ERRAND_RUN, CALL_PATIENT, command_new(call, NULL), command_token()},
+                    &(Errand){ERRAND_RUN, call->flags, command_new(call, NULL), command_token()},
                     is_wiped ? NULL : identity->work, on_woken);
 }
 

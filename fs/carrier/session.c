@@ -24,12 +24,12 @@ static void on_ended(GBytes *reply, GBytes *payload, const GError *error, gpoint
     };
 }
 
-static GBytes *run(Link *link, const char *function, const char *const *arguments,
+static GBytes *run(Link *link, const char *function, CallFlags flags, const char *const *arguments,
                    const char *const *scan, GError **error)
 {
     gint64 deadline = clock_now() + link_config(link)->timeout;
     for (int tries = 1;; tries++) {
-        Call *call = call_new(function, CALL_WAITED_ON);
+        Call *call = call_new(function, flags);
         call_add_all(call, arguments);
         if (scan)
             call_add_optional(call, scan);
@@ -65,7 +65,8 @@ static char *take_field(GBytes *reply, gsize *offset)
 GBytes *session_open(Link *link, const char *const *scan, GError **error)
 {
     g_autofree char *token = command_token();
-    g_autoptr(GBytes) reply = run(link, "hello", (const char *[]){token, NULL}, scan, error);
+    g_autoptr(GBytes) reply =
+        run(link, "hello", CALL_BY_CLI, (const char *[]){token, NULL}, scan, error);
     if (!reply)
         return NULL;
 
@@ -91,7 +92,8 @@ static bool remove_work(Link *link)
     /* With no work directory in the context, a repeated goodbye is not taken for a wipe. */
     g_autofree char *work = g_steal_pointer(&identity->work);
     const char *arguments[] = {work, identity->fingerprint, NULL};
-    g_autoptr(GBytes) reply = work ? run(link, "goodbye", arguments, NULL, NULL) : NULL;
+    g_autoptr(GBytes) reply =
+        work ? run(link, "goodbye", CALL_WAITED_ON, arguments, NULL, NULL) : NULL;
     return reply != NULL;
 }
 
@@ -100,7 +102,8 @@ bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **
     LinkIdentity *identity = link_identity(link);
     /* Or the stream would open now, and look for a directory that is about to go. */
     char *fresh = g_steal_pointer(&identity->work);
-    g_autoptr(GBytes) found = run(link, "last_batch", (const char *[]){work, NULL}, NULL, error);
+    g_autoptr(GBytes) found =
+        run(link, "last_batch", CALL_BY_CLI, (const char *[]){work, NULL}, NULL, error);
     identity->work = fresh;
     if (found && g_bytes_get_size(found)) {
         g_autofree char *number = g_strndup(g_bytes_get_data(found, NULL), g_bytes_get_size(found));
@@ -113,7 +116,7 @@ bool session_resume(Link *link, const char *work, guint64 *last_batch, GError **
 
 void session_drop_holders(Link *link)
 {
-    g_bytes_unref(run(link, "drop_holders", (const char *[]){NULL}, NULL, NULL));
+    g_bytes_unref(run(link, "drop_holders", CALL_WAITED_ON, (const char *[]){NULL}, NULL, NULL));
 }
 
 bool session_end(Link *link)

@@ -1,6 +1,7 @@
 #include "fs/control/mounts.h"
 
 #include <fcntl.h>
+#include <gio/gio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -64,6 +65,69 @@ const MountInfo *mounts_holding(const GPtrArray *mounts, const char *path)
             found = mount;
     }
     return found;
+}
+
+bool mounts_are_same(const MountInfo *one, const MountInfo *other)
+{
+    return one && other && g_str_equal(one->device, other->device);
+}
+
+static bool has_source(const MountInfo *mount, const char *name)
+{
+    const char *rest = g_str_has_prefix(mount->source, name) ? mount->source + strlen(name) : NULL;
+    return rest && (!*rest || *rest == ':');
+}
+
+/* The user's mounts of the sandbox `name`, or all of theirs, with one entry for each. */
+static GPtrArray *list_choices(const GPtrArray *mounts, const char *name)
+{
+    GPtrArray *choices = g_ptr_array_new();
+    g_autoptr(GHashTable) devices = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < mounts->len; i++) {
+        MountInfo *mount = mounts->pdata[i];
+        if (mount->owner == getuid() && (!name || has_source(mount, name)) &&
+            g_hash_table_add(devices, mount->device))
+            g_ptr_array_add(choices, mount);
+    }
+    return choices;
+}
+
+/* A bare word counts as a path only if it is a mount point. Inside a mount, any mistyped name of a
+ * sandbox would otherwise mean that mount. */
+static const MountInfo *find_by_path(const GPtrArray *mounts, const char *name)
+{
+    g_autofree char *path = mounts_resolve(name);
+    const MountInfo *mount = path ? mounts_holding(mounts, path) : NULL;
+    bool is_path = *name == '.' || name[strcspn(name, ":/")] == '/';
+    return mount && (is_path || g_str_equal(path, mount->point)) ? mount : NULL;
+}
+
+const MountInfo *mounts_find(const GPtrArray *mounts, const char *name, GError **error)
+{
+    g_autoptr(GPtrArray) choices = list_choices(mounts, name);
+    if (choices->len == 1)
+        return choices->pdata[0];
+    const MountInfo *found = name ? find_by_path(mounts, name) : NULL;
+    if (found)
+        return found;
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (!name)
+        g_string_printf(text, "not in an islofs mount, and you have %s",
+                        choices->len ? "several" : "none");
+    else if (choices->len)
+        g_string_printf(text, "you have several mounts of %s", name);
+    else
+        g_string_printf(
+            text, "%s is not in an islofs mount, and is no sandbox that you have mounted", name);
+    for (guint i = 0; i < choices->len; i++) {
+        const MountInfo *mount = choices->pdata[i];
+        g_string_append_printf(text, "%s %s at %s", i ? "," : ":", mount->source, mount->point);
+    }
+    g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED, "%s; %s", text->str,
+                !choices->len ? "mount one with `islofs SANDBOX MOUNTPOINT`"
+                : name        ? "name one by its path"
+                              : "enter one, or name it with -m");
+    return NULL;
 }
 
 char *mounts_resolve(const char *path)

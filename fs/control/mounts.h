@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 typedef struct {
@@ -17,6 +18,13 @@ GPtrArray *mounts_parse(const char *mountinfo);
 
 /* The innermost mount that holds the resolved `path`, or NULL. */
 const MountInfo *mounts_holding(const GPtrArray *mounts, const char *path);
+
+/* The mount that a user means by `name`: a path in it, or for a mount of their own SANDBOX or
+ * SANDBOX:DIR. With a NULL `name`, their only mount. If several fit, the error lists them. */
+const MountInfo *mounts_find(const GPtrArray *mounts, const char *name, GError **error);
+
+/* Whether both are entries for one mount, as a bind mount makes them. Either may be NULL. */
+bool mounts_are_same(const MountInfo *one, const MountInfo *other);
 
 /* `path` made absolute and free of symlinks, also where it ends in a dead or stalled mount. */
 char *mounts_resolve(const char *path);

@@ -8,6 +8,8 @@
 /* Between questions to a command that is not reading. */
 #define FIRST_PAUSE (50 * MILLISECOND)
 #define LONGEST_PAUSE (2 * SECOND)
+/* A piece of stdin costs a call's time, and two pieces wait in the sandbox. */
+#define PIECE_BYTES (4 << 20)
 #define KEYS_AT_ONCE 6
 #define STUCK_TIME (3 * SECOND)
 
@@ -17,7 +19,8 @@ struct Delivery {
     GCancellable *stop;
     GQueue pieces; /* those on their way */
     guint64 count;
-    bool is_reading, has_ended;
+    GByteArray *gathered; /* the next piece, or NULL */
+    bool is_reading, has_read_all, is_refused;
 };
 
 typedef struct {
@@ -31,6 +34,7 @@ typedef struct {
 } Piece;
 
 static gboolean ask(gpointer data);
+static void begin_piece(Delivery *delivery, GBytes *bytes, bool is_last);
 static void on_read(GObject *source, GAsyncResult *result, gpointer data);
 
 static void piece_free(gpointer data)
@@ -46,14 +50,22 @@ static void fail(Delivery *delivery, const GError *error)
     delivery->route.failed(error, delivery->route.data);
 }
 
-static void read_more(Delivery *delivery)
+/* The next piece gathers while one travels. Otherwise its writer would stall on a full pipe, and
+ * each call would carry little more than that pipe holds. */
+static void advance(Delivery *delivery)
 {
+    if (delivery->is_refused)
+        return;
     bool overlaps = delivery->is_typed && !carrier_health(delivery->route.carrier).no_stream;
-    if (delivery->is_reading || delivery->has_ended ||
-        delivery->pieces.length >= (overlaps ? KEYS_AT_ONCE : 1))
+    if (delivery->gathered && delivery->pieces.length < (overlaps ? KEYS_AT_ONCE : 1)) {
+        g_autoptr(GBytes) bytes = g_byte_array_free_to_bytes(g_steal_pointer(&delivery->gathered));
+        begin_piece(delivery, bytes, delivery->has_read_all);
+    }
+    gsize size = delivery->gathered ? delivery->gathered->len : 0;
+    if (delivery->is_reading || delivery->has_read_all || size >= PIECE_BYTES)
         return;
     delivery->is_reading = true;
-    streams_read(delivery->is_typed, delivery->stop, on_read, delivery);
+    streams_read(delivery->is_typed, PIECE_BYTES - size, delivery->stop, on_read, delivery);
 }
 
 static bool says(GBytes *reply, const char *word)
@@ -96,10 +108,10 @@ static void on_answer(GBytes *reply, GBytes *payload, const GError *error, gpoin
         piece->timer = clock_after(piece->pause, ask, piece);
         return;
     }
-    delivery->has_ended |= !says(reply, "taken");
+    delivery->is_refused |= !says(reply, "taken");
     g_queue_remove(&delivery->pieces, piece);
     piece_free(piece);
-    read_more(delivery);
+    advance(delivery);
 }
 
 static gboolean ask(gpointer data)
@@ -126,10 +138,8 @@ static void begin_piece(Delivery *delivery, GBytes *bytes, bool is_last)
     Piece *piece = g_new(Piece, 1);
     *piece = (Piece){delivery, delivery->count++, payload_new(bytes, true), is_last,
                      .began_at = clock_now()};
-    delivery->has_ended |= is_last;
     g_queue_push_tail(&delivery->pieces, piece);
     ask(piece);
-    read_more(delivery);
 }
 
 static void on_read(GObject *source, GAsyncResult *result, gpointer data)
@@ -141,10 +151,16 @@ static void on_read(GObject *source, GAsyncResult *result, gpointer data)
         return;
     Delivery *delivery = data;
     delivery->is_reading = false;
-    if (bytes)
-        begin_piece(delivery, bytes, is_last);
-    else
+    if (!bytes) {
         fail(delivery, error);
+        return;
+    }
+    if (!delivery->gathered)
+        delivery->gathered = g_byte_array_new();
+    g_byte_array_append(delivery->gathered, g_bytes_get_data(bytes, NULL),
+                        (guint)g_bytes_get_size(bytes));
+    delivery->has_read_all = is_last;
+    advance(delivery);
 }
 
 static Delivery *delivery_new(const DeliveryRoute *route)
@@ -155,6 +171,7 @@ static Delivery *delivery_new(const DeliveryRoute *route)
 Delivery *delivery_of_request(const DeliveryRoute *route, GBytes *request)
 {
     Delivery *delivery = delivery_new(route);
+    delivery->has_read_all = true;
     begin_piece(delivery, request, true);
     return delivery;
 }
@@ -164,7 +181,7 @@ Delivery *delivery_of_input(const DeliveryRoute *route, bool is_typed)
     Delivery *delivery = delivery_new(route);
     delivery->is_input = true;
     delivery->is_typed = is_typed;
-    read_more(delivery);
+    advance(delivery);
     return delivery;
 }
 
@@ -184,6 +201,7 @@ void delivery_stop(Delivery *delivery)
 void delivery_free(Delivery *delivery)
 {
     g_queue_clear_full(&delivery->pieces, piece_free);
+    g_clear_pointer(&delivery->gathered, g_byte_array_unref);
     g_object_unref(delivery->stop);
     g_free(delivery);
 }

@@ -6,6 +6,7 @@
 #include "fs/carrier/relay.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
+#include "fs/exec/identity.h"
 #include "fs/exec/job.h"
 #include "fs/exec/options.h"
 #include "fs/exec/path_map.h"
@@ -103,11 +104,13 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
     g_auto(GStrv) request = build_request(options, map, root, variables);
     g_auto(GStrv) scan = scan_arguments(begun);
     g_autofree char *size = options->has_terminal ? terminal_size() : NULL;
+    g_autofree char *identity = identity_find();
     Task task = {
         .sandbox = text_in(begun, "sandbox"),
         .spool = spool,
         .request = (const char *const *)request,
         .scan = (const char *const *)scan,
+        .identity = identity,
         .time_limit = options->time_limit,
         .has_variables = variables->len > 0,
         .terminal = size,
@@ -170,7 +173,7 @@ static void explain_local_path(const PathMap *map, const char *root, const char 
 /* Returns the exit status. */
 static int run(const ExecOptions *options, GError **error)
 {
-    g_autoptr(PathMap) map = path_map_find(options->mountpoint, error);
+    g_autoptr(PathMap) map = path_map_find(options->mountpoint, options->directory, error);
     g_autoptr(Client) client = map ? client_connect(path_map_mount(map), error) : NULL;
     if (!client)
         return OWN_FAILURE;

@@ -1,5 +1,6 @@
 exec_sources = files(
   'delivery.c',
+  'identity.c',
   'job.c',
   'options.c',
   'path_map.c',

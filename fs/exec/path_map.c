@@ -12,43 +12,10 @@ struct PathMap {
     const MountInfo *mount;
     bool is_inside; /* the working directory is in the mount */
     char *below;    /* the working directory, below the mount point */
+    char *entered;  /* the same for -C, unless that is relative and stays inside */
     char *alias;    /* a path that leads into the mount through a symlink, or NULL */
     char *aliased;  /* where it leads, below the mount point */
 };
-
-static const MountInfo *find_named(const GPtrArray *mounts, const char *path, GError **error)
-{
-    g_autofree char *resolved = mounts_resolve(path);
-    const MountInfo *mount = resolved ? mounts_holding(mounts, resolved) : NULL;
-    if (!mount)
-        g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
-                    "%s is not in an islofs mount; mount one with `islofs SANDBOX MOUNTPOINT`",
-                    path);
-    return mount;
-}
-
-static const MountInfo *find_only(const GPtrArray *mounts, GError **error)
-{
-    const MountInfo *found = NULL;
-    for (guint i = 0; i < mounts->len; i++) {
-        const MountInfo *mount = mounts->pdata[i];
-        if (mount->owner != getuid())
-            continue;
-        if (found && !g_str_equal(found->device, mount->device)) {
-            g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
-                        "not in an islofs mount, and you have several, such as %s and %s; "
-                        "enter one, or name it with -m",
-                        found->point, mount->point);
-            return NULL;
-        }
-        found = found ? found : mount;
-    }
-    if (!found)
-        g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
-                    "not in an islofs mount, and you have none; mount one with "
-                    "`islofs SANDBOX MOUNTPOINT`");
-    return found;
-}
 
 static bool take_alias(PathMap *map, const char *spelled, const char *below)
 {
@@ -85,33 +52,52 @@ static char *working_directory(void)
     return path;
 }
 
-PathMap *path_map_find(const char *named, GError **error)
+/* The mount that the local path `wanted` leads into, and in `below` the rest of that path. */
+static const MountInfo *find_wanted(const GPtrArray *mounts, const char *here, const char *wanted,
+                                    char **below)
+{
+    g_autofree char *spelled = g_canonicalize_filename(wanted, here ? here : "/");
+    g_autofree char *path =
+        mounts_holding(mounts, spelled) ? g_strdup(spelled) : mounts_resolve(spelled);
+    const MountInfo *mount = path ? mounts_holding(mounts, path) : NULL;
+    *below = mount ? g_strdup(mounts_path_below(path, mount->point)) : NULL;
+    return mount;
+}
+
+PathMap *path_map_find(const char *named, const char *wanted, GError **error)
 {
     g_autoptr(PathMap) map = g_new0(PathMap, 1);
     map->mounts = mounts_list();
     g_autofree char *here = working_directory();
+    g_autofree char *below = NULL;
     const MountInfo *around = here ? mounts_holding(map->mounts, here) : NULL;
-    if (around && (!named || find_named(map->mounts, named, NULL) == around)) {
-        map->mount = around;
-        map->is_inside = true;
-        map->below = g_strdup(mounts_path_below(here, around->point));
-        find_alias(map);
-        return g_steal_pointer(&map);
-    }
+    const MountInfo *target = wanted ? find_wanted(map->mounts, here, wanted, &below) : NULL;
     const char *setting = g_getenv("ISLOFS_MOUNT");
-    if (!named && setting && *setting)
+    if (!named && !target && !around && setting && *setting)
         named = setting;
-    map->mount = named ? find_named(map->mounts, named, error) : find_only(map->mounts, error);
-    map->below = g_strdup("");
-    if (map->mount && named)
+    map->mount = target ? target : around;
+    if (named || !map->mount)
+        map->mount = mounts_find(map->mounts, named, error);
+    if (!map->mount)
+        return NULL;
+    if (mounts_are_same(map->mount, target) && (target != around || *wanted == '/'))
+        map->entered = g_steal_pointer(&below);
+    map->is_inside = mounts_are_same(map->mount, around);
+    map->below = g_strdup(map->is_inside ? mounts_path_below(here, around->point) : "");
+    if (map->is_inside) {
+        map->mount = around;
+        find_alias(map);
+    } else if (named) {
         take_alias(map, named, "");
-    return map->mount ? g_steal_pointer(&map) : NULL;
+    }
+    return g_steal_pointer(&map);
 }
 
 void path_map_free(PathMap *map)
 {
     g_ptr_array_unref(map->mounts);
     g_free(map->below);
+    g_free(map->entered);
     g_free(map->alias);
     g_free(map->aliased);
     g_free(map);
@@ -166,6 +152,8 @@ const char *path_map_find_local(const PathMap *map, const char *root, const char
 
 char *path_map_directory(const PathMap *map, const char *root, const char *wanted)
 {
+    if (map->entered)
+        return g_build_filename(root, map->entered, NULL);
     if (wanted && *wanted == '/')
         return path_map_translate(map, root, wanted);
     return g_build_filename(root, map->below, wanted, NULL);

@@ -7,8 +7,8 @@
 
 typedef struct PathMap PathMap;
 
-/* `named` is the value of -m, or NULL. */
-PathMap *path_map_find(const char *named, GError **error);
+/* `named` and `wanted` are the values of -m and -C, or NULL. */
+PathMap *path_map_find(const char *named, const char *wanted, GError **error);
 void path_map_free(PathMap *map);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PathMap, path_map_free)
 

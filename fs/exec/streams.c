@@ -8,11 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A piece of stdin costs a call's time, and two pieces wait in the sandbox. */
-#define PIECE_BYTES (4 << 20)
-/* A piece leaves when its writer pauses this long, or has trickled for that long. */
+/* A read ends when its writer pauses this long, or has trickled for that long. */
 #define PIECE_GAP_MS 20
 #define PIECE_TIME (200 * MILLISECOND)
+
+typedef struct {
+    gsize most;
+    bool is_last;
+} Reading;
 
 static int await_events(int fd, short events, int milliseconds)
 {
@@ -52,21 +55,21 @@ bool streams_are_merged(void)
 
 static void read_piece(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
 {
-    bool *is_last = data;
+    Reading *reading = data;
     await_events(STDIN_FILENO, POLLIN, -1);
     gint64 deadline = clock_now() + PIECE_TIME;
-    g_autofree char *piece = g_malloc(PIECE_BYTES);
+    g_autofree char *piece = g_malloc(reading->most);
     gsize size = 0;
-    while (!*is_last && size < PIECE_BYTES) {
+    while (!reading->is_last && size < reading->most) {
         if (!await_events(STDIN_FILENO, POLLIN, size ? PIECE_GAP_MS : -1) && size)
             break;
-        ssize_t got = read(STDIN_FILENO, piece + size, PIECE_BYTES - size);
+        ssize_t got = read(STDIN_FILENO, piece + size, reading->most - size);
         if (got < 0 && errno != EINTR && errno != EAGAIN) {
             g_task_return_new_error(task, G_IO_ERROR, G_IO_ERROR_FAILED, "cannot read stdin: %s",
                                     g_strerror(errno));
             return;
         }
-        *is_last = got == 0;
+        reading->is_last = got == 0;
         size += (gsize)MAX(got, 0);
         if (size && clock_now() > deadline)
             break;
@@ -87,21 +90,22 @@ static void read_keys(GTask *task, gpointer source, gpointer data, GCancellable 
         got = read(STDIN_FILENO, keys, sizeof keys);
     } while (got < 0 && (errno == EINTR || errno == EAGAIN));
     /* A terminal that was hung up gives EIO. */
-    *(bool *)data = got <= 0;
+    ((Reading *)data)->is_last = got <= 0;
     g_task_return_pointer(task, g_bytes_new(keys, (gsize)MAX(got, 0)),
                           (GDestroyNotify)g_bytes_unref);
 }
 
-void streams_read(bool is_typed, GCancellable *cancellable, GAsyncReadyCallback done, gpointer data)
+void streams_read(bool is_typed, gsize most, GCancellable *cancellable, GAsyncReadyCallback done,
+                  gpointer data)
 {
     g_autoptr(GTask) task = g_task_new(NULL, cancellable, done, data);
-    g_task_set_task_data(task, g_new0(bool, 1), g_free);
+    g_task_set_task_data(task, g_memdup2(&(Reading){most}, sizeof(Reading)), g_free);
     g_task_run_in_thread(task, is_typed ? read_keys : read_piece);
 }
 
 GBytes *streams_read_finish(GAsyncResult *result, bool *is_last, GError **error)
 {
-    *is_last = *(bool *)g_task_get_task_data(G_TASK(result));
+    *is_last = ((Reading *)g_task_get_task_data(G_TASK(result)))->is_last;
     return g_task_propagate_pointer(G_TASK(result), error);
 }
 

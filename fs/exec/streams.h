@@ -18,7 +18,7 @@ bool streams_have_input(void);
 bool streams_are_merged(void);
 
 /* Reads what stdin has to give, once it has something. What `is_typed` waits for no more. */
-void streams_read(bool is_typed, GCancellable *cancellable, GAsyncReadyCallback done,
+void streams_read(bool is_typed, gsize most, GCancellable *cancellable, GAsyncReadyCallback done,
                   gpointer data);
 GBytes *streams_read_finish(GAsyncResult *result, bool *is_last, GError **error);
 

@@ -6,7 +6,7 @@
 
 /* Quoting makes at most four bytes of one, and that still fits beside the scripts. */
 #define MOST_CARRIED_BYTES (6 << 10)
-#define SUPERVISOR_SETTINGS 4
+#define SUPERVISOR_SETTINGS 5
 
 GBytes *task_request_upload(const Task *task)
 {
@@ -25,10 +25,13 @@ static void add_start(Call *call, const Task *task)
     char limit[G_ASCII_DTOSTR_BUF_SIZE];
     guint words = carries_request ? g_strv_length((char **)task->request) : 0;
     call_add_number(call, SUPERVISOR_SETTINGS + words);
-    call_add(call, g_ascii_dtostr(limit, sizeof limit, task->time_limit));
+    call_add(call, task->time_limit > 0
+                       ? g_ascii_formatd(limit, sizeof limit, "%.3f", task->time_limit)
+                       : "0");
     call_add(call, task->terminal ? task->terminal : "0");
     call_add_number(call, task->has_input);
     call_add(call, task->merges_streams ? "1" : "2");
+    call_add(call, task->identity);
     if (carries_request)
         call_add_all(call, task->request);
 }

@@ -9,6 +9,7 @@ typedef struct {
     /* DIRECTORY NAME=VALUE... -- COMMAND..., as `become` in exec_start.sh reads it */
     const char *const *request;
     const char *const *scan;
+    const char *identity; /* as identity_find gives it */
     double time_limit;
     const char *terminal; /* its size, or NULL if the command gets none */
     bool has_variables, has_input, merges_streams, expects_stream;

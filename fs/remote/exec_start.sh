@@ -9,6 +9,10 @@ most_segments=3
 abandon_time=86400
 # Seconds from TERM or HUP to KILL.
 kill_grace=2
+# After the command's end its children may still write: any child for this many naps of 50 ms, and
+# one that has input left to work on for this many seconds.
+child_grace=6
+filter_seconds=10
 
 # take_terminal SPOOL ERROR_STREAM SIZE: runs under script(1), as the leader of its session.
 take_terminal() {
@@ -21,7 +25,32 @@ take_terminal() {
     exec -- "${islofs_words[@]:1}"
 }
 
-# become SPOOL ERROR_STREAM TERMINAL_SCRIPT: runs in the login shell after its profile, with stdin
+# lend_identity SPOOL TEXT: git reads the system's settings first, so any that the sandbox has win.
+lend_identity() {
+    local islofs_file=${1%/*}/gitconfig islofs_old=''
+    set -- "$1" "$2[include]path=\"${GIT_CONFIG_SYSTEM:-/etc/gitconfig}\""
+    IFS= read -rd '' islofs_old <"$islofs_file"
+    [[ $islofs_old == "$2" ]] ||
+        { printf %s "$2" >|"$1/gitconfig" && command -p mv -f -- "$1/gitconfig" "$islofs_file"; } || return
+    export GIT_CONFIG_SYSTEM=$islofs_file
+}
+
+# restore_path PATH: Debian's /etc/profile replaces the PATH that the sandbox's image has set. The
+# lost entries go before the first that was kept, so what the user's profile puts first stays first.
+restore_path() {
+    local IFS=: islofs_entry islofs_lost='' islofs_path='' -
+    set -f
+    for islofs_entry in $1; do
+        [[ :$PATH: == *:"$islofs_entry":* ]] || islofs_lost+=:$islofs_entry
+    done
+    for islofs_entry in $PATH; do
+        [[ :$1: == *:"$islofs_entry":* ]] && islofs_path+=$islofs_lost islofs_lost=''
+        islofs_path+=:$islofs_entry
+    done
+    PATH=${islofs_path#:}$islofs_lost
+}
+
+# become SPOOL ERROR_STREAM TERMINAL_SCRIPT IDENTITY PATH: runs in the login shell after its profile, with stdin
 # on descriptor 73. The request is DIRECTORY NAME=VALUE... -- COMMAND..., and is emptied since values
 # may be secret.
 become() {
@@ -29,6 +58,8 @@ become() {
     set +eu
     mapfile -d '' islofs_words <"$1/request"
     true >|"$1/request"
+    restore_path "$5"
+    [[ $4 ]] && lend_identity "$1" "$4"
     if ! builtin cd -- "${islofs_words[0]}"; then
         islofs_words[1]=$(LC_ALL=C builtin cd -- "${islofs_words[0]}" 2>&1 || exit)
         echo "cannot enter ${islofs_words[0]} in the sandbox: ${islofs_words[1]##*: }" >"$1/problem"
@@ -113,6 +144,23 @@ settle() {
     return 1
 }
 
+# Waits for children of the command that hold its output, such as the filter in `exec > >(tee log)`.
+# A filter's stdin is a pipe with data in it, or at its end. That is seldom true of a server.
+await_children() {
+    local process is_held=1 began=$SECONDS idle=0
+    while ((is_held && idle++ < child_grace && SECONDS - began < filter_seconds)) && [[ -e alive ]]; do
+        is_held=0
+        for process in /proc/[0-9]*/fd; do
+            [[ $process/1 -ef pipe.1 || $process/2 -ef pipe.$error_stream ]] || continue
+            is_held=1
+            # The opening of a named pipe would block.
+            [[ -p $process/0 && ! $process/0 -ef /dev/fd/73 && $(readlink "$process/0") == pipe:* ]] &&
+                read -rt 0 <"$process/0" && idle=0 && break
+        done
+        ((is_held)) && nap 0.05
+    done
+}
+
 # Under a terminal the command has a session of its own.
 signal_group() {
     [[ $leader ]] || read -r leader _ <terminal
@@ -120,7 +168,7 @@ signal_group() {
 }
 
 end_group() {
-    signal_group "$1" && sleep "$kill_grace" && signal_group KILL
+    signal_group "$1" && nap "$kill_grace" && signal_group KILL
 }
 
 pass_signals() {
@@ -165,11 +213,25 @@ attend() {
     kill -0 $$ || end_helpers
 }
 
+# log_in SCRIPT: starts the login shell in the environment of `islo use`. Over the stream, that is in
+# the file $environment, and takes the place of ours.
+log_in() {
+    local islofs_ours islofs_kept
+    if [[ $outer_lc_all ]]; then LC_ALL=$outer_lc_all; else unset LC_ALL; fi
+    if [[ -s $environment ]]; then
+        mapfile -d '' islofs_ours <"/proc/$$/environ"
+        mapfile -d '' islofs_kept <"$environment"
+        export -n -- "${islofs_ours[@]%%=*}"
+        export -- "${islofs_kept[@]}"
+    fi
+    exec -a bash "$BASH" -lc "$1 ${PATH@Q}" islofs-exec
+}
+
 # Job control gives each a process group of its own, and leaves INT and QUIT as they were.
 launch() {
     local stream inner=''
     [[ $terminal == 0 ]] ||
-        inner="$(declare -f take_terminal); take_terminal ${spool@Q} $error_stream $terminal"
+        inner=". ${spool@Q}/login; take_terminal ${spool@Q} $error_stream $terminal"
     exec 73</dev/null
     if ((has_input)); then
         exec 73< <(feed)
@@ -177,22 +239,20 @@ launch() {
     fi
     set -m
     (
-        if [[ $outer_lc_all ]]; then LC_ALL=$outer_lc_all; else unset LC_ALL; fi
-        declare -f become >login || exit
+        declare -f take_terminal lend_identity restore_path become >login || exit
         cd -- "$root" || cd /
-        exec bash -lc ". ${spool@Q}/login; become ${spool@Q} $error_stream ${inner@Q}" islofs-exec
+        log_in ". ${spool@Q}/login; become ${spool@Q} $error_stream ${inner@Q} ${identity@Q}"
     ) 7>&- 8>&- &
     pid=$!
-    exec 73<&-
     for ((stream = 1; stream <= error_stream; stream++)); do
-        pump "$stream" &
+        pump "$stream" 73<&- &
         pumps[stream]=$!
     done
     if [[ $limit != 0 ]]; then
-        { sleep "$limit" && true >expired && end_group TERM; } 7>&- &
+        { nap "$limit" && true >expired && end_group TERM; } 7>&- 73<&- &
         timer=$!
     fi
-    attend &
+    attend 73<&- &
     watcher=$!
     set +m
 }
@@ -220,6 +280,9 @@ run_command() {
     launch
     wait "$pid"
     status=$?
+    [[ $timer && ! -e expired ]] && kill -- "-$timer" && timer=''
+    await_children
+    exec 73<&-
     [[ -e alive ]] || return
     kill -- "-$watcher"
     if [[ -e expired ]]; then
@@ -234,10 +297,10 @@ run_command() {
     done
 }
 
-# supervise LIMIT TERMINAL HAS_INPUT ERROR_STREAM [REQUEST_WORD...]
+# supervise LIMIT TERMINAL HAS_INPUT ERROR_STREAM IDENTITY [REQUEST_WORD...]
 # The spool outlives it, since the last reply may be lost, and be asked for again much later.
 supervise() {
-    local limit=$1 terminal=$2 has_input=$3 error_stream=$4
+    local limit=$1 terminal=$2 has_input=$3 error_stream=$4 identity=$5
     local pid='' leader='' feeder='' timer='' watcher='' pumps=() status=''
     shopt -s nullglob
     exec 7>>alive
@@ -247,7 +310,7 @@ supervise() {
     true >"$claim" || exit
     set +C
     mkfifo bell pipe.1 pipe.2 || exit
-    (($# == 4)) || printf '%s\0' "${@:5}" >request || exit
+    (($# == 5)) || printf '%s\0' "${@:6}" >request || exit
     run_command || status=''
     end_helpers
     if [[ ! $status ]] || ! echo "$status" >ended; then
@@ -264,19 +327,23 @@ supervise() {
 }
 
 # exec_start COUNT SUPERVISE_ARGUMENT... POLL_ARGUMENT...
+# The supervisor reads its script and its arguments from stdin, so that `pkill -f` finds no word of
+# the user's in its command line.
 exec_start() {
     enter_spool "${*:$1+2:1}"
     [[ -e $claim ]] || (
+        settings=("${@:2:$1}") environment=${is_lane:+$work/environment}
         # These were the sandbox's own until call.sh took them out.
         export TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
         {
-            declare -p spool claim root outer_lc_all segment_bytes most_segments abandon_time \
-                kill_grace
-            declare -f nap take_terminal become overwrite_number feed pump settle signal_group \
-                end_group pass_signals end_helpers attend launch is_signalled run_command supervise
-            echo 'supervise "$@"'
+            declare -p spool claim root environment outer_lc_all segment_bytes most_segments \
+                abandon_time kill_grace child_grace filter_seconds
+            declare -f nap take_terminal lend_identity restore_path become overwrite_number feed pump \
+                settle await_children signal_group end_group pass_signals end_helpers attend log_in \
+                launch is_signalled run_command supervise
+            echo "supervise ${settings[*]@Q} </dev/null"
         } 2>/dev/null >"supervisor.$nonce" || exit
-        exec setsid -f bash "supervisor.$nonce" "${@:2:$1}" </dev/null &>/dev/null 9>&-
+        exec setsid -f bash <"supervisor.$nonce" &>/dev/null 9>&-
     ) || refuse "cannot start a process in the sandbox, or write in $work there"
     answer_poll "${@:$1+2}"
 }

@@ -10,6 +10,7 @@ scripts = custom_target(
     'find_bash.sh',
     'flush.sh',
     'helper.sh',
+    'hide_call.sh',
     'holder.sh',
     'lease.sh',
     'ledger.sh',

@@ -10,6 +10,7 @@ extern const char remote_exec_start[];
 extern const char remote_find_bash[];
 extern const char remote_flush[];
 extern const char remote_helper[];
+extern const char remote_hide_call[];
 extern const char remote_holder[];
 extern const char remote_lease[];
 extern const char remote_ledger[];

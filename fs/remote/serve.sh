@@ -6,13 +6,16 @@
 largest_along=$((256 << 10))
 
 # reply ID TEXT [SIZE COMMAND...]: COMMAND prints SIZE bytes. The lock is a pipe that holds one byte,
-# which costs no fork.
+# which costs no fork. When the connection is gone, SIGPIPE must not end the shell that holds it, or
+# the others would wait for ever.
 reply() {
+    trap '' PIPE
     read -rN 1 -u "$lock"
     printf '=%s %s %d %d\n%s' "$token" "$1" "${#2}" "${3:-0}" "$2"
     (($# < 4)) || "${@:4}"
     printf '=%s\n' "$token"
     printf . >&"$lock"
+    trap - PIPE
 } 2>/dev/null
 
 # serve_run ID OUTBOX LINE
@@ -49,7 +52,8 @@ serve_put() {
 
 # serve TOKEN [WORK]
 serve() {
-    local token=$1 mark verb id size offset file line requests lock
+    # shellcheck disable=SC2034 # exec_start.sh reads is_lane.
+    local token=$1 is_lane=1 mark verb id size offset file line requests lock
     exec {requests}<&0 </dev/null {lock}<> <(:)
     printf . >&"$lock"
     if [[ $2 && ! -O $2/clock ]]; then

@@ -8,8 +8,19 @@ packages=('coreutils cat chmod cp dd head ln ls md5sum mkdir mkfifo mv rm rmdir 
 # Compressed. As base64 it still fits in a frame.
 largest_first_reply=650000
 
+# keep_environment WORK: an SSH login lacks the variables that the sandbox was created with, so
+# commands that come by the stream take them from this file.
+keep_environment() {
+    local entries entry
+    mapfile -d '' entries <"/proc/$$/environ"
+    for entry in "${entries[@]}"; do
+        [[ $entry == islofs_call=* ]] || printf '%s\0' "$entry"
+    done >"$1/environment" || : >"$1/environment"
+} 2>/dev/null
+
 make_work() {
     [[ -O $1 ]] || mkdir -m 700 -- "$1" || return
+    keep_environment "$1"
     : >"$1/clock"
 }
 
@@ -63,6 +74,7 @@ wake() {
 last_batch() {
     local file last=0
     [[ -O $1/clock ]] || return 0
+    keep_environment "$1"
     for file in "$1"/ledger.*; do
         ((${file##*.} > last)) && last=${file##*.}
     done

@@ -67,6 +67,35 @@ def test_finds_the_mount_by_option_then_directory_then_variable_then_alone(mount
     assert inside.stdout == "/workspace/two\n" * 2
 
 
+def test_a_sandboxs_name_or_a_directory_chooses_among_mounts(mounter, sandbox):
+    sandbox.mkdir("app")
+    sandbox.create("other")
+    ours, other = mounter(), mounter(name="other")
+    other.run("mkdir box")
+
+    def run(*argv, cwd="/"):
+        return mounter.run("islofs-exec", *argv, "-c", "pwd; ls /workspace", cwd=cwd)
+
+    for cwd in ("/", other.path):
+        for app in (ours.path / "app", os.path.relpath(ours.path / "app", cwd)):
+            assert output_of(run("-C", app, cwd=cwd)) == b"/workspace/app\napp\n"
+        assert output_of(run("-m", "box", cwd=cwd)) == b"/workspace\napp\n"
+        assert_own_failure(run("-m", "bax", cwd=cwd), "bax", "no sandbox")
+    assert output_of(run("-m", "box", cwd=ours.path / "app")) == b"/workspace/app\napp\n"
+    second = mounter(dir="/workspace/app")
+    assert_own_failure(run("-m", "box"), "several", str(ours.path), str(second.path))
+    assert output_of(run("-m", "box:/workspace/app")) == b"/workspace/app\napp\n"
+
+
+def test_a_mount_that_is_bound_to_a_second_place_is_still_one(mount, mounter, sandbox):
+    sandbox.mkdir("app")
+    run, there = mounter.program("islofs-exec"), sandbox.local
+    script = f"""mount --bind {mount.path} {there}; {run} -m box pwd
+        cd {there}/app; {run} -m box pwd; {run} -m {mount.path} pwd; {run} -C {mount.path} pwd"""
+    result = processes.run(["unshare", "-m", "bash", "-ec", script], cwd="/", env=mounter.env)
+    assert output_of(result).split() == [b"/workspace", *[b"/workspace/app"] * 2, b"/workspace"]
+
+
 def test_it_takes_the_options_of_a_shell(mount):
     for flags in (["-lc"], ["-c", "-l"], ["-l", "-c", "--"]):
         assert output_of(mount.exec(*flags, 'echo "$PWD $0 $1"', "a", "-b")) == b"/workspace a -b\n"
@@ -166,6 +195,44 @@ def test_environment_is_the_login_shells_without_its_chatter(mount, sandbox):
     assert output_of(result) == b"tool\nin\nprofile unset C.UTF-8 /workspace 0\n0\n1\n2\n3\n"
     sandbox.run("echo 'exec true' > ~/.profile")
     assert_own_failure(mount.exec("true"), "login shell")
+
+
+@pytest.mark.parametrize("way", ["cli", "auto", "ssh"])
+def test_environment_is_that_of_islo_use_on_every_carrier(mounter, sandbox, way):
+    sandbox.configure(variables={"TOKEN": "made-secret\n=", "PATH": "/opt/tool:/usr/bin:/bin"})
+    sandbox.run("echo 'PATH=/first:$PATH' > ~/.profile")
+    sandbox.setup_ssh()
+    mounter.awaits_stream = way != "cli"
+    mount = mounter(f"carrier={way}", "debug")
+    script = 'echo "$TOKEN $LANG ${SSH_CONNECTION-none} ${islofs_call-none}"; echo $PATH'
+    for _ in ("at first", "after a wipe"):
+        *lines, path = eventually(lambda: mount.exec("-c", script).stdout).splitlines()
+        assert lines == [b"made-secret", b"= C.UTF-8 none none"]
+        assert re.match(rb"/first:(.*:)?/opt/tool:/usr/bin:", path)
+        sandbox.run("rm -rf /var/tmp/islofs-*")
+        mount.run("echo >> note")
+        mount.sync()
+    places = [sandbox.state / "calls.jsonl", sandbox.root / "state", sandbox.root / "cache"]
+    assert processes.run(["grep", "-rlD", "skip", "made-secret", *places]).stdout == b""
+
+
+def test_pgrep_and_pkill_find_no_process_of_ours(carrier, mount):
+    # The stand-in shows this machine's processes too, and --ns leaves those out.
+    script = 'p="--ns $$ --nslist mnt -f"; exec p$0 $p "no-such-server|supervis|sleep"'
+    for tool in ("grep", "kill"):
+        result = mount.exec("-t", "600", "bash", "-c", script, tool)
+        assert (result.returncode, result.stdout, result.stderr) == (1, b"", b"")
+
+
+def test_git_uses_your_identity_where_the_sandbox_has_none(carrier, mount, sandbox):
+    config = sandbox.local / "gitconfig"
+    config.write_text('[user]\nname = Ann \\"A\\" O\'Lee\nemail = ann@example.org\n')
+    env = {**sandbox.env, "GIT_CONFIG_GLOBAL": str(config)}
+    commit = "git commit -q --allow-empty -m x; git log -1 --format='%an %ce'"
+    script = f"git init -q; {commit}; git config --global user.name Box; {commit}"
+    assert output_of(mount.exec("-c", script, env=env)).decode().splitlines() == [
+        'Ann "A" O\'Lee ann@example.org', "Box ann@example.org"]
+    assert "ann" not in (sandbox.home / ".gitconfig").read_text()
 
 
 def test_variables_and_input_reach_the_command_but_no_command_line(mount, sandbox):

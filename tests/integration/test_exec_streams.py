@@ -104,6 +104,24 @@ def test_background_process_neither_blocks_the_return_nor_dies_of_it(mount, sand
     eventually((sandbox.path / "lived").exists)
 
 
+def test_the_last_lines_arrive_through_a_slow_filter(carrier, mount):
+    slow = 'while read -r line; do sleep 0.5; echo "$line"; done'
+    result = mount.exec("-c", f"exec > >({slow}) 2>&1; echo one; echo FAILED; exit 3")
+    assert (result.returncode, result.stdout) == (3, b"one\nFAILED\n")
+
+
+def test_input_from_a_pipe_gathers_while_a_piece_travels(mount, sandbox):
+    sandbox.fault("hang", match=" exec_accept exec-")
+    job = mount.spawn_exec("wc", "-c", stdin=PIPE, stdout=PIPE, bufsize=0)
+    job.stdin.write(b"x")
+    eventually(sandbox.faults_struck)
+    subprocess.run(["head", "-c", "3M", "/dev/zero"], stdout=job.stdin, timeout=20, check=True)
+    job.stdin.close()
+    sandbox.clear_faults()
+    assert (int(job.stdout.read()), job.wait()) == (3 * MIB + 1, 0)
+    assert len(sandbox.calls("upload")) <= 3
+
+
 def test_stdin_and_stdout_may_be_files_on_the_mount(mounter, sandbox):
     data = random_bytes(MIB)
     sandbox.write("src/data", data)

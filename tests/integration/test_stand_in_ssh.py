@@ -290,3 +290,12 @@ def test_calls_and_connections_wait_for_the_same_link(box, direction, argv):
             assert process.poll() is None
         finally:
             process.kill()
+
+
+def test_variables_given_at_creation_are_in_use_and_not_in_a_login(sandbox):
+    sandbox.setup_ssh()
+    sandbox.configure(variables={"TOKEN": "given"})
+    assert sandbox.islo("--output", "json", "use", sandbox.name, "--", "printenv",
+                        "TOKEN").stdout == b"given\n"
+    login = processes.run([sandbox.ssh, sandbox.host, "echo ${TOKEN-unset}"], env=sandbox.env)
+    assert login.stdout == b"unset\n"

@@ -1,12 +1,14 @@
 """Calls go over SSH where they can, and every promise holds when that fails."""
 
 import os
+import signal
 import subprocess
 
 import pytest
 
-from faulting import CHANGES, SEED, await_strike, litter, other_terminal, patiently, settle
-from harness import assert_same_tree, eventually, random_bytes
+from faulting import (CHANGES, NO_LEASE, SEED, await_strike, litter, other_terminal, patiently,
+                      settle)
+from harness import assert_same_tree, eventually, processes, random_bytes
 
 
 def await_carrier(mount, name):
@@ -54,7 +56,10 @@ def test_banners_and_profiles_do_no_harm(sandbox, streaming):
 
 
 def test_a_command_over_the_stream_can_be_interrupted(streaming):
-    assert streaming().exec("-c", "kill -INT $$; sleep 5").returncode == 130
+    job = streaming().spawn_exec("-c", "echo $$; exec sleep 600", stdout=subprocess.PIPE)
+    pid = int(job.stdout.readline())
+    job.send_signal(signal.SIGINT)
+    assert job.wait() == 130 and not processes.is_running(pid)
 
 
 def test_without_ssh_nothing_connects_and_the_status_has_the_cure(sandbox, mount):
@@ -231,6 +236,21 @@ def test_via_needs_no_islo_and_recovers_by_itself(sandbox, mounter):
     assert sandbox.read("log") == b"once\n"
     assert mount.status()["carrier"] == "via" and len(cli_calls(sandbox)) == before
     assert sandbox.calls("ls") == []
+
+
+def test_a_killed_via_mount_leaves_no_shell_in_the_sandbox(sandbox, mounter):
+    sandbox.setup_ssh()
+    mount = mounter(f"via=ssh {sandbox.host}", NO_LEASE)
+    script = "echo up; until [ -e go ]; do sleep 0.1; done"
+    jobs = [mount.spawn_exec("-c", script, stdout=subprocess.PIPE) for _ in range(3)]
+    assert [job.stdout.readline() for job in jobs] == [b"up\n"] * 3
+    eventually(lambda: len(list(sandbox.var_tmp.glob("islofs-*/exec-*/2.wanted"))) == 3)
+    connections = sandbox.calls("ssh")
+    mount.kill()
+    eventually(lambda: not any(processes.is_running(call["pid"]) for call in connections))
+    sandbox.write("go")
+    assert [job.wait() for job in jobs] == [0] * 3
+    eventually(lambda: not sandbox.processes())
 
 
 @pytest.mark.parametrize("options, cause", [
