@@ -5,15 +5,12 @@
 
 char *identity_find(void)
 {
-    /* A git on PATH may be a symlink to islofs-exec. Outside the mount, no repository has a say. */
-    const char *argv[] = {"/usr/bin/git",          "-C",     "/",
-                          "--git-dir=/",           "config", "--get-regexp",
-                          "^user\\.(name|email)$", NULL};
+    /* A git on PATH may be a symlink to islofs-exec. In `/`, git does not touch the mount. */
+    const char *argv[] = {"/usr/bin/git", "--git-dir=/",           "config",
+                          "--get-regexp", "^user\\.(name|email)$", NULL};
     g_autofree char *said = NULL;
-    /* Left open, the descriptors let GLib use posix_spawn. */
-    g_spawn_sync(NULL, (char **)argv, NULL,
-                 G_SPAWN_STDERR_TO_DEV_NULL | G_SPAWN_LEAVE_DESCRIPTORS_OPEN, NULL, NULL, &said,
-                 NULL, NULL, NULL);
+    g_spawn_sync("/", (char **)argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &said, NULL,
+                 NULL, NULL);
     g_autoptr(GString) escaped = g_string_new(said);
     g_string_replace(escaped, "\\", "\\\\", 0);
     g_string_replace(escaped, "\"", "\\\"", 0);

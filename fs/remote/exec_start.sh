@@ -148,6 +148,7 @@ settle() {
 # A filter's stdin is a pipe with data in it, or at its end. That is seldom true of a server.
 await_children() {
     local process is_held=1 began=$SECONDS idle=0
+    kill -0 -- "-$pid" || return
     while ((is_held && idle++ < child_grace && SECONDS - began < filter_seconds)) && [[ -e alive ]]; do
         is_held=0
         for process in /proc/[0-9]*/fd; do

@@ -12,6 +12,11 @@ search_seconds=2
 # E unless LIMIT cut it short, or with X if an error may have hidden an entry.
 list() {
     local said line end=E
+    local -n listed=$1
+    if ((${#listed[@]} == 0)); then
+        printf 'E\0'
+        return
+    fi
     {
         # -links forces the stat, so that an entry which has just gone prints no half record.
         said=$(find_each "$1" -maxdepth 1 "${@:3}" -links +0 -printf '%d ' "${attributes[@]}" \
@@ -103,6 +108,7 @@ find_moved() {
 # With the arguments of print_report (r), the scan ends with that.
 scan() {
     local since limit budget whole=() known=() open=() guessed=() followed=() changed path report=()
+    local locks
     path=${1#* } since=@${1%% *} limit=${path% *} budget=${1##* }
     for path in "${@:2}"; do
         case $path in
@@ -120,10 +126,10 @@ scan() {
         return
     fi
     printf 'A %d\0' $((${#known[@]} + ${#whole[@]} + ${#guessed[@]}))
+    # The kernel takes up to 20 ms to show its locks, so they are read beside the listings.
+    exec {locks}< <(read_locks && echo "L ${!locked[*]}")
     stamp_look
     stat --printf "T %Z $look_count\0" -- "$stamp_file" && print_volume || exit "$broken"
-    read_locks
-    printf 'L %s\0' "${!locked[*]}"
 
     printf 'D\0'
     list known "$limit" \( -type d -o -newerct "$since" \)
@@ -132,6 +138,9 @@ scan() {
     whole+=("${changed[@]}")
     printf 'W\0'
     list whole "$limit"
+    IFS= read -ru "$locks" path || exit "$broken"
+    exec {locks}<&-
+    printf '%s\0' "$path"
     if ((budget)); then
         printf 'G\0'
         list guessed $((budget + ${#guessed[@]} + 1))

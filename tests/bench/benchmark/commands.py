@@ -12,7 +12,7 @@ from .trial import Trial
 from .verdict import memory, seconds, size
 
 _SAMPLES = 7
-_TRUE_ROUND_TRIPS = 3
+_TRUE_ROUND_TRIPS = 2
 _BULK_FACTOR = 2
 _MOST_MEMORY_MIB = 29
 # The sandbox has this machine's clock. The gaps differ, so that no poll keeps in step with them.
