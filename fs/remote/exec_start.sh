@@ -14,15 +14,24 @@ kill_grace=2
 child_grace=6
 filter_seconds=10
 
-# take_terminal SPOOL ERROR_STREAM SIZE: runs under script(1), as the leader of its session.
+# take_terminal SPOOL ERROR_STREAM SIZE: runs under script(1), as the leader of its session. Its end
+# hangs up on the command's children, so it stays until they have written.
 take_terminal() {
-    local islofs_words
+    local islofs_words islofs_tty islofs_status
     mapfile -d '' islofs_words <"$1/command"
-    SHELL=${islofs_words[0]}
+    SHELL=${islofs_words[0]} islofs_tty=$(tty)
     stty echo iutf8 rows "${3%x*}" cols "${3#*x}"
-    echo "$$ $(tty)" >|"$1/terminal"
-    (($2 == 1)) || exec 2>|"$1/pipe.2"
-    exec -- "${islofs_words[@]:1}"
+    trap : HUP INT QUIT TERM PIPE
+    exec 3>&1 >/dev/null 2>&1
+    (
+        echo "$$ $BASHPID $islofs_tty" >|"$1/terminal"
+        exec >&3 2>&3 3>&-
+        (($2 == 1)) || exec 2>|"$1/pipe.2"
+        exec -- "${islofs_words[@]:1}"
+    )
+    islofs_status=$?
+    cd -- "$1" && await_children "$islofs_tty" "$islofs_tty" 8<> <(:)
+    exit "$islofs_status"
 }
 
 # lend_identity SPOOL TEXT: git reads the system's settings first, so any that the sandbox has win.
@@ -50,9 +59,9 @@ restore_path() {
     PATH=${islofs_path#:}$islofs_lost
 }
 
-# become SPOOL ERROR_STREAM TERMINAL_SCRIPT IDENTITY PATH: runs in the login shell after its profile, with stdin
-# on descriptor 73. The request is DIRECTORY NAME=VALUE... -- COMMAND..., and is emptied since values
-# may be secret.
+# become SPOOL ERROR_STREAM TERMINAL_SCRIPT IDENTITY PATH: runs in the login shell after its profile,
+# with stdin on descriptor 73. The request is DIRECTORY NAME=VALUE... -- COMMAND..., and is emptied
+# since values may be secret.
 become() {
     local islofs_words islofs_spool=$1 islofs_terminal=$3 islofs_script
     set +eu
@@ -144,28 +153,31 @@ settle() {
     return 1
 }
 
-# Waits for children of the command that hold its output, such as the filter in `exec > >(tee log)`.
-# A filter's stdin is a pipe with data in it, or at its end. That is seldom true of a server.
+# await_children STDOUT STDERR: waits for children of the command that hold its output, such as the
+# filter in `exec > >(tee log)`. A filter's stdin is a pipe that has data or is at its end, and is not
+# the command's own $input. That is seldom true of a server.
 await_children() {
-    local process is_held=1 began=$SECONDS idle=0
-    kill -0 -- "-$pid" || return
+    local process source is_held=1 began=$SECONDS idle=0
     while ((is_held && idle++ < child_grace && SECONDS - began < filter_seconds)) && [[ -e alive ]]; do
         is_held=0
         for process in /proc/[0-9]*/fd; do
-            [[ $process/1 -ef pipe.1 || $process/2 -ef pipe.$error_stream ]] || continue
+            [[ $process/1 -ef $1 || $process/2 -ef $2 ]] || continue
             is_held=1
             # The opening of a named pipe would block.
-            [[ -p $process/0 && ! $process/0 -ef /dev/fd/73 && $(readlink "$process/0") == pipe:* ]] &&
-                read -rt 0 <"$process/0" && idle=0 && break
+            [[ -p $process/0 ]] && source=$(readlink "$process/0") &&
+                [[ $source == pipe:* && $source != "$input" ]] && read -rt 0 <"$process/0" &&
+                idle=0 && break
         done
         ((is_held)) && nap 0.05
     done
 }
 
-# Under a terminal the command has a session of its own.
+# Under a terminal the command has a session of its own. An interactive shell then also makes a group.
 signal_group() {
-    [[ $leader ]] || read -r leader _ <terminal
-    kill -"$1" -- "-${leader:-$pid}" && kill -CONT -- "-${leader:-$pid}"
+    [[ $leader ]] || read -r leader child _ <terminal
+    local group=${leader:-$pid}
+    [[ $child ]] && kill -0 -- "-$child" && group=$child
+    kill -"$1" -- "-$group" && kill -CONT -- "-$group"
 }
 
 end_group() {
@@ -178,7 +190,7 @@ pass_signals() {
         [[ ${passed[$file]} ]] && continue
         IFS=. read -r _ _ signal detail <<<"$file"
         if [[ $detail == *x* ]]; then
-            read -r _ device <terminal || continue
+            read -r _ _ device <terminal || continue
             stty -F "$device" rows "${detail%x*}" cols "${detail#*x}"
         else
             # For a command that ignores SIGPIPE, and waits for a write to fail.
@@ -204,7 +216,7 @@ attend() {
     local naps=0 unasked=0
     exec 7>&-
     while [[ -e alive ]] && kill -0 $$ && ((unasked < abandon_time)); do
-        [[ ! $leader && -s terminal ]] && read -r leader _ <terminal
+        [[ ! $leader && -s terminal ]] && read -r leader child _ <terminal
         pass_signals
         nap 0.05
         ((++naps % 1200)) || { rm asked && unasked=0; } || ((unasked += 60))
@@ -240,20 +252,25 @@ launch() {
     fi
     set -m
     (
-        declare -f take_terminal lend_identity restore_path become >login || exit
+        {
+            declare -p child_grace filter_seconds
+            declare -f nap await_children take_terminal lend_identity restore_path become
+        } >login || exit
         cd -- "$root" || cd /
         log_in ". ${spool@Q}/login; become ${spool@Q} $error_stream ${inner@Q} ${identity@Q}"
     ) 7>&- 8>&- &
     pid=$!
+    ((has_input)) && input=$(readlink /proc/$$/fd/73)
+    exec 73<&-
     for ((stream = 1; stream <= error_stream; stream++)); do
-        pump "$stream" 73<&- &
+        pump "$stream" &
         pumps[stream]=$!
     done
     if [[ $limit != 0 ]]; then
-        { nap "$limit" && true >expired && end_group TERM; } 7>&- 73<&- &
+        { nap "$limit" && true >expired && end_group TERM; } 7>&- &
         timer=$!
     fi
-    attend 73<&- &
+    attend &
     watcher=$!
     set +m
 }
@@ -282,8 +299,7 @@ run_command() {
     wait "$pid"
     status=$?
     [[ $timer && ! -e expired ]] && kill -- "-$timer" && timer=''
-    await_children
-    exec 73<&-
+    kill -0 -- "-$pid" && await_children pipe.1 "pipe.$error_stream"
     [[ -e alive ]] || return
     kill -- "-$watcher"
     if [[ -e expired ]]; then
@@ -302,7 +318,7 @@ run_command() {
 # The spool outlives it, since the last reply may be lost, and be asked for again much later.
 supervise() {
     local limit=$1 terminal=$2 has_input=$3 error_stream=$4 identity=$5
-    local pid='' leader='' feeder='' timer='' watcher='' pumps=() status=''
+    local pid='' input='' leader='' child='' feeder='' timer='' watcher='' pumps=() status=''
     shopt -s nullglob
     exec 7>>alive
     flock -w 5 7 || exit

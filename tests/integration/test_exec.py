@@ -205,13 +205,18 @@ def test_environment_is_that_of_islo_use_on_every_carrier(mounter, sandbox, way)
     mounter.awaits_stream = way != "cli"
     mount = mounter(f"carrier={way}", "debug")
     script = 'echo "$TOKEN $LANG ${SSH_CONNECTION-none} ${islofs_call-none}"; echo $PATH'
-    for _ in ("at first", "after a wipe"):
+
+    def check():
         *lines, path = eventually(lambda: mount.exec("-c", script).stdout).splitlines()
         assert lines == [b"made-secret", b"= C.UTF-8 none none"]
         assert re.match(rb"/first:(.*:)?/opt/tool:/usr/bin:", path)
-        sandbox.run("rm -rf /var/tmp/islofs-*")
-        mount.run("echo >> note")
-        mount.sync()
+
+    check()
+    [work] = sandbox.var_tmp.glob("islofs-*")
+    work.rename(sandbox.local / "wiped")
+    mount.run("echo >> note")
+    mount.sync()
+    check()
     places = [sandbox.state / "calls.jsonl", sandbox.root / "state", sandbox.root / "cache"]
     assert processes.run(["grep", "-rlD", "skip", "made-secret", *places]).stdout == b""
 

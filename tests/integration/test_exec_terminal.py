@@ -139,3 +139,12 @@ def test_a_sandbox_without_script_names_the_package(mount, sandbox, at_terminal)
     terminal = at_terminal(mount, "touch", "ran")
     assert terminal.status() == 125 and b"util-linux" in terminal.shown
     assert not (sandbox.path / "ran").exists()
+
+
+def test_the_last_lines_arrive_through_a_slow_filter(mount, at_terminal):
+    terminal = at_terminal(mount, "-c", "exec > >(sleep 0.6; cat) 2>&1; echo FAILED; exit 3")
+    assert terminal.status() == 3 and b"FAILED" in terminal.shown
+
+
+def test_the_time_limit_ends_an_interactive_shell(mount, at_terminal):
+    assert at_terminal(mount, "-t", "1").status() == 124
