@@ -15,7 +15,9 @@ static bool is_unknown_to_sandbox(const Node *node)
     const GList *first = node->base ? node->base->changes.head : NULL;
     for (const GList *item = first; item; item = item->next) {
         const Change *change = item->data;
-        if (!change_is_foldable(change) || change->kind == CHANGE_LINK ||
+        /* SQLite's rollback journal must be there while the database is written. */
+        bool is_needed = change->durable && change->locks;
+        if (!change_is_foldable(change) || change->kind == CHANGE_LINK || is_needed ||
             (change->victim && change->victim != change->subject))
             return false;
     }

@@ -1,6 +1,7 @@
 #include "cache/backlog/journal.h"
 #include "cache/backlog/journal_locks.h"
 #include "cache/backlog/orphans.h"
+#include "cache/store/disk.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -481,6 +482,12 @@ int journal_write(Journal *journal, const JournalWrite *write)
     if (write->batch)
         execute(journal, "PRAGMA synchronous = NORMAL");
     return result;
+}
+
+int journal_flush(Journal *journal)
+{
+    int result = disk_flush(journal->layers);
+    return result ? result : to_errno(journal, sqlite3_wal_checkpoint(journal->db, NULL));
 }
 
 guint64 journal_find_alias(Journal *journal, guint64 file)

@@ -56,6 +56,10 @@ Layer *journal_new_layer(Journal *journal, guint64 keep);
 /* All or nothing; returns a negative errno. */
 int journal_write(Journal *journal, const JournalWrite *write);
 
+/* Waits until the local disk has all rows, and the names of the layers. Returns a negative errno.
+ */
+int journal_flush(Journal *journal);
+
 /* Zero if the file has no alias. */
 guint64 journal_find_alias(Journal *journal, guint64 file);
 /* For another sandbox: drops the aliases, and the facts about files. */

@@ -70,6 +70,16 @@ int disk_copy_sparse(const char *from, guint64 from_offset, const char *to, guin
     return result;
 }
 
+int disk_flush(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = fsync(fd) == 0 ? 0 : -errno;
+    close(fd);
+    return result;
+}
+
 static int remove_one(const char *path, const struct stat *status, int type, struct FTW *position)
 {
     remove(path);

@@ -14,5 +14,7 @@ int disk_copy(const char *from, guint64 from_offset, const char *to, guint64 to_
 
 /* Copies all from `from_offset` on, and leaves its holes as holes. */
 int disk_copy_sparse(const char *from, guint64 from_offset, const char *to, guint64 to_offset);
+/* Waits until the disk has the file or folder. */
+int disk_flush(const char *path);
 /* Removes a tree of ours. */
 void disk_remove_tree(const char *path);

@@ -67,6 +67,7 @@ int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset)
     int result = earlier ? copy_overlap(layer, span, earlier, false) : 0;
     if (result)
         return result;
+    layer->is_flushed = false;
     result = disk_write(layer->path, bytes, size, offset);
     if (result) {
         layer_trim(layer);
@@ -77,6 +78,13 @@ int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset)
     ranges_add(&layer->written, span.start, span.end);
     layer->size = MAX(layer->size, span.end);
     return 0;
+}
+
+int layer_flush(Layer *layer)
+{
+    int result = layer->is_flushed || !layer->written.count ? 0 : disk_flush(layer->path);
+    layer->is_flushed = !result;
+    return result;
 }
 
 void layer_label(Layer *layer, const char *path)

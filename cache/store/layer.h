@@ -15,7 +15,8 @@ typedef struct {
     guint64 size;
     Ranges sealed; /* what `checksum` covers. These bytes are never written again. */
     guint64 checksum;
-    bool preserved; /* a journal row still needs the file */
+    bool preserved;  /* a journal row still needs the file */
+    bool is_flushed; /* the local disk has all of it */
     guint label_hash;
 } Layer;
 
@@ -25,6 +26,9 @@ Layer *layer_ref(Layer *layer);
 
 /* The last reference removes the file, unless it is preserved. */
 void layer_unref(Layer *layer);
+
+/* Waits until the local disk has its bytes. Returns a negative errno. */
+int layer_flush(Layer *layer);
 
 /* A write that fails leaves none of its bytes. */
 int layer_write(Layer *layer, const void *bytes, gsize size, guint64 offset);

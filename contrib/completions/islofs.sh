@@ -36,7 +36,7 @@ _islofs() {
         case ${words[i]} in
         -o | --options) ((i++)) ;;
         --salvage) ((i++)) && wanted=mount ;;
-        --sync | --unmount | -u | --status) wanted=mount ;;
+        --sync | --unmount | -u | --status | --offline | --online) wanted=mount ;;
         --) _command_offset $((i + 1)) && return ;;
         --fetch) wanted='file' && break ;;
         -*) ;;
@@ -48,7 +48,8 @@ _islofs() {
     --salvage/*) _filedir -d ;;
     */"$wanted"/-*)
         _islofs_offer < <(printf '%s\n' -f -o -u \
-            --{foreground,options,sync,unmount,status,json,salvage,fetch,check,run,remote-shell,help,version})
+            --{foreground,options,sync,unmount,status,json,salvage,fetch,check,help,version} \
+            --{run,remote-shell,offline,online,all,list})
         ;;
     */file/"$cur") _filedir ;;
     */mount/"$cur") _islofs_mounts ;;

@@ -51,9 +51,10 @@ if [[ $service == islofs-exec ]]; then
     return
 fi
 
-local actions='--sync --unmount --status --salvage --fetch --check --run'
+local actions='--sync --unmount --status --salvage --fetch --check --run --offline --online --list'
 local -a operands=(':sandbox:_islofs_sandboxes' ':mount point:_directories')
-(( $words[(I)(--sync|--unmount|-u|--status|--salvage)] )) && operands=(':mount point:_islofs_mounts')
+(( $words[(I)(--sync|--unmount|-u|--status|--salvage|--offline|--online)] )) &&
+    operands=('*:mount point:_islofs_mounts')
 (( $words[(I)--check] )) && operands=(':sandbox:_islofs_sandboxes')
 (( $words[(I)--run] )) && operands=(':sandbox:_islofs_sandboxes' '*::command:_normal')
 (( $words[(I)--fetch] )) && operands=('*:file:_files')
@@ -67,6 +68,10 @@ _arguments -S \
     "($actions)--fetch[fill the cache with files and folders]" \
     "($actions)--check[test the CLI and the sandbox]" \
     "($actions)--run[run a program with the mount at the sandbox's own path]" \
+    "($actions)--offline[work from the cache, with no calls]" \
+    "($actions)--online[connect again, and send every change]" \
+    "($actions)--list[print one line for each mount]" \
+    '--all[act on all your mounts]' \
     '--remote-shell[with --run: shell commands run in the sandbox]' \
     '--json[print the status as JSON]' \
     '(- *)--help' '(- *)--version' \

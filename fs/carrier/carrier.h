@@ -30,6 +30,8 @@ typedef enum {
 /* Its strings last until the main loop next runs. */
 typedef struct {
     LinkState state;
+    bool is_asleep; /* the list has shown the sandbox as not running, and it has not answered since
+                     */
     const char *last_error;
     const char *work;      /* our private directory in the sandbox. A wipe gives it another name */
     const char *root;      /* the mounted directory, with symlinks resolved */

@@ -129,3 +129,13 @@ void link_set_offline(Link *link, bool is_offline)
 {
     queue_set_offline(link->queue, is_offline);
 }
+
+void link_look(Link *link)
+{
+    queue_look(link->queue);
+}
+
+bool link_is_looking(const Link *link)
+{
+    return queue_is_looking(link->queue);
+}

@@ -24,6 +24,9 @@ bool link_is_verified(const Link *link);
 /* Has the next call look in the list first, however lately the sandbox was heard from. */
 void link_doubt(Link *link);
 
+/* Reads the list now, which wakes no sandbox. */
+void link_look(Link *link);
+bool link_is_looking(const Link *link);
 /* See LINK_OFFLINE. */
 void link_set_offline(Link *link, bool is_offline);
 

@@ -429,6 +429,27 @@ static void pump(Queue *queue)
         start_next(queue);
 }
 
+static void on_looked(const Result *result, const GError *error, gpointer data)
+{
+    Queue *queue = data;
+    on_listed(result, error, queue);
+    if (result && !queue->waiting.length)
+        standing_let_sleep(queue->standing);
+}
+
+void queue_look(Queue *queue)
+{
+    const Standing *standing = queue->standing;
+    if (!queue->precaution && !standing->is_offline && !standing->config.create &&
+        !standing->config.via)
+        take_precaution(queue, &(Errand){ERRAND_LIST, .name = g_strdup("--all")}, NULL, on_looked);
+}
+
+bool queue_is_looking(const Queue *queue)
+{
+    return queue->precaution && queue->precaution->errand.kind == ERRAND_LIST;
+}
+
 void queue_hurry(Queue *queue)
 {
     standing_hurry(queue->standing);
@@ -542,6 +563,7 @@ LinkHealth queue_health(const Queue *queue)
 
     return (LinkHealth){
         .state = standing->is_offline ? LINK_OFFLINE : standing->state,
+        .is_asleep = standing->is_asleep,
         .last_error = standing_cause(standing),
         .work = standing->identity.work,
         .root = standing->identity.root,

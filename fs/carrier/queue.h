@@ -25,6 +25,9 @@ void queue_free(Queue *queue);
 void queue_add(Queue *queue, const Errand *errand, GCancellable *cancellable, ErrandDone done,
                gpointer data);
 void queue_hurry(Queue *queue);
+/* Reads the list of sandboxes, which wakes none. */
+void queue_look(Queue *queue);
+bool queue_is_looking(const Queue *queue);
 /* While it is offline, nothing is under way and nothing starts. */
 void queue_set_offline(Queue *queue, bool is_offline);
 

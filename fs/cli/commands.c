@@ -29,11 +29,15 @@ static const MountInfo *add_path(GString *list, const char *given, const GPtrArr
                                  GError **error)
 {
     g_autofree char *path = realpath(given, NULL);
+    int failure = errno;
+    const MountInfo *named = path || strchr(given, '/') ? NULL : mounts_find(mounts, given, NULL);
+    if (named)
+        path = g_strdup(named->point);
     const MountInfo *mount = path ? mounts_holding(mounts, path) : NULL;
     g_autofree char *shown = text_printable(given);
     if (!path)
-        g_set_error(error, G_IO_ERROR, g_io_error_from_errno(errno), "cannot fetch %s: %s", shown,
-                    g_strerror(errno));
+        g_set_error(error, G_IO_ERROR, g_io_error_from_errno(failure), "cannot fetch %s: %s", shown,
+                    g_strerror(failure));
     else if (!mount)
         mountpoint_set_not_mounted(path, error);
     else
@@ -62,14 +66,15 @@ bool command_fetch(const Options *options, GError **error)
     return answer != NULL;
 }
 
-bool command_sync(const Options *options, GError **error)
+bool command_ask(const char *mountpoint, const char *request, GError **error)
 {
     g_autoptr(GPtrArray) mounts = mounts_list();
-    const MountInfo *mount = mounts_holding(mounts, options->mountpoint);
+    const MountInfo *mount = mounts_holding(mounts, mountpoint);
     if (!mount)
-        mountpoint_set_not_mounted(options->mountpoint, error);
+        mountpoint_set_not_mounted(mountpoint, error);
     g_autoptr(Client) client = mount ? client_connect(mount, error) : NULL;
-    return client && ask_sync(client, error);
+    g_autoptr(cJSON) answer = client ? progress_ask(client, request, NULL, "sending", error) : NULL;
+    return answer != NULL;
 }
 
 static guint64 count_left_at(const char *mountpoint)
@@ -96,17 +101,17 @@ static bool sync_and_unmount(Client *client, const char *mountpoint, GError **er
     return false;
 }
 
-bool command_unmount(const Options *options, GError **error)
+bool command_unmount(const char *mountpoint, GError **error)
 {
     g_autoptr(GPtrArray) mounts = mounts_list();
-    const MountInfo *mount = mounts_holding(mounts, options->mountpoint);
+    const MountInfo *mount = mounts_holding(mounts, mountpoint);
     if (!mount) {
-        mountpoint_set_not_mounted(options->mountpoint, error);
+        mountpoint_set_not_mounted(mountpoint, error);
         return false;
     }
-    if (!g_str_equal(mount->point, options->mountpoint)) {
+    if (!g_str_equal(mount->point, mountpoint)) {
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_NOT_MOUNTED,
-                    "%s is not an islofs mount, but is inside one; unmount %s", options->mountpoint,
+                    "%s is not an islofs mount, but is inside one; unmount %s", mountpoint,
                     mount->point);
         return false;
     }

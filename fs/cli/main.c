@@ -16,6 +16,22 @@
 /* Also for a status that could not be had, since 1 means that it needs attention. */
 #define EXIT_USAGE 2
 
+/* Without a `request`, it unmounts. One failure does not keep the other mounts waiting. */
+static int act_on_each(char **mountpoints, const char *request)
+{
+    int status = EXIT_SUCCESS;
+    for (char **point = mountpoints; *point; point++) {
+        g_autoptr(GError) error = NULL;
+        if (request ? command_ask(*point, request, &error) : command_unmount(*point, &error))
+            continue;
+        if (mountpoints[1] && !strstr(error->message, *point))
+            g_prefix_error(&error, "%s: ", *point);
+        log_error(error);
+        status = EXIT_FAILURE;
+    }
+    return status;
+}
+
 static int act(const Options *options, GError **error)
 {
     bool needs_attention = false;
@@ -24,9 +40,15 @@ static int act(const Options *options, GError **error)
     case ACTION_MOUNT:
         return daemon_run(options);
     case ACTION_SYNC:
-        return !command_sync(options, error);
+        return act_on_each(options->paths, "sync");
+    case ACTION_OFFLINE:
+        return act_on_each(options->paths, "offline");
+    case ACTION_ONLINE:
+        return act_on_each(options->paths, "online");
     case ACTION_UNMOUNT:
-        return !command_unmount(options, error);
+        return act_on_each(options->paths, NULL);
+    case ACTION_LIST:
+        return report_list();
     case ACTION_SALVAGE:
         return !command_salvage(options, error);
     case ACTION_FETCH:

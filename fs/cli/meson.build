@@ -16,6 +16,7 @@ cli_sources = files(
   'run.c',
   'run_command.c',
   'run_view.c',
+  'targets.c',
   'trials.c',
 )
 cli_dependencies = [daemon]

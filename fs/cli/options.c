@@ -2,6 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/carrier/sandboxes.h"
+#include "fs/cli/targets.h"
 #include "fs/control/mounts.h"
 
 #include <string.h>
@@ -18,10 +19,14 @@ static const char USAGE[] =
     "\n"
     "  islofs [-f] [-o OPTIONS] SANDBOX[:DIR] MOUNTPOINT\n"
     "  islofs [-o OPTIONS] --run SANDBOX[:DIR] [--remote-shell] [-- COMMAND...]\n"
-    "  islofs --sync | --unmount | --salvage LOCALDIR  MOUNTPOINT\n"
+    "  islofs --sync | --unmount | --offline | --online  MOUNT... | --all\n"
+    "  islofs --salvage LOCALDIR MOUNT\n"
     "  islofs --fetch PATH...\n"
-    "  islofs --status [--json] [MOUNTPOINT]\n"
-    "  islofs [-o OPTIONS] --check SANDBOX[:DIR]";
+    "  islofs --list\n"
+    "  islofs --status [--json] [MOUNT]\n"
+    "  islofs [-o OPTIONS] --check SANDBOX[:DIR]\n"
+    "\n"
+    "MOUNT is a mount point, or the name of a sandbox that you have mounted.";
 
 static const char MOUNT_OPTIONS[] =
     "Mount options:\n"
@@ -277,9 +282,9 @@ static bool find_cli(Options *options, GError **error)
  * that sandbox could follow. */
 static bool is_flag_without_dashes(char **operands, guint count)
 {
-    static const char *const FLAGS[] = {"check",   "fetch",   "run",  "help",
-                                        "salvage", "status",  "sync", "unmount",
-                                        "umount",  "version", NULL};
+    static const char *const FLAGS[] = {"check",   "fetch",  "run",     "list",   "offline",
+                                        "online",  "help",   "salvage", "status", "sync",
+                                        "unmount", "umount", "version", NULL};
     if (!count || !g_strv_contains(FLAGS, operands[0]))
         return false;
     if (count != 2)
@@ -292,11 +297,12 @@ static bool is_flag_without_dashes(char **operands, guint count)
                  : !g_file_test(path, G_FILE_TEST_IS_DIR);
 }
 
-static bool take_operands(Options *options, char **operands, GError **error)
+static bool take_place(Options *options, char **operands, GError **error)
 {
     guint count = operands ? g_strv_length(operands) : 0;
     bool names_sandbox = options->action == ACTION_MOUNT || options->action == ACTION_CHECK;
-    guint wanted = options->action == ACTION_MOUNT ? 2 : options->action == ACTION_VERSION ? 0 : 1;
+    bool takes_none = options->action == ACTION_VERSION || options->action == ACTION_LIST;
+    guint wanted = options->action == ACTION_MOUNT ? 2 : !takes_none;
     if (options->action == ACTION_STATUS && !count)
         return true;
     if (options->action == ACTION_MOUNT && is_flag_without_dashes(operands, count))
@@ -308,12 +314,23 @@ static bool take_operands(Options *options, char **operands, GError **error)
                       : names_sandbox ? "one SANDBOX"
                       : wanted        ? "one MOUNTPOINT"
                                       : "no more arguments");
-    if (count && options->action != ACTION_CHECK) {
-        if (!*operands[count - 1])
-            return refuse(error, "the mount point is empty; name a directory");
-        options->mountpoint = mounts_resolve(operands[count - 1]);
-    }
+    if (count && options->action != ACTION_CHECK &&
+        !(options->mountpoint = targets_resolve(operands[count - 1], !names_sandbox, error)))
+        return false;
     return !names_sandbox || (take_source(options, operands[0], error) && find_cli(options, error));
+}
+
+static bool take_mounts(Options *options, char **operands, bool takes_all, GError **error)
+{
+    if (takes_all == (operands != NULL))
+        return refuse(error,
+                      "expected either a MOUNTPOINT or SANDBOX, or --all; see islofs --help");
+    options->paths = takes_all ? targets_all() : g_new0(char *, g_strv_length(operands) + 1);
+    for (guint i = 0; operands && operands[i]; i++) {
+        if (!(options->paths[i] = targets_resolve(operands[i], true, error)))
+            return false;
+    }
+    return true;
 }
 
 /* A mount that is there already may serve it, so the CLI need not be found yet. */
@@ -323,6 +340,20 @@ static bool take_run(Options *options, char **operands, GError **error)
         return refuse(error, "expected a SANDBOX after --run; see islofs --help");
     options->command = operands[1] ? g_strdupv(operands + 1) : NULL;
     return take_source(options, operands[0], error);
+}
+
+static bool take_operands(Options *options, char **operands, bool takes_all, GError **error)
+{
+    if (options->action >= ACTION_SYNC && options->action <= ACTION_ONLINE)
+        return take_mounts(options, operands, takes_all, error);
+    if (takes_all)
+        return refuse(error, "--all goes with --sync, --unmount, --offline and --online");
+    if (options->action == ACTION_RUN)
+        return take_run(options, operands, error);
+    if (options->action != ACTION_FETCH)
+        return take_place(options, operands, error);
+    options->paths = g_strdupv(operands);
+    return operands || refuse(error, "expected the files or folders to fetch; see islofs --help");
 }
 
 /* People write -oro, as for any FUSE filesystem, which GOption would read as three flags. */
@@ -357,6 +388,7 @@ bool options_parse(Options *options, char **argv, GError **error)
     gboolean asked[ACTION_VERSION + 1] = {FALSE};
     gboolean foreground = FALSE;
     gboolean json = FALSE;
+    gboolean takes_all = FALSE;
     gboolean remote_shell = FALSE;
     g_auto(GStrv) lists = NULL;
     g_auto(GStrv) operands = NULL;
@@ -373,6 +405,12 @@ bool options_parse(Options *options, char **argv, GError **error)
          "Wait until the sandbox has every change"},
         {"unmount", 'u', 0, G_OPTION_ARG_NONE, &asked[ACTION_UNMOUNT],
          "Send every change, then unmount"},
+        {"offline", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_OFFLINE],
+         "Send what can be sent, then work from the cache with no calls"},
+        {"online", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_ONLINE],
+         "Connect again, and send every change"},
+        {"all", 0, 0, G_OPTION_ARG_NONE, &takes_all, "Do one of those four to all your mounts"},
+        {"list", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_LIST], "Print one line for each mount"},
         {"status", 0, 0, G_OPTION_ARG_NONE, &asked[ACTION_STATUS],
          "Show one mount, or all mounts and unsent journals"},
         {"json", 0, 0, G_OPTION_ARG_NONE, &json, "Print the status as JSON"},
@@ -398,9 +436,7 @@ bool options_parse(Options *options, char **argv, GError **error)
     asked[ACTION_SALVAGE] = options->salvage_folder != NULL;
     for (Action action = ACTION_SYNC; action <= ACTION_VERSION; action++) {
         if (asked[action] && options->action)
-            return refuse(
-                error,
-                "give one of --run, --sync, --unmount, --status, --salvage, --fetch and --check");
+            return refuse(error, "give one of the actions, such as --sync or --status, at a time");
         options->action = asked[action] ? action : options->action;
     }
     options->foreground = foreground;
@@ -414,13 +450,7 @@ bool options_parse(Options *options, char **argv, GError **error)
         if (!take_option_list(options, *list, error))
             return false;
     }
-    if (options->action == ACTION_RUN)
-        return take_run(options, operands, error);
-    if (options->action != ACTION_FETCH)
-        return take_operands(options, operands, error);
-    options->paths = g_steal_pointer(&operands);
-    return options->paths ||
-           refuse(error, "expected the files or folders to fetch; see islofs --help");
+    return take_operands(options, operands, takes_all, error);
 }
 
 void options_clear(Options *options)

@@ -56,7 +56,8 @@ static void print_figures(const cJSON *status)
                                                      : "at rest until the mount is used");
     const cJSON *lease = member(status, "lease");
     if (cJSON_IsTrue(member(lease, "active")))
-        printf("  lease       on %" G_GUINT64_FORMAT " folder%s, which keeps the sandbox awake\n",
+        printf("  following   changes in %" G_GUINT64_FORMAT
+               " folder%s, which keeps the sandbox awake\n",
                number(lease, "folders"), number(lease, "folders") == 1 ? "" : "s");
     for (const cJSON *row = first(status, "users"); row; row = row->next)
         printf("  used by     %s (pid %" G_GUINT64_FORMAT ", %" G_GUINT64_FORMAT " s ago)\n",
@@ -82,18 +83,25 @@ static void print_lock(const cJSON *lock)
     putchar('\n');
 }
 
+static const char *note_label(const cJSON *status)
+{
+    return g_str_equal(text(status, "carrier"), "cli") ? "; not by SSH: " : "; not connected now: ";
+}
+
 static void print_mount(const cJSON *status)
 {
     const cJSON *link = member(status, "link");
     printf("%s\n", text(status, "mountpoint"));
     printf("  sandbox     %s:%s\n", text(status, "sandbox"), text(status, "directory"));
-    printf("  link        %s\n", text(link, "state"));
+    printf("  state       %s%s%s\n", text(link, "state"), *text(link, "advice") ? "; " : "",
+           text(link, "advice"));
     if (*text(status, "carrier"))
-        printf("  carrier     %s\n", text(status, "carrier"));
-    if (*text(status, "carrier_note"))
-        printf("  stream      %s\n", text(status, "carrier_note"));
+        printf("  calls go by %s%s%s\n", text(status, "carrier"),
+               *text(status, "carrier_note") ? note_label(status) : "",
+               text(status, "carrier_note"));
     if (*text(status, "executor"))
-        printf("  executor    %s%s%s\n", text(status, "executor"),
+        printf("  written by  %s%s%s\n",
+               *text(status, "executor_note") ? "shell commands" : "the helper program",
                *text(status, "executor_note") ? ": " : "", text(status, "executor_note"));
     if (member(link, "last_error_seconds"))
         printf("  last error  %" G_GUINT64_FORMAT " s ago: %s\n",
@@ -116,7 +124,7 @@ static void print_mount(const cJSON *status)
         printf("  conflict    %s: the sandbox's version is kept as %s\n              %s\n",
                text(row, "path"), text(row, "copy"), text(row, "compare"));
     for (const cJSON *row = first(status, "refused_links"); row; row = row->next)
-        printf("  refused     %s -> %s: %s\n", text(row, "path"), text(row, "target"),
+        printf("  unsafe link %s -> %s: %s\n", text(row, "path"), text(row, "target"),
                text(row, "reason"));
 }
 
@@ -157,11 +165,11 @@ static cJSON *describe_dead(const MountInfo *mount, const GError *error)
     return status;
 }
 
-static cJSON *ask_mount(const MountInfo *mount)
+static cJSON *ask_mount(const MountInfo *mount, const char *request)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Client) client = client_connect(mount, &error);
-    cJSON *status = client ? client_ask(client, "status", NULL, NULL, NULL, &error) : NULL;
+    cJSON *status = client ? client_ask(client, request, NULL, NULL, NULL, &error) : NULL;
     return status ? status : describe_dead(mount, error);
 }
 
@@ -218,15 +226,11 @@ static cJSON *gather(const char *path, GError **error)
         G_GNUC_UNUSED g_autoptr(Client) refused = client_connect(named, error);
         return NULL;
     }
-    g_autoptr(cJSON) report = named ? ask_mount(named) : cJSON_CreateObject();
+    g_autoptr(cJSON) report = named ? ask_mount(named, "status") : cJSON_CreateObject();
     cJSON *list = named ? NULL : cJSON_AddArrayToObject(report, "mounts");
-    g_autoptr(GHashTable) devices = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; !path && i < mounts->len; i++) {
-        const MountInfo *mount = mounts->pdata[i];
-        /* Inside `islofs --run`, a mount is in the table twice. */
-        if (mount->owner == getuid() && g_hash_table_add(devices, mount->device))
-            cJSON_AddItemToArray(list, ask_mount(mount));
-    }
+    g_autoptr(GPtrArray) own = mounts_of_user(mounts, NULL);
+    for (guint i = 0; !path && i < own->len; i++)
+        cJSON_AddItemToArray(list, ask_mount(own->pdata[i], "status"));
     add_journals(report, named ? named->point : path);
     if (path && !named && !first(report, "journals")) {
         mountpoint_set_not_mounted(path, error);
@@ -260,4 +264,62 @@ bool report_status(const Options *options, bool *needs_attention, GError **error
     for (const cJSON *journal = first(report, "journals"); journal; journal = journal->next)
         print_journal(journal);
     return true;
+}
+
+/* The most pressing thing first. */
+static char *describe_trouble(const cJSON *status)
+{
+    const cJSON *link = member(status, "link");
+    guint64 held = number(member(status, "unsent"), "held");
+    int conflicts = cJSON_GetArraySize(member(status, "conflicts"));
+    if (!cJSON_IsTrue(member(status, "needs_attention")))
+        return g_strdup("");
+    if (held)
+        return g_strdup_printf("%" G_GUINT64_FORMAT " held", held);
+    return conflicts ? g_strdup_printf("%d conflict%s", conflicts, conflicts == 1 ? "" : "s")
+                     : g_strdup(text(link, "last_error"));
+}
+
+static void print_table(const GPtrArray *cells, guint columns)
+{
+    for (guint i = 0; i < cells->len; i += columns) {
+        g_autoptr(GString) line = g_string_new(NULL);
+        for (guint column = 0; column < columns; column++) {
+            glong width = 0;
+            for (guint each = column; each < cells->len; each += columns)
+                width = MAX(width, g_utf8_strlen(cells->pdata[each], -1));
+            const char *cell = cells->pdata[i + column];
+            g_string_append_printf(line, "%s%*s", cell, (int)(width + 2 - g_utf8_strlen(cell, -1)),
+                                   "");
+        }
+        puts(g_strchomp(line->str));
+    }
+}
+
+bool report_list(void)
+{
+    static const char *const HEADS[] = {"SANDBOX", "PLACE",  "STATE",
+                                        "CARRIER", "UNSENT", "ATTENTION"};
+    g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
+    for (gsize i = 0; i < G_N_ELEMENTS(HEADS); i++)
+        g_ptr_array_add(cells, g_strdup(HEADS[i]));
+    g_autoptr(GPtrArray) mounts = mounts_list();
+    g_autoptr(GPtrArray) own = mounts_of_user(mounts, NULL);
+    bool needs_attention = false;
+    for (guint i = 0; i < own->len; i++) {
+        g_autoptr(cJSON) status = ask_mount(own->pdata[i], "look");
+        const cJSON *unsent = member(status, "unsent");
+        g_ptr_array_add(
+            cells, g_strdup_printf("%s:%s", text(status, "sandbox"), text(status, "directory")));
+        g_ptr_array_add(cells, g_strdup(text(status, "mountpoint")));
+        g_ptr_array_add(cells, g_strdup(text(member(status, "link"), "state")));
+        g_ptr_array_add(cells, g_strdup(unsent ? text(status, "carrier") : "-"));
+        g_ptr_array_add(cells,
+                        unsent ? g_strdup_printf("%" G_GUINT64_FORMAT, number(unsent, "changes"))
+                               : g_strdup("-"));
+        g_ptr_array_add(cells, describe_trouble(status));
+        needs_attention |= cJSON_IsTrue(member(status, "needs_attention"));
+    }
+    print_table(cells, G_N_ELEMENTS(HEADS));
+    return needs_attention;
 }

@@ -6,6 +6,9 @@
  *
  *   status      answered as `islofs --status --json` prints it
  *   sync        answered once all earlier changes are in the sandbox
+ *   look        the same as status, after a look at the list of sandboxes
+ *   offline     sends what it can, and is answered once the mount has stopped calling
+ *   online      ends that, and is then a sync
  *   fetch       takes "paths" below the root, each as "./a/b", with "//" between them; answered
  *               once they are cached
  *   salvage     takes "directory"; answered with "files", the paths written there

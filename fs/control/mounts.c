@@ -85,8 +85,7 @@ static bool has_source(const MountInfo *mount, const char *name)
     return rest && (!*rest || *rest == ':');
 }
 
-/* The user's mounts of the sandbox `name`, or all of theirs, with one entry for each. */
-static GPtrArray *list_choices(const GPtrArray *mounts, const char *name)
+GPtrArray *mounts_of_user(const GPtrArray *mounts, const char *name)
 {
     GPtrArray *choices = g_ptr_array_new();
     g_autoptr(GHashTable) devices = g_hash_table_new(g_str_hash, g_str_equal);
@@ -111,7 +110,7 @@ static const MountInfo *find_by_path(const GPtrArray *mounts, const char *name)
 
 const MountInfo *mounts_find(const GPtrArray *mounts, const char *name, GError **error)
 {
-    g_autoptr(GPtrArray) choices = list_choices(mounts, name);
+    g_autoptr(GPtrArray) choices = mounts_of_user(mounts, name);
     if (choices->len == 1)
         return choices->pdata[0];
     const MountInfo *found = name ? find_by_path(mounts, name) : NULL;

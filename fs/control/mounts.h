@@ -22,6 +22,9 @@ GPtrArray *mounts_parse(const char *mountinfo);
 /* The innermost mount that holds the resolved `path`, or NULL. */
 const MountInfo *mounts_holding(const GPtrArray *mounts, const char *path);
 
+/* The user's mounts of the sandbox `name`, or with NULL all of theirs, with one entry for each. */
+GPtrArray *mounts_of_user(const GPtrArray *mounts, const char *name);
+
 /* The mount that a user means by `name`: a path in it, or for a mount of their own SANDBOX or
  * SANDBOX:DIR. With a NULL `name`, their only mount. If several fit, the error lists them. */
 const MountInfo *mounts_find(const GPtrArray *mounts, const char *name, GError **error);

@@ -15,6 +15,16 @@ char *advice_salvage(const char *mountpoint)
     return g_strdup_printf("`islofs --salvage ~/islofs-salvage %s`", word);
 }
 
+char *advice_for_link(const char *mountpoint, LinkState state)
+{
+    g_autofree char *word = quote_for_user(mountpoint);
+    if (state == LINK_OFFLINE)
+        return g_strdup_printf("`islofs --online %s` connects again", word);
+    return state == LINK_RETRYING
+               ? g_strdup_printf("`islofs --offline %s` lets you work on with what is cached", word)
+               : NULL;
+}
+
 char *advice_explain_failure(const Mount *mount, int error, const Change *refused)
 {
     const Options *options = mount->options;
@@ -31,6 +41,11 @@ char *advice_explain_failure(const Mount *mount, int error, const Change *refuse
     }
     if (error == -EHOSTDOWN)
         return g_strdup_printf("%s; rescue unsent changes with %s", cause, salvage);
+    if (carrier_health(mount->carrier).state == LINK_OFFLINE) {
+        g_autofree char *online = advice_for_link(options->mountpoint, LINK_OFFLINE);
+        return g_strdup_printf("the mount is offline, with %u unsent change%s; %s", totals.changes,
+                               totals.changes == 1 ? "" : "s", online);
+    }
     if (error == -ETIMEDOUT)
         return g_strdup_printf(
             "timed out waiting for sandbox %s (%s); the journal keeps %u unsent change%s",

@@ -10,3 +10,6 @@ char *advice_salvage(const char *mountpoint);
 char *advice_explain_failure(const Mount *mount, int error, const Change *refused);
 /* The command that shows how a conflict copy differs from the user's version. */
 char *advice_compare(const char *mountpoint, const Conflict *conflict);
+
+/* What the user can do about a link in that state, or NULL. */
+char *advice_for_link(const char *mountpoint, LinkState state);

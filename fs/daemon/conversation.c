@@ -106,6 +106,21 @@ static cJSON *answer_status(Conversation *conversation)
     return status;
 }
 
+static cJSON *await_look(Conversation *conversation)
+{
+    if (link_is_looking(conversation->link) &&
+        clock_now() - conversation->began_at < STATUS_PATIENCE)
+        return NULL;
+    return status_describe(conversation->mount, conversation->link);
+}
+
+static cJSON *begin_look(Conversation *conversation)
+{
+    link_look(conversation->link);
+    conversation->step = await_look;
+    return await_look(conversation);
+}
+
 static cJSON *await_barrier(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
@@ -121,6 +136,30 @@ static cJSON *await_barrier(Conversation *conversation)
     cJSON *answer = refusal(message);
     cJSON_AddBoolToObject(answer, "held", refused != NULL);
     return tell_conflicts(conversation, answer);
+}
+
+/* What cannot be sent now waits for the return. */
+static cJSON *answer_offline(Conversation *conversation)
+{
+    Mount *mount = conversation->mount;
+    if (barrier_check(mount->pusher, &conversation->barrier, NULL) == MUST_WAIT &&
+        carrier_health(mount->carrier).state == LINK_UP &&
+        !mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+        return NULL;
+    link_set_offline(conversation->link, true);
+    cJSON *answer = cJSON_CreateObject();
+    g_autofree char *left = advice_explain_failure(mount, -ETIMEDOUT, NULL);
+    if (backlog_totals(mount->cache->backlog).changes)
+        cJSON_AddStringToObject(answer, "notice", left);
+    return answer;
+}
+
+static cJSON *begin_online(Conversation *conversation)
+{
+    link_set_offline(conversation->link, false);
+    pull_invalidate(conversation->mount->pull);
+    conversation->step = await_barrier;
+    return await_barrier(conversation);
 }
 
 /* A git hook may run the command, and pass it a lock file that so far exists only here. */
@@ -193,6 +232,10 @@ static cJSON *answer_exec_begin(Conversation *conversation)
 {
     const LinkConfig *config = link_config(conversation->link);
     const LinkIdentity *identity = link_identity(conversation->link);
+    if (carrier_health(conversation->mount->carrier).state == LINK_OFFLINE) {
+        g_autofree char *why = advice_explain_failure(conversation->mount, -ETIMEDOUT, NULL);
+        return refusal(why);
+    }
 
     end_trailing(conversation, NULL);
     begin_running(conversation);
@@ -364,6 +407,9 @@ void conversation_hear(Conversation *conversation, cJSON *request)
         {"exec-begin-now", answer_exec_begin},
         {"unmounted", answer_unmounted},
         {"fetch", answer_fetch},
+        {"look", begin_look},
+        {"offline", answer_offline},
+        {"online", begin_online, answer_synced},
         {"run-begin", answer_run_begin},
         {"run-enter", answer_run_enter},
         {"run-end", await_barrier, answer_run_end},

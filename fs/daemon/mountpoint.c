@@ -117,14 +117,17 @@ bool mountpoint_prepare(const Options *options, GError **error)
     if (!clear_if_dead(path, error))
         return false;
     struct stat status;
-    int failure = stat(path, &status) != 0         ? errno
-                  : !S_ISDIR(status.st_mode)       ? ENOTDIR
-                  : getuid() && access(path, W_OK) ? errno
-                                                   : 0;
+    int failure =
+        stat(path, &status) != 0 && (errno != ENOENT || g_mkdir_with_parents(path, 0700) != 0 ||
+                                     stat(path, &status) != 0)
+            ? errno
+        : !S_ISDIR(status.st_mode)       ? ENOTDIR
+        : getuid() && access(path, W_OK) ? errno
+                                         : 0;
     if (failure) {
-        g_set_error(error, G_IO_ERROR, g_io_error_from_errno(failure), "bad mount point %s: %s; %s",
-                    path, g_strerror(failure),
-                    failure == ENOENT ? "create it with mkdir" : "choose a directory of your own");
+        g_set_error(error, G_IO_ERROR, g_io_error_from_errno(failure),
+                    "bad mount point %s: %s; choose a directory of your own", path,
+                    g_strerror(failure));
         return false;
     }
     return check_hides_nothing(options, error) &&

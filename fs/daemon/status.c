@@ -13,7 +13,7 @@
 
 #define MOST_HELD_LISTED 200
 
-static const char *const STATES[] = {"up", "retrying", "resuming", "gone"};
+static const char *const STATES[] = {"up", "retrying", "resuming", "gone", "offline"};
 
 void status_add_text(cJSON *object, const char *name, const char *text)
 {
@@ -141,8 +141,8 @@ cJSON *status_describe(Mount *mount, const Link *link)
     status_add_text(status, "directory", mount->options->directory);
     cJSON_AddNumberToObject(status, "pid", getpid());
     cJSON_AddBoolToObject(status, "needs_attention",
-                          health.state != LINK_UP || conflicts->len ||
-                              backlog_totals(cache->backlog).held);
+                          (health.state != LINK_UP && health.state != LINK_OFFLINE) ||
+                              conflicts->len || backlog_totals(cache->backlog).held);
 
     status_add_text(status, "carrier", link_carrier_name(link));
     status_add_text(status, "carrier_note", health.no_stream);
@@ -150,18 +150,22 @@ cJSON *status_describe(Mount *mount, const Link *link)
     status_add_text(status, "executor", why_shell ? "shell" : "helper");
     status_add_text(status, "executor_note", why_shell);
     cJSON *way = cJSON_AddObjectToObject(status, "link");
-    status_add_text(way, "state", STATES[health.state]);
+    status_add_text(way, "state",
+                    health.state == LINK_UP && health.is_asleep ? "paused" : STATES[health.state]);
     status_add_text(way, "last_error", health.last_error);
     gint64 error_age = (clock_now() - health.failed_at) / SECOND;
     if (health.last_error && (health.state == LINK_UP || health.state == LINK_RETRYING))
         cJSON_AddNumberToObject(way, "last_error_seconds", (double)error_age);
+    g_autofree char *way_out = advice_for_link(mount->options->mountpoint, health.state);
+    status_add_text(way, "advice", way_out);
     gint64 latency_ms = health.round_trip / MILLISECOND;
     cJSON_AddNumberToObject(way, "latency_ms", (double)latency_ms);
     cJSON_AddNumberToObject(way, "calls", (double)health.calls);
 
     cJSON *watch = cJSON_AddObjectToObject(status, "watch");
     cJSON_AddNumberToObject(watch, "folders", follower_count(mount->follower));
-    cJSON_AddBoolToObject(watch, "active", follower_is_awake(mount->follower));
+    cJSON_AddBoolToObject(watch, "active",
+                          follower_is_awake(mount->follower) && health.state != LINK_OFFLINE);
 
     describe_lease(mount, status);
 

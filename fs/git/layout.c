@@ -97,7 +97,10 @@ char *git_conflict_place(const char *path, const Entry *entry)
 {
     const char *git = strstr(path, "/.git/");
     const char *inside = git ? git : find_bare_refs(path, entry);
-    if (!inside)
+    /* The copy of a branch or a tag is one too, which keeps its commits from `git gc`. */
+    bool is_ref = inside && !git_is_lock(path) &&
+                  g_regex_match_simple("^(/\\.git)?/refs/(heads|tags)/", inside, G_REGEX_RAW, 0);
+    if (!inside || is_ref)
         return g_strdup(path);
     g_autofree char *name = g_strdelimit(g_strdup(inside + (git ? 2 : 1)), "/", '_');
     return g_strdup_printf("%.*s/%s", (int)(inside - path), path, name);

@@ -259,6 +259,18 @@ static void log_refusal(const GitLocks *git, const GitLock *lock)
     g_message("git in the sandbox got in the way of %s; run the command again", shown);
 }
 
+/* They stay local, and what git renames them to is saved like any file. */
+static int take_offline(GitLocks *git, const GPtrArray *locks)
+{
+    for (guint i = 0; i < locks->len; i++) {
+        GitLock *lock = locks->pdata[i];
+        lock->waiter = NULL;
+        if (lock->state != LOCK_GRANTED)
+            forget(git, lock);
+    }
+    return 0;
+}
+
 static int take_all(GitCaller caller, pid_t owner)
 {
     GitLocks *git = caller.git;
@@ -275,6 +287,8 @@ static int take_all(GitCaller caller, pid_t owner)
     int result = 0;
     for (guint i = 0; i < locks->len && !result; i++)
         result = check_granted(git, locks->pdata[i]);
+    if (!result && pull_is_offline(git->pull))
+        return take_offline(git, locks);
     if (!result)
         result = ask_for(git, locks);
     for (guint i = 0; i < locks->len && !result; i++)
@@ -351,7 +365,7 @@ int git_locks_refresh(GitLocks *git, Entry *from, Entry *to, bool *is_done)
     g_autoptr(GBytes) old = cache_bytes(git->cache, index);
     g_autoptr(GBytes) new = cache_bytes(git->cache, node);
     bool is_news = old && new && !g_bytes_equal(old, new);
-    if (is_news && index->base && index->base->changes.length) {
+    if (is_news && index->base && index->base->changes.length && !pull_is_offline(git->pull)) {
         lock->barrier.file = index->id;
         result = barrier_check(git->pusher, &lock->barrier, NULL);
     }

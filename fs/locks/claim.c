@@ -92,6 +92,11 @@ gint64 claim_taken_at(const Claim *claim)
     return claim->taken_at;
 }
 
+static bool is_offline(const Claim *claim)
+{
+    return pull_is_offline(claim->owner->pull);
+}
+
 static guint lapse_seconds(const Claim *claim)
 {
     return (guint)((claim->owner->pull->carrier->timeout + SECOND - 1) / SECOND);
@@ -280,7 +285,9 @@ void claim_advance(Claim *claim)
     if (claim->asking.op)
         advance_asking(claim);
     const Lock *lock = claim->lock;
-    if (lock && !lock->is_held && !lock->is_lost && lock->version.mode && !claim->asking.op &&
+    bool is_missing = lock ? !lock->is_held && !lock->is_lost && lock->version.mode
+                           : claim->mode == LOCK_MODE_EXCLUSIVE && !claim->refusal.error;
+    if (is_missing && !claim->asking.op && !is_offline(claim) &&
         renewal_is_active(claim->owner->renewal))
         ask(claim, &(ClaimWish){claim->mode});
 }
@@ -290,7 +297,8 @@ int claim_check(Claim *claim)
     const Lock *lock = claim->lock;
     if (lock && lock->is_lost)
         return -EIO;
-    if (!lock || !lock->version.mode || renewal_is_current(claim->owner->renewal, lock))
+    if (!lock || !lock->version.mode || is_offline(claim) ||
+        renewal_is_current(claim->owner->renewal, lock))
         return 0;
     renewal_note_use(claim->owner->renewal);
     return carrier_health(claim->owner->pull->carrier).state == LINK_GONE ? -EHOSTDOWN : MUST_WAIT;
@@ -304,8 +312,8 @@ static void revive(Claim *claim, LockMode mode)
     Lock *lock = claim->release.op->lock;
     LockMode had = claim->release.op->mode;
     bool fits = had == mode || (!claim->is_flock && had < mode);
-    if (release->state != CHANGE_READY || !fits ||
-        !renewal_is_current(claim->owner->renewal, lock) || lock->is_lost ||
+    bool is_current = is_offline(claim) || renewal_is_current(claim->owner->renewal, lock);
+    if (release->state != CHANGE_READY || !fits || !is_current || lock->is_lost ||
         lock->lapsed_until.tv_sec)
         return;
     Revision revision = revision_begin(backlog);
@@ -336,9 +344,64 @@ static int need_refresh(const Claim *claim)
     return waits ? MUST_WAIT : 0;
 }
 
+/* Whether a pending change makes or replaces the file, so that it has nothing of the sandbox's. */
+static bool is_sent_whole(const Node *file)
+{
+    for (const GList *item = file->base ? file->base->changes.head : NULL; item;
+         item = item->next) {
+        if (change_replaces_all(item->data))
+            return true;
+    }
+    return false;
+}
+
+/* Has the sandbox take a write lock before the changes that follow, when those arrive. It is like a
+ * lock that has lapsed: if the file has changed there meanwhile, all of those changes are held. */
+static int queue_late_lock(Claim *claim)
+{
+    Cache *cache = cache_of(claim);
+    const Node *file = claim->file;
+    int result = draft_finish(cache, claim->file);
+    g_autofree char *path = backlog_sandbox_path(cache->backlog, file);
+    if (result || !path || is_sent_whole(file))
+        return result;
+    Lock *lock = claim->lock = backlog_new_lock(cache->backlog, claim->is_flock, path);
+    lock->mode = LOCK_MODE_EXCLUSIVE;
+    lock->version = file->base ? file->base->attr : file->attr;
+    lock->renewed = cache_time(cache);
+    enqueue_and_forget(claim, (LockOp){lock, LOCK_CONFIRM, LOCK_MODE_EXCLUSIVE});
+    return 0;
+}
+
+/* A read lock stays local. One write lock serves transaction after transaction, since its release
+ * cannot leave. */
+static int grant_offline(Claim *claim, LockMode mode)
+{
+    LockOp *unanswered = g_steal_pointer(&claim->asking.op);
+    if (unanswered && unanswered->action == LOCK_TAKE)
+        enqueue_and_forget(claim, (LockOp){unanswered->lock, LOCK_RELEASE});
+    if (unanswered)
+        lock_op_unref(unanswered);
+    int result = claim_check(claim);
+    if (result || claim->mode >= mode)
+        return result;
+    claim->refusal = (Refusal){0};
+    if (mode == LOCK_MODE_EXCLUSIVE) {
+        claim_release(claim);
+        if (claim->release.op && claim->release.op->mode == mode)
+            revive(claim, mode);
+        result = claim->lock ? 0 : queue_late_lock(claim);
+    }
+    claim->mode = result ? LOCK_MODE_NONE : mode;
+    return result;
+}
+
 int claim_need(Claim *claim, const ClaimWish *wish)
 {
     claim_advance(claim);
+    bool needs_helper = !claim->is_flock && wish->mode == LOCK_MODE_EXCLUSIVE;
+    if (is_offline(claim))
+        return needs_helper && !has_helper(claim) ? -ENOLCK : grant_offline(claim, wish->mode);
     if (claim->asking.op)
         return MUST_WAIT;
     /* The kernel, too, drops a shared flock before it tries for an exclusive one. */
@@ -352,7 +415,7 @@ int claim_need(Claim *claim, const ClaimWish *wish)
     const Refusal *refusal = &claim->refusal;
     if (refusal->tick > wish->tick && wish->mode >= refusal->mode)
         return -refusal->error;
-    if (!claim->is_flock && wish->mode == LOCK_MODE_EXCLUSIVE && !has_helper(claim))
+    if (needs_helper && !has_helper(claim))
         return -ENOLCK;
     return ask(claim, wish);
 }
@@ -409,7 +472,7 @@ void claim_await(Claim *claim, const ClaimWish *wish)
 LockOp *claim_test(Claim *claim, const ClaimWish *wish, Range range)
 {
     bool is_ours = claim->lock && renewal_is_current(claim->owner->renewal, claim->lock);
-    if ((is_ours && claim->mode >= wish->mode) || !has_helper(claim))
+    if ((is_ours && claim->mode >= wish->mode) || !has_helper(claim) || is_offline(claim))
         return NULL;
     Lock *lock = claim->lock ? lock_ref(claim->lock) : new_lock(claim);
     Queued step = enqueue(claim, (LockOp){lock, LOCK_TEST, wish->mode, .range = range});

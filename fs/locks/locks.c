@@ -349,7 +349,7 @@ int locks_test(Locks *locks, Node *node, LockRequest *request, LocalLock *confli
                        &(ClaimWish){request->lock.mode, .session = request->lock.session},
                        request->lock.range);
     const LockOp *test = request->test;
-    if (test && !test->is_answered)
+    if (test && !test->is_answered && !pull_is_offline(locks->owner.pull))
         return carrier_health(locks->owner.pull->carrier).state == LINK_GONE ? -EHOSTDOWN
                                                                              : MUST_WAIT;
     if (test && test->answer.error == EAGAIN)

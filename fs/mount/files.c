@@ -81,7 +81,8 @@ static int need_head(Request *request, Node *node)
     Range gap;
     Range head = {0, MIN(node->attr.size, HEAD_BYTES)};
     Content *content = cache_content(mount->cache, node);
-    if (!request->checked && content_is_due(content, clock_now() - mount->options->ttl)) {
+    if (!request->checked && !pull_is_offline(mount->pull) &&
+        content_is_due(content, clock_now() - mount->options->ttl)) {
         tree_outdate_bytes(mount->cache->tree, node);
         content_forget(content);
         node->generation++;
@@ -101,7 +102,7 @@ static int need_index(Request *request)
     Mount *mount = request->mount;
     if (!git_is_index(tree_visible_name(request->node)) ||
         git_index_show(mount->cache, request->node) ||
-        carrier_health(mount->carrier).state == LINK_RETRYING)
+        carrier_health(mount->carrier).state == LINK_RETRYING || pull_is_offline(mount->pull))
         return 0;
     GitTranslator translator = {mount->cache, mount->scanner, mount->fetcher, mount->options->uid,
                                 mount->options->gid};

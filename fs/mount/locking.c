@@ -88,7 +88,8 @@ static int handle_lock(Request *request)
     excuse_wait(request);
     if (result)
         request->locked_at = 0;
-    if (!result && !request->locked_at && !locks_is_held_by(wanted))
+    if (!result && !request->locked_at && !locks_is_held_by(wanted) &&
+        !pull_is_offline(mount->pull))
         drop_doubtful_bytes(request->node, wanted);
     if (!result &&
         (mount_kernel_is_behind(mount, wanted->taken_at) ||

@@ -15,6 +15,7 @@ void mount_begin_calls(Mount *mount)
 {
     g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
     mount->pull = pull_new(mount->cache, mount->carrier, mount->options->ttl, helper);
+    mount->pull->allows_offline = mount->options->offline;
     mount->outage = outage_new(mount->pull);
     mount->scanner = scanner_new(mount->pull);
     mount->fetcher = fetcher_new(mount->pull);
@@ -103,7 +104,7 @@ bool mount_is_resting(const Mount *mount)
 
 bool mount_is_waking(Mount *mount)
 {
-    if (clock_now() - mount->woke_at > LONGEST_WAKING ||
+    if (clock_now() - mount->woke_at > LONGEST_WAKING || pull_is_offline(mount->pull) ||
         (!follower_is_catching_up(mount->follower) && !mount_is_replaying(mount)))
         mount->woke_at = 0;
     return mount->woke_at != 0;
@@ -128,6 +129,8 @@ void mount_update_busy(Mount *mount)
 
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)
 {
+    if (carrier_health(mount->carrier).state == LINK_OFFLINE)
+        return true;
     gint64 timeout = mount->options->timeout;
     gint64 progress = wait != WAIT_ON_PULL
                           ? push_progress_at(mount->pusher)

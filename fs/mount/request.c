@@ -12,6 +12,9 @@
 
 #include <errno.h>
 
+/* Offline, a request can only wait for the kernel to drop what it has cached. */
+#define LONGEST_LOCAL_WAIT (3 * SECOND)
+
 static void on_interrupt(fuse_req_t req, void *data)
 {
     ((Request *)data)->interrupted = true;
@@ -97,25 +100,15 @@ static Node *hold_by_id(Tree *tree, fuse_ino_t id)
     return node ? tree_hold(node) : NULL;
 }
 
-static int check_barrier(Request *request);
-
-/* Under -o offline: whether to do without the sandbox. */
-static bool goes_offline(Mount *mount)
-{
-    bool is_down = mount->options->offline && carrier_health(mount->carrier).state == LINK_RETRYING;
-    if (is_down)
-        outage_keep_probing(mount->outage);
-    return is_down;
-}
-
 /* MUST_WAIT, or why the request may not. A writer that waits for room does not give up its save. */
 static int judge_wait(const Request *request)
 {
     if (request->lock && request->lock->blocked == BLOCKED_HERE)
         return MUST_WAIT;
-    if ((!request->waits_on_push || request->lock || request->handler == check_barrier) &&
-        goes_offline(request->mount))
-        return -EHOSTUNREACH;
+    if (pull_is_offline(request->mount->pull))
+        return request->waits_on_push && clock_now() - request->began_at < LONGEST_LOCAL_WAIT
+                   ? MUST_WAIT
+                   : -EHOSTUNREACH;
     return mount_has_stalled(request->mount, request->began_at,
                              request->waits_on_push ? WAIT_ON_PUSH : WAIT_ON_PULL)
                ? -ETIMEDOUT
@@ -146,6 +139,8 @@ void request_run(Request *request)
     request->is_poll = mount->is_poll;
     if (!request->is_poll)
         locks_note_use(mount->locks);
+    if (!request->is_poll && mount->options->offline && pull_is_offline(mount->pull))
+        outage_keep_probing(mount->outage);
     request->node = hold_by_id(tree, request->id);
     request->other = hold_by_id(tree, request->other_id);
     /* For a node that was evicted, the kernel looks the name up again. */
@@ -219,10 +214,9 @@ int request_need_listing(Request *request, Node *directory, guint32 rights)
     if (request->is_poll && directory->directory->fresh.listed && mount_is_resting(request->mount))
         return request_allows(request, directory, rights) ? 0 : -EACCES;
     push_note_use(request->mount->pusher);
-    int result =
-        directory->directory->fresh.listed && (request->is_last_try || goes_offline(request->mount))
-            ? 0
-            : scanner_need(request->mount->scanner, directory, request->tick);
+    int result = directory->directory->fresh.listed && request->is_last_try
+                     ? 0
+                     : scanner_need(request->mount->scanner, directory, request->tick);
     return result ? result : request_allows(request, directory, rights) ? 0 : -EACCES;
 }
 
@@ -299,18 +293,12 @@ int request_check_database_file(Request *request)
     return name ? request_check_database(request, name->parent, name->name) : 0;
 }
 
-/* Without the link, a lock is taken for as good as held. Its changes check that when they run. */
-static int excuse_offline(Request *request, int result)
-{
-    request->waits_on_push |= result == MUST_WAIT;
-    return result == MUST_WAIT && goes_offline(request->mount) ? 0 : result;
-}
-
 int request_check_locks(Request *request)
 {
-    return excuse_offline(
-        request,
-        locks_admit_read(request->mount->locks, fuse_req_ctx(request->req)->pid, request->node));
+    int result =
+        locks_admit_read(request->mount->locks, fuse_req_ctx(request->req)->pid, request->node);
+    request->waits_on_push |= result == MUST_WAIT;
+    return result;
 }
 
 /* The file that the request would write, replace or remove, or NULL. */
@@ -329,8 +317,7 @@ int request_admit(Request *request, Node *file, guint64 bytes)
         return -EACCES;
     request->waits_on_push = true;
     int result =
-        excuse_offline(request, locks_admit_change(mount->locks, fuse_req_ctx(request->req)->pid,
-                                                   find_target(request)));
+        locks_admit_change(mount->locks, fuse_req_ctx(request->req)->pid, find_target(request));
     if (!result)
         result = push_admit(mount->pusher, file, bytes, request->tick);
     if (!result) {
@@ -344,7 +331,9 @@ static int check_barrier(Request *request)
 {
     Mount *mount = request->mount;
     const Change *refused = NULL;
-    int result = barrier_check(mount->pusher, &request->barrier, &refused);
+    int result = pull_is_offline(mount->pull)
+                     ? barrier_keep_locally(mount->pusher, &request->barrier)
+                     : barrier_check(mount->pusher, &request->barrier, &refused);
     if (refused && request->takes_back)
         barrier_take_back(mount->pusher, &request->barrier);
     if (result)
@@ -361,7 +350,9 @@ int request_await_barrier(Request *request, Handler then)
     /* The barrier starts a batch before this request is parked. */
     if (may_be_saving(request, fuse_req_ctx(request->req)->pid))
         push_set_editor_waiting(request->mount->pusher, true);
-    int result = barrier_begin(request->mount->pusher, &request->barrier);
+    int result = pull_is_offline(request->mount->pull)
+                     ? 0
+                     : barrier_begin(request->mount->pusher, &request->barrier);
     excuse_callers(request->mount);
     return result ? result : check_barrier(request);
 }
@@ -378,7 +369,8 @@ int request_confirm(Request *request, Handler then)
 
 int request_reply_flushed(Request *request)
 {
-    int result = query_flush(request->mount->pull, &request->query, request->node);
+    Pull *pull = request->mount->pull;
+    int result = pull_is_offline(pull) ? 0 : query_flush(pull, &request->query, request->node);
     return result ? result : request_reply_ok(request);
 }
 

@@ -7,6 +7,9 @@ typedef enum {
     ACTION_MOUNT,
     ACTION_SYNC,
     ACTION_UNMOUNT,
+    ACTION_OFFLINE,
+    ACTION_ONLINE,
+    ACTION_LIST,
     ACTION_STATUS,
     ACTION_SALVAGE,
     ACTION_FETCH,
@@ -21,7 +24,8 @@ typedef struct {
     char *sandbox, *directory;
     char *mountpoint; /* resolved; NULL for a status of all mounts */
     char *salvage_folder;
-    char **paths;     /* to fetch, as given */
+    char **paths;     /* to fetch, as given; or the resolved mount points of an action that takes
+                         several */
     char **command;   /* of --run; NULL for the shell */
     GPtrArray *given; /* the mount options, as they were typed */
     char *cli;        /* absolute; NULL with `via` */

@@ -65,6 +65,8 @@ static double timeout_for(Mount *mount, Node *node)
         return KERNEL_CACHE_SECONDS;
     const Node *directory = name ? name->parent : node;
     gint64 left = directory->directory ? scanner_time_left(mount->scanner, directory) : 0;
+    if (pull_is_offline(mount->pull))
+        left = MOUNT_KERNEL_MEMORY;
     left = mount_is_replaying(mount) ? 0 : CLAMP(left, 0, MOUNT_KERNEL_MEMORY);
     if (left)
         mount->kernel_expiry = MAX(mount->kernel_expiry, clock_now() + left + MOUNT_KERNEL_TICK);

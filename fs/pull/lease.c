@@ -82,6 +82,7 @@ static bool is_in_use(const Lease *lease)
 bool lease_is_awake(const Lease *lease)
 {
     return !lease->is_stopped && lease->pull->term.helper_sum &&
+           carrier_health(lease->pull->carrier).state != LINK_OFFLINE &&
            (is_in_use(lease) || follower_is_awake(lease->follower));
 }
 

@@ -94,6 +94,12 @@ void pull_wake(Pull *pull)
     g_hash_table_remove_all(pull->failures);
 }
 
+bool pull_is_offline(const Pull *pull)
+{
+    LinkState state = carrier_health(pull->carrier).state;
+    return state == LINK_OFFLINE || (pull->allows_offline && state == LINK_RETRYING);
+}
+
 void pull_fail(Pull *pull, const Node *node, int error)
 {
     g_hash_table_insert(pull->failures, g_memdup2(&node->id, sizeof node->id),

@@ -22,6 +22,7 @@ typedef struct {
     Cache *cache;
     Carrier *carrier;
     gint64 ttl;
+    bool allows_offline;  /* -o offline */
     guint64 valid_after;  /* only calls that began after this tick vouch for the cache */
     guint64 invalidated;  /* the same, but not counting what git's order of writes demands */
     guint64 last_settled; /* the tick at which a batch last ended */
@@ -50,6 +51,9 @@ Pull *pull_new(Cache *cache, Carrier *carrier, gint64 ttl, GBytes *helper);
 void pull_free(Pull *pull);
 
 void pull_wake(Pull *pull);
+/* Whether the mount does without the sandbox: by the user's choice, or under -o offline because the
+ * link is down. The cache then counts as fresh, locks are local, and nothing waits for a batch. */
+bool pull_is_offline(const Pull *pull);
 
 /* How long the listing stays fresh, if only calls that began after `tick` count. Zero or less if it
  * is not. */

@@ -224,10 +224,12 @@ static int await_scan(Scanner *scanner, Node *directory, guint64 tick)
     return MUST_WAIT;
 }
 
-static bool is_newer(const Node *directory, guint64 tick)
+/* Offline, the last listing is the newest that there is. */
+static bool is_newer(const Scanner *scanner, const Node *directory, guint64 tick)
 {
-    return directory->directory->fresh.unborn ||
-           (directory->directory->fresh.listed && directory->directory->fresh.scanned > tick);
+    const Freshness *fresh = &directory->directory->fresh;
+    return fresh->unborn ||
+           (fresh->listed && (fresh->scanned > tick || pull_is_offline(scanner->pull)));
 }
 
 /* As the listing above it tells, which saves a call for each. */
@@ -243,14 +245,14 @@ int scanner_need(Scanner *scanner, Node *directory, guint64 tick)
     if (is_closed(scanner, directory))
         return -EACCES;
     tree_mark_used(scanner->pull->cache->tree, directory, clock_now());
-    if (scanner_time_left(scanner, directory) <= 0 && !is_newer(directory, tick))
+    if (scanner_time_left(scanner, directory) <= 0 && !is_newer(scanner, directory, tick))
         return await_scan(scanner, directory, 0);
     return 0;
 }
 
 int scanner_need_newer(Scanner *scanner, Node *directory, guint64 tick)
 {
-    return is_newer(directory, tick) ? 0 : await_scan(scanner, directory, tick);
+    return is_newer(scanner, directory, tick) ? 0 : await_scan(scanner, directory, tick);
 }
 
 Scan *scanner_begin_trailing(Scanner *scanner)

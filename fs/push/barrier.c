@@ -41,14 +41,17 @@ static void doubt_earlier_tries(const Cache *cache, const Barrier *barrier, cons
     }
 }
 
+static int finish_drafts(Cache *cache, const Barrier *barrier, Node *file)
+{
+    return barrier->general ? open_file_finish_all(cache) : file ? draft_finish(cache, file) : 0;
+}
+
 int barrier_begin(Pusher *pusher, Barrier *barrier)
 {
     const Pull *pull = push_pull(pusher);
     Cache *cache = pull->cache;
     Node *file = tree_find(cache->tree, barrier->file);
-    int result = barrier->general ? open_file_finish_all(cache)
-                 : file           ? draft_finish(cache, file)
-                                  : 0;
+    int result = finish_drafts(cache, barrier, file);
     if (!barrier->asked_at)
         barrier->asked_at = journal_next_number(cache->journal);
     /* On a full local disk, sending what is journalled makes room for the rest. */
@@ -134,4 +137,23 @@ void barrier_take_back(Pusher *pusher, const Barrier *barrier)
             g_ptr_array_add(failed, change);
     }
     backlog_discard(pull->cache->backlog, failed);
+}
+
+int barrier_keep_locally(Pusher *pusher, const Barrier *barrier)
+{
+    Cache *cache = push_pull(pusher)->cache;
+    Node *file = tree_find(cache->tree, barrier->file);
+    int result = finish_drafts(cache, barrier, file);
+    push_soon(pusher);
+    if (result || !barrier->durable)
+        return result;
+    const GList *last = barrier->general     ? backlog_last(cache->backlog)
+                        : file && file->base ? file->base->changes.tail
+                                             : NULL;
+    for (const GList *item = last; item && !result; item = item->prev) {
+        Change *change = item->data;
+        change->durable |= !barrier->general;
+        result = change->layer ? layer_flush(change->layer) : 0;
+    }
+    return result ? result : journal_flush(cache->journal);
 }

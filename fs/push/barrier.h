@@ -24,3 +24,7 @@ int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused);
 
 /* Gives up the changes numbered above `after` that have failed, as if they had never been made. */
 void barrier_take_back(Pusher *pusher, const Barrier *barrier);
+
+/* Stands in for a barrier while the mount is offline: its changes are journalled, and if it is
+ * durable, the local disk has them. Returns zero or a negative errno. */
+int barrier_keep_locally(Pusher *pusher, const Barrier *barrier);

@@ -222,7 +222,9 @@ static void launch_kind(Pusher *pusher, PlanKind kind)
     guint count = 0;
     for (guint i = 0; i < pusher->owner.batches->len; i++)
         count += batch_kind(pusher->owner.batches->pdata[i]) == kind;
-    while (count < MOST_BATCHES && !pusher->stopped &&
+    bool may_launch =
+        !pusher->stopped && carrier_health(pusher->pull->carrier).state != LINK_OFFLINE;
+    while (count < MOST_BATCHES && may_launch &&
            has_changes_of(pusher->pull->cache->backlog, kind) && launch_one(pusher, kind))
         count++;
 }
@@ -498,7 +500,7 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
 {
     OpenFile *open = file ? file->open : NULL;
     guint64 own_bytes = open && open->draft ? open->draft->bytes : 0;
-    if (file && (file->unlinked || file->is_local))
+    if ((file && (file->unlinked || file->is_local)) || pull_is_offline(pusher->pull))
         return 0;
     int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
     if (!result && file)
