@@ -80,9 +80,9 @@ PathMap *path_map_find(const char *named, const char *wanted, GError **error)
         map->mount = mounts_find(map->mounts, named, error);
     if (!map->mount)
         return NULL;
-    if (mounts_are_same(map->mount, target) && (target != around || *wanted == '/'))
+    if (target && mounts_are_same(map->mount, target) && (target != around || *wanted == '/'))
         map->entered = g_steal_pointer(&below);
-    map->is_inside = mounts_are_same(map->mount, around);
+    map->is_inside = around && mounts_are_same(map->mount, around);
     map->below = g_strdup(map->is_inside ? mounts_path_below(here, around->point) : "");
     if (map->is_inside) {
         map->mount = around;
