@@ -50,3 +50,12 @@ def is_lease_call(call):
 def own_calls(sandbox):
     """The commands that something else than the lease has asked for."""
     return [call for call in sandbox.calls("use") if not is_lease_call(call)]
+
+
+def awaits_report(sandbox):
+    """Whether the lease's call has arrived in the sandbox, and waits there."""
+    for pid in sandbox.processes():
+        with contextlib.suppress(OSError):
+            if b"/helper\0report\0" in _command_line(pid):
+                return True
+    return False

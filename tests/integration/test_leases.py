@@ -11,7 +11,7 @@ import pytest
 
 from faulting import await_quiet, await_strike, holders, looping, outwait, start, strike
 from harness import eventually, fails_with, processes, random_bytes, snapshot
-from leasing import await_lease, own_calls, watchers
+from leasing import await_lease, awaits_report, own_calls, watchers
 
 TTL = 2
 TREE = "mkdir -p a/b c; echo one > a/f; echo deep > a/b/g; echo top > top; ln -s top link"
@@ -203,6 +203,8 @@ def test_too_few_watches_hide_no_change(sandbox, mounter, limit):
 
 def test_a_lease_does_not_undo_a_pause(sandbox, carrier, leased):
     mount = leased("timeout=4")
+    # A call that is still on its way would resume the sandbox, as any `islo use` does.
+    eventually(lambda: awaits_report(sandbox))
     sandbox.pause()
     lists = len(sandbox.calls("ls"))
     eventually(lambda: len(sandbox.calls("ls")) >= lists + 2)
