@@ -288,7 +288,7 @@ def test_the_repeats_of_a_program_that_watches_let_the_sandbox_rest(sandbox, mou
     loop = f"until [ -e {mount.path}/done ]; do sleep 1; done"
     with subprocess.Popen(["timeout", "40", "bash", "-c", loop]) as script:
         time.sleep(8)
-        assert "bash" in [user["command"] for user in mount.status()["users"]]
+        eventually(lambda: "bash" in [user["command"] for user in mount.status()["users"]])
         sandbox.write("done")
         assert script.wait(20) == 0
 

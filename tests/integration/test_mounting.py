@@ -133,7 +133,7 @@ def test_a_tool_that_the_sandbox_lacks_is_named(refused, sandbox, point, tool):
     assert re.search(rf"\b{tool}\b", refused("box", point))
 
 
-@pytest.mark.parametrize("name", ["missing", "file"])
+@pytest.mark.parametrize("name", ["file/below", "file"])
 def test_a_bad_mount_point_is_named_and_creates_no_sandbox(refused, sandbox, name):
     (sandbox.local / "file").touch()
     assert str(sandbox.local / name) in refused("-o", "create", "fresh", sandbox.local / name)

@@ -126,7 +126,8 @@ def test_a_database_is_never_mixed(sandbox, leave, mode, theirs):
     if theirs:
         sandbox.run(INSERT.format("theirs"))
     assert come_back().returncode == theirs
-    assert rows(sandbox.path / "app.db") == (["theirs"] if theirs else [f"ours {n}" for n in range(3)])
+    ours = [f"ours {n}" for n in range(3)]
+    assert rows(sandbox.path / "app.db") == (["theirs"] if theirs else ours)
     assert bool(held(mount)) == theirs
     assert [path.name for path in sandbox.path.iterdir()] == ["app.db"]
     sandbox.run(INSERT.format("last"))
@@ -136,7 +137,7 @@ def test_a_database_is_never_mixed(sandbox, leave, mode, theirs):
 def test_a_database_that_both_sides_made_is_kept_twice(sandbox, mount):
     go_offline(mount)
     for side, name in ((mount, "ours"), (sandbox, "theirs")):
-        side.run(f"sqlite3 app.db 'create table t (x)'; {INSERT.format(name)}; {INSERT.format(name)}")
+        side.run("sqlite3 app.db 'create table t (x)'" + f"; {INSERT.format(name)}" * 2)
     mount.islofs("--online", check=True)
     assert sorted(map(rows, sandbox.path.iterdir())) == [["ours"] * 2, ["theirs"] * 2]
 

@@ -26,7 +26,8 @@ def test_the_recipes_destroy_nothing_on_either_side(sandbox, mounter):
     there("echo theirs | tee theirs both made")
     here("cd project; echo ours | tee ours both; touch -d tomorrow both")
     here(put + update)
-    assert there("cat ours theirs both made ../replaced-*/both") == "ours\ntheirs\nours\ntheirs\ntheirs\n"
+    assert there("cat ours both") == "ours\n" * 2
+    assert there("cat theirs made ../replaced-*/both") == "theirs\n" * 3
 
     there(f"{COMMIT} theirs; mkdir dist; echo built > dist/app")
     here(f"cd project; echo more > more; {COMMIT} ours")

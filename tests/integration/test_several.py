@@ -20,7 +20,8 @@ def test_an_ambiguous_name_lists_the_choices(sandbox, mounter):
     sandbox.mkdir("app")
     whole, part = mounter(), mounter(dir="/workspace/app")
     result = mounter.islofs("--unmount", "box")
-    assert result.returncode and str(whole.path) in result.stderr and str(part.path) in result.stderr
+    assert result.returncode == 2
+    assert str(whole.path) in result.stderr and str(part.path) in result.stderr
     mounter.islofs("--unmount", "box:/workspace/app", check=True)
     assert whole.is_mounted() and not part.is_mounted()
 

@@ -45,7 +45,7 @@ def test_a_healthy_mount_shows_its_figures_without_a_call(mounter, sandbox):
     assert 0 < status["cache"]["attribute_bytes"] <= status["cache"]["attribute_bytes_limit"]
     assert status["unsent"] == {"changes": 0, "bytes": 0, "oldest_seconds": 0, "held": 0}
     assert status["held"] == status["conflicts"] == status["journals"] == []
-    for line in ("sandbox +box:/workspace/src", "link +up", f"calls +{calls},", "unsent +nothing"):
+    for line in ("sandbox +box:/workspace/src", "state +up", f"calls +{calls},", "unsent +nothing"):
         assert re.search(f"^  {line}", text, re.MULTILINE), text
     # Finding that path is a use of the mount.
     inside = mounter.islofs("--status", mount.path / "f").stdout
@@ -61,7 +61,7 @@ def test_a_failing_link_shows_its_error_and_the_age_of_what_is_unsent(mounter, s
     text, status = report(mounter, mount.path, status=1)
     assert "the gateway is down" in status["link"]["last_error"]
     assert (status["unsent"]["changes"], status["unsent"]["bytes"]) == (1, 5000)
-    assert re.search(r"link +retrying\n(.*\n){3} +last error .*the gateway is down", text)
+    assert re.search(r"state +retrying.*\n(.*\n){2} +last error .*the gateway is down", text)
     assert re.search(r"unsent +1 change, 4.9.KiB, the oldest \d+ s old", text)
     sandbox.clear_faults()
     mount.sync()
