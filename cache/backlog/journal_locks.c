@@ -1,5 +1,8 @@
 #include "cache/backlog/journal_locks.h"
 
+/* In the column of the mode. */
+#define NO_LOG_BIT G_GUINT64_CONSTANT(4)
+
 static sqlite3_stmt *prepare_with(sqlite3 *db, const char *sql, const guint64 *numbers, int count)
 {
     sqlite3_stmt *statement = NULL;
@@ -20,7 +23,7 @@ static int store_lock(sqlite3 *db, const Lock *lock)
     const Attr *file = &lock->version;
     guint64 numbers[] = {lock->token,
                          lock->is_flock,
-                         lock->mode,
+                         lock->mode | (lock->expects_no_log ? NO_LOG_BIT : 0),
                          file->mode,
                          file->device,
                          file->inode,
@@ -71,7 +74,9 @@ static Lock *load_lock(sqlite3_stmt *row, GQueue *all)
 {
     const char *path = (const char *)sqlite3_column_text(row, 3);
     Lock *lock = lock_new(all, column(row, 0), column(row, 1), path ? path : "");
-    lock->mode = column(row, 2) == LOCK_MODE_SHARED ? LOCK_MODE_SHARED : LOCK_MODE_EXCLUSIVE;
+    lock->expects_no_log = column(row, 2) & NO_LOG_BIT;
+    lock->mode =
+        (column(row, 2) & ~NO_LOG_BIT) == LOCK_MODE_SHARED ? LOCK_MODE_SHARED : LOCK_MODE_EXCLUSIVE;
     lock->version = (Attr){.mode = (guint32)column(row, 4),
                            .device = (guint32)column(row, 5),
                            .inode = column(row, 6),

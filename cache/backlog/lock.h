@@ -22,6 +22,9 @@ typedef struct {
     LockMode mode;
     char *path;   /* in the sandbox, as of the changes that have been applied */
     Attr version; /* its mode is zero once we have removed the file */
+    /* A commit in SQLite's WAL mode leaves the database as it is, and shows only in its -wal file.
+     */
+    bool expects_no_log;
 
     /* The rest is not journalled. */
     guint references;

@@ -1,6 +1,7 @@
 #include "cache/backlog/outcome.h"
 
 #include "cache/backlog/inodes.h"
+#include "cache/tree/programs.h"
 
 /* Allows for a filesystem that keeps coarser times than nanoseconds. */
 static bool is_rounding_of(struct timespec found, struct timespec set)
@@ -132,7 +133,10 @@ static bool move_lock(const Outcome *outcome, bool ours, Lock *lock)
     const Change *change = outcome->change;
     bool is_rewrite = change->victim == change->subject || (change->flags & CHANGE_REWRITES);
     const Base *before = is_rewrite && change->victim ? change->victim : change->subject;
-    if (change->kind == CHANGE_RENAME && change_path_is_within(lock->path, change->source)) {
+    g_autofree char *log = lock->expects_no_log ? programs_log_of(lock->path) : NULL;
+    if (log && g_str_equal(change->path, log)) {
+        lock->expects_no_log = change_removes(change);
+    } else if (change->kind == CHANGE_RENAME && change_path_is_within(lock->path, change->source)) {
         g_autofree char *former = lock->path;
         lock->path = g_strconcat(change->path, former + strlen(change->source), NULL);
     } else if (!is_rewrite && change->victim && g_str_equal(change->path, lock->path)) {

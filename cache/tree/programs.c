@@ -54,3 +54,8 @@ char *programs_database_of(const char *shared_memory)
 {
     return g_strndup(shared_memory, strlen(shared_memory) - strlen("-shm"));
 }
+
+char *programs_log_of(const char *database)
+{
+    return g_strconcat(database, "-wal", NULL);
+}

@@ -15,6 +15,8 @@ bool programs_ends_save(const char *from, const char *to);
 
 /* SQLite's WAL mode maps DATABASE-shm as memory that all users of the database share. */
 bool programs_is_shared_memory(const char *name);
+/* The name or path of the -wal file, which has a database's latest commits. */
+char *programs_log_of(const char *database);
 char *programs_database_of(const char *shared_memory);
 /* The name of that file, given the name of a database, of its -wal file, or its own. */
 char *programs_shared_memory_of(const char *name);

@@ -20,7 +20,8 @@ static bool tell_daemon(Client *daemon, GError **error)
 {
     g_autofree char *pid = g_strdup_printf("%d", getpid());
     g_autofree char *namespace = g_file_read_link("/proc/self/ns/mnt", error);
-    const char *fields[] = {"pid", pid, "namespace", namespace, NULL};
+    g_autofree char *device = run_view_device();
+    const char *fields[] = {"pid", pid, "namespace", namespace, "device", device, NULL};
     g_autoptr(cJSON) answer =
         namespace ? client_ask(daemon, "run-enter", fields, NULL, NULL, error) : NULL;
     return answer != NULL;

@@ -11,6 +11,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #define SSH_SETTINGS "/etc/ssh/ssh_config.d/*"
 #define ACCOUNTS "/etc/passwd"
@@ -98,7 +99,11 @@ static bool make_place(const char *place)
         g_autofree char *below = above;
         above = g_path_get_dirname(below);
     }
-    return (!g_str_equal(above, "/") && g_mkdir_with_parents(place, 0755) == 0) ||
+    g_autofree char *resolved = mounts_resolve(above);
+    g_autoptr(GPtrArray) mounts = mounts_list();
+    /* In another sandbox's mount, that would be a change to the sandbox. */
+    bool is_local = !mounts_holding(mounts, resolved) || g_str_equal(above, place);
+    return (is_local && !g_str_equal(above, "/") && g_mkdir_with_parents(place, 0755) == 0) ||
            make_in_copy(above, place);
 }
 
@@ -178,10 +183,23 @@ static bool set_remote_shell(const char *scratch, GError **error)
     return true;
 }
 
-bool run_view_enter(const RunView *view, GError **error)
+static char *scratch_folder(void)
 {
     g_autofree char *folder = mounts_run_folder();
-    g_autofree char *scratch = g_build_filename(folder, REMOTE_SHELL_SCRATCH, NULL);
+    return g_build_filename(folder, REMOTE_SHELL_SCRATCH, NULL);
+}
+
+char *run_view_device(void)
+{
+    g_autofree char *scratch = scratch_folder();
+    struct stat status = {0};
+    stat(scratch, &status);
+    return g_strdup_printf("%u:%u", major(status.st_dev), minor(status.st_dev));
+}
+
+bool run_view_enter(const RunView *view, GError **error)
+{
+    g_autofree char *scratch = scratch_folder();
     if (g_mkdir_with_parents(scratch, 0700) != 0)
         return fail(error, "make", scratch);
     if (!enter_namespace(error) || !show_mount_at(view, view->directory, error) ||

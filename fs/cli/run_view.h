@@ -17,3 +17,5 @@ typedef struct {
 /* Moves this process into a new view, and sets its directory and environment. It must have no
  * threads. */
 bool run_view_enter(const RunView *view, GError **error);
+/* Once it is inside: the MAJOR:MINOR of a filesystem that only this view has. */
+char *run_view_device(void);

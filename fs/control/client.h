@@ -22,7 +22,7 @@
  *   exec-begin-now  the same without the sync
  *   run-begin   takes "options", one on each line. If the mount has them all, it is answered with
  *               "directory" and "root", and stays until run-end or the end of the connection
- *   run-enter   takes the "pid" and the "namespace" of the process that will be the run's command
+ *   run-enter   takes the "pid", "namespace" and private "device" of the run's command
  *   run-end     a sync, answered with "ends" (the daemon is about to), and perhaps "kept_by"
  *   relay       turns the connection into one of fs/carrier/relay.h
  *   unmounted   ends the daemon, unless its own namespace still has the mount

@@ -49,9 +49,12 @@ static bool take_off_path(void)
 
 static bool has_command_string(char **argv)
 {
-    for (char **word = argv + 1; *word && **word == '-'; word++) {
+    for (char **word = argv + 1; *word && (**word == '-' || **word == '+'); word++) {
         if (g_regex_match_simple("^-[a-zA-Z]*c", *word, G_REGEX_RAW, 0))
             return true;
+        /* As in `-euo pipefail`. */
+        word += word[1] && g_regex_match_simple("^([-+][a-zA-Z]*[oO]|--rcfile|--init-file)$", *word,
+                                                G_REGEX_RAW, 0);
     }
     return false;
 }

@@ -142,6 +142,9 @@ static cJSON *await_barrier(Conversation *conversation)
 static cJSON *answer_offline(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
+    if (conversation->commands->head)
+        return refusal("islofs-exec is running a command, and would go on calling the sandbox; end "
+                       "it first. `islofs --status` lists it");
     if (barrier_check(mount->pusher, &conversation->barrier, NULL) == MUST_WAIT &&
         carrier_health(mount->carrier).state == LINK_UP &&
         !mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
@@ -337,8 +340,9 @@ static cJSON *answer_run_begin(Conversation *conversation)
 
 static cJSON *answer_run_enter(Conversation *conversation)
 {
-    return conversation->run && runs_enter(conversation->run, (pid_t)pid_of(conversation),
-                                           field(conversation, "namespace"))
+    return conversation->run &&
+                   runs_enter(conversation->run, (pid_t)pid_of(conversation),
+                              field(conversation, "namespace"), field(conversation, "device"))
                ? cJSON_CreateObject()
                : refusal(
                      "the mount's daemon cannot see this process; use --run outside the container");

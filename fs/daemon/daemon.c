@@ -10,6 +10,7 @@
 #include "fs/control/environment.h"
 #include "fs/daemon/advice.h"
 #include "fs/daemon/events.h"
+#include "fs/daemon/hosting.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/mountpoint.h"
 #include "fs/daemon/waiters.h"
@@ -258,6 +259,7 @@ static bool serve(Daemon *daemon, GError **error)
         if (daemon->ready >= 0)
             detach(daemon);
         Events *events = events_new(mount);
+        hosting_start(mount);
         kernel_serve(mount, &mount->stopping);
         events_free(events);
         server_stop(daemon->waiters.server);

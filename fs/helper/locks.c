@@ -88,11 +88,13 @@ static bool has_path(int fd, const char *path)
            open.st_dev == named.st_dev;
 }
 
-/* The guard matters only for a lock that has lapsed. */
+/* The guard matters only for a lock that has lapsed. Any source must be missing or empty. */
 static bool passes_guard(int fd, const Step *step)
 {
     Look file = look_at_open(fd, step->path);
-    return look_passes(&file, step->guard);
+    struct stat source;
+    return look_passes(&file, step->guard) &&
+           (lstat(step->source, &source) != 0 || !source.st_size);
 }
 
 static Answer take(Run *run, bool waits)

@@ -2,6 +2,7 @@
 
 #include "cache/backlog/draft.h"
 #include "cache/backlog/open_state.h"
+#include "cache/tree/programs.h"
 #include "fs/base/clock.h"
 #include "fs/helper/format.h"
 #include "fs/push/barrier.h"
@@ -355,9 +356,16 @@ static bool is_sent_whole(const Node *file)
     return false;
 }
 
-/* Has the sandbox take a write lock before the changes that follow, when those arrive. It is like a
+static bool has_log_in_sandbox(const Node *database)
+{
+    g_autofree char *name = programs_log_of(database->names->name);
+    const Node *log = tree_child(database->names->parent, name);
+    return log && (log->base ? log->base->exists && log->base->attr.size : log->attr.size);
+}
+
+/* Has the sandbox take the lock before the changes that follow, when those arrive. It is like a
  * lock that has lapsed: if the file has changed there meanwhile, all of those changes are held. */
-static int queue_late_lock(Claim *claim)
+static int queue_late_lock(Claim *claim, LockMode mode)
 {
     Cache *cache = cache_of(claim);
     const Node *file = claim->file;
@@ -366,15 +374,15 @@ static int queue_late_lock(Claim *claim)
     if (result || !path || is_sent_whole(file))
         return result;
     Lock *lock = claim->lock = backlog_new_lock(cache->backlog, claim->is_flock, path);
-    lock->mode = LOCK_MODE_EXCLUSIVE;
+    lock->mode = mode;
     lock->version = file->base ? file->base->attr : file->attr;
     lock->renewed = cache_time(cache);
-    enqueue_and_forget(claim, (LockOp){lock, LOCK_CONFIRM, LOCK_MODE_EXCLUSIVE});
+    lock->expects_no_log = !claim->is_flock && !has_log_in_sandbox(file);
+    enqueue_and_forget(claim, (LockOp){lock, LOCK_CONFIRM, mode});
     return 0;
 }
 
-/* A read lock stays local. One write lock serves transaction after transaction, since its release
- * cannot leave. */
+/* One lock serves transaction after transaction, since its release cannot leave. */
 static int grant_offline(Claim *claim, LockMode mode)
 {
     LockOp *unanswered = g_steal_pointer(&claim->asking.op);
@@ -386,13 +394,12 @@ static int grant_offline(Claim *claim, LockMode mode)
     if (result || claim->mode >= mode)
         return result;
     claim->refusal = (Refusal){0};
-    if (mode == LOCK_MODE_EXCLUSIVE) {
-        claim_release(claim);
-        if (claim->release.op && claim->release.op->mode == mode)
-            revive(claim, mode);
-        result = claim->lock ? 0 : queue_late_lock(claim);
-    }
-    claim->mode = result ? LOCK_MODE_NONE : mode;
+    claim_release(claim);
+    if (claim->release.op && claim->release.op->mode >= mode)
+        revive(claim, claim->release.op->mode);
+    if (!claim->lock && (claim->is_flock || has_helper(claim)))
+        result = queue_late_lock(claim, mode);
+    claim->mode = result ? LOCK_MODE_NONE : MAX(mode, claim->mode);
     return result;
 }
 

@@ -168,12 +168,23 @@ void locks_close(Locks *locks, const Node *node, const void *handle)
     }
 }
 
+/* The others only await their release, which offline may take long. */
+static guint count_in_use(const Locks *locks)
+{
+    guint count = 0;
+    for (const GList *item = locks->files.head; item; item = item->next) {
+        const LockedFile *file = item->data;
+        count += file->table->len || file->requests;
+    }
+    return count;
+}
+
 static int begin_request(Locks *locks, Node *node, LockRequest *request)
 {
     if (request->file)
         return 0;
     LockedFile *file = find_file(locks, node, request->is_flock);
-    if (!file && locks->files.length >= MOST_FILES)
+    if (!file && count_in_use(locks) >= MOST_FILES)
         return -ENOLCK;
     if (!file) {
         file = g_new(LockedFile, 1);

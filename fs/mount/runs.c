@@ -3,10 +3,12 @@
 #include "fs/base/lineage.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 struct Run {
     char *name;
+    char *marker;  /* how mountinfo shows the device of its private tmpfs */
     int namespace; /* keeps the kernel from giving the name to another */
     bool is_left;
 };
@@ -21,6 +23,7 @@ static void run_free(gpointer data)
     if (run->name)
         close(run->namespace);
     g_free(run->name);
+    g_free(run->marker);
     g_free(run);
 }
 
@@ -54,23 +57,35 @@ static bool is_inside(const char *name, pid_t pid)
     return found && g_str_equal(found, name);
 }
 
-bool runs_enter(Run *run, pid_t pid, const char *name)
+bool runs_enter(Run *run, pid_t pid, const char *name, const char *device)
 {
-    if (run->name || !is_inside(name, pid))
+    if (run->marker || !device || !is_inside(name, pid))
         return false;
     g_autofree char *path = namespace_path(pid);
     run->namespace = open(path, O_RDONLY | O_CLOEXEC);
     run->name = run->namespace >= 0 ? g_strdup(name) : NULL;
+    run->marker = g_strdup_printf(" %s / ", device);
     return run->name != NULL;
+}
+
+/* A browser or bubblewrap makes a namespace of its own, with a copy of the run's mounts. */
+static bool has_marker(const Run *run, pid_t pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/mountinfo", pid);
+    g_autofree char *table = NULL;
+    return g_file_get_contents(path, &table, NULL, NULL) && strstr(table, run->marker);
 }
 
 /* A process of the run, or zero. */
 static pid_t find_member(const Run *run)
 {
     g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
-    for (const char *name; processes && (name = g_dir_read_name(processes));) {
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (const char *name; run->name && processes && (name = g_dir_read_name(processes));) {
         pid_t pid = (pid_t)g_ascii_strtoll(name, NULL, 10);
-        if (pid && is_inside(run->name, pid))
+        g_autofree char *path = namespace_path(pid);
+        char *namespace = g_file_read_link(path, NULL);
+        if (namespace && g_hash_table_add(seen, namespace) && has_marker(run, pid))
             return pid;
     }
     return 0;

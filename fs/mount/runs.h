@@ -16,8 +16,9 @@ Runs *runs_new(void);
 void runs_free(Runs *runs);
 
 Run *runs_begin(Runs *runs);
-/* Takes the namespace of `pid` for the run's. Fails unless that has the `name` that /proc gives. */
-bool runs_enter(Run *run, pid_t pid, const char *name);
+/* Takes the namespace of `pid` for the run's. Fails unless that has the `name` that /proc gives.
+ * `device` is the MAJOR:MINOR of a filesystem that is mounted only there. */
+bool runs_enter(Run *run, pid_t pid, const char *name, const char *device);
 /* Its `islofs --run` has ended. Returns the name of a program that keeps the run going, or NULL. */
 char *runs_leave(Runs *runs, Run *run);
 /* Forgets the runs that have ended. */

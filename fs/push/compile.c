@@ -390,6 +390,11 @@ static const char *guard_lock(Compiler *compiler, const Lock *lock)
     return intern(compiler, version_guard(&file, 0));
 }
 
+static const char *name_missing_log(Compiler *compiler, const Lock *lock)
+{
+    return lock->expects_no_log ? intern(compiler, programs_log_of(lock->path)) : NULL;
+}
+
 static void compile_lock(Compiler *compiler, const Change *change)
 {
     static const char *const OPERATIONS[] = {[LOCK_TAKE] = "lock",
@@ -401,6 +406,7 @@ static void compile_lock(Compiler *compiler, const Change *change)
     Step step = lock_step(change, OPERATIONS[op->action], op->lock, op->mode);
     step.path = change->path;
     step.guard = op->action == LOCK_CONFIRM ? guard_lock(compiler, op->lock) : NULL;
+    step.source = step.guard ? name_missing_log(compiler, op->lock) : NULL;
     step.keep = op->seconds;
     step.ranges = one_range(compiler, op->range.start,
                             op->range.end == G_MAXUINT64 ? 0 : op->range.end - op->range.start);
@@ -434,6 +440,7 @@ static void require_locks(Compiler *compiler, const Change *change)
         step.is_preparation = true;
         step.path = intern(compiler, g_strdup(lock->path));
         step.guard = has_conflict ? GUARD_NEVER : guard_lock(compiler, lock);
+        step.source = name_missing_log(compiler, lock);
         /* No lock has the token zero, so the step fails even if ours has been taken again. */
         if (has_conflict && lock_has_missed(lock, conflict.attr.ctime))
             step.size = 0;

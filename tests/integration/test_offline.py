@@ -1,5 +1,6 @@
 """`islofs --offline`: real work with no calls, and what becomes of it on return."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -132,6 +133,58 @@ def test_a_database_is_never_mixed(sandbox, leave, mode, theirs):
     assert [path.name for path in sandbox.path.iterdir()] == ["app.db"]
     sandbox.run(INSERT.format("last"))
     mount.islofs("--salvage", sandbox.local, check=True)
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_commits_that_the_sandbox_has_only_in_its_log_are_not_written_over(sandbox, mount, crashes):
+    sandbox.run("sqlite3 app.db 'pragma journal_mode=wal; create table t (x)'")
+    mount.exec("true")
+    go_offline(mount)
+    mount.run("sqlite3 app.db 'insert into t select hex(randomblob(9000))'")
+    sandbox.run(INSERT.format("theirs") + " '.shell kill $PPID'", check=False)
+    before = sandbox.read("app.db"), sandbox.read("app.db-wal")
+    if crashes:
+        mount.kill()
+        mount.remount()
+    for action in ("--online", "--sync"):
+        assert "is held" in mount.islofs(action).stderr
+    assert (sandbox.read("app.db"), sandbox.read("app.db-wal")) == before
+    mount.islofs("--salvage", sandbox.local, check=True)
+
+
+def test_a_transaction_that_began_offline_does_not_undo_the_sandboxs(sandbox, mount):
+    sandbox.run("sqlite3 app.db 'create table t (x)'")
+    mount.exec("true")
+    go_offline(mount)
+    with contextlib.closing(sqlite3.connect(mount.path / "app.db", isolation_level=None)) as ours:
+        ours.execute("begin")
+        ours.execute("select * from t").fetchall()
+        sandbox.run(INSERT.format("theirs"))
+        mount.islofs("--online", check=True)
+        with pytest.raises(sqlite3.OperationalError):
+            ours.execute("insert into t values ('ours')")
+            ours.execute("commit")
+    mount.islofs("--salvage", sandbox.local, check=True)
+    assert sandbox.run("sqlite3 app.db 'select * from t'").stdout == "theirs\n"
+
+
+def test_any_number_of_files_can_be_locked_one_after_another(sandbox, mounter):
+    sandbox.run("seq 520 | xargs touch")
+    mount = mounter()
+    go_offline(mount)
+    for path in mount.path.iterdir():
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+    assert mount.status()["unsent"]["changes"] == 0
+    mount.kill()
+
+
+def test_a_running_command_keeps_the_mount_from_going_offline(sandbox, mount):
+    command = mount.spawn_exec("-c", "until [ -e done ]; do sleep .1; done")
+    eventually(lambda: mount.status()["commands"])
+    assert "islofs-exec is running" in mount.islofs("--offline").stderr
+    sandbox.write("done")
+    assert command.wait(60) == 0
 
 
 def test_a_database_that_both_sides_made_is_kept_twice(sandbox, mount):

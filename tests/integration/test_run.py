@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from faulting import await_strike, striking
 from harness import eventually, mount_table, processes
 
 # Says that it is running, and ends with its input.
@@ -120,6 +121,27 @@ def test_a_mount_without_the_given_options_is_not_used(run, sandbox, mount):
     assert not (sandbox.path / "f").exists()
 
 
+def test_a_read_only_mount_is_not_used_unasked(run, sandbox, mounter):
+    mounter("ro")
+    run("echo x > f")
+    assert sandbox.read("f") == b"x\n"
+
+
+def test_a_run_inside_another_makes_no_folder_in_that_ones_sandbox(run, sandbox):
+    (sandbox.create("other") / "app").mkdir()
+    assert run("islofs --run other:app -- pwd").stdout == "/workspace/app\n"
+    assert not os.listdir(sandbox.path)
+
+
+def test_the_mount_of_a_run_that_was_killed_while_it_mounted_ends(run, sandbox):
+    with striking(sandbox, "hang", "hello"):
+        process = run.spawn("true")
+        await_strike(sandbox, "hang")
+        process.kill()
+    eventually(run.mounts)
+    run.await_end()
+
+
 def test_runs_share_a_mount_for_each_sandbox_until_the_last_ends(run, sandbox):
     other = sandbox.create("other")
     script = f"echo $$ >> log; {WAITS}; wc -l < log"
@@ -158,13 +180,14 @@ def test_signals_are_passed_on_in_both_directions(run, sandbox):
     assert not run.mounts()
 
 
-@pytest.mark.parametrize("how", ["returns", "is-killed"])
+@pytest.mark.parametrize("how", ["returns", "is-killed", "unshares"])
 def test_a_program_that_outlives_the_run_keeps_the_mount(run, sandbox, how):
     go = sandbox.local / "go"
     process = run.start(f"""
-        (until [ -e {go} ]; do sleep .1; done; echo late > late) </dev/null &>/dev/null &
-        {WAITS}""")
-    if how == "returns":
+        {"unshare -m" * (how == "unshares")} sh -c '
+            touch {go}.not; until [ -e {go} ]; do sleep .1; done; echo late > late' </dev/null &>/dev/null &
+        until [ -e {go}.not ]; do sleep .1; done; {WAITS}""")
+    if how != "is-killed":
         assert "the mount stays until" in process.communicate("\n", timeout=60)[1]
     else:
         process.kill()
@@ -248,7 +271,7 @@ def test_the_remote_shell_runs_in_the_sandbox_without_the_local_environment(
     result = run("""
         cd app; echo 'echo "$(whoami) $PWD ${AGENT_KEY-unset}"' > build.sh; chmod +x build.sh
         "$SHELL" -lc ./build.sh; "$(getent passwd $UID | cut -d: -f7)" -c 'touch made'; ls made
-        "$SHELL" -c 'exit 3' || echo $?; bash -c whoami
+        "$SHELL" -c 'exit 3' || echo $?; bash -euo pipefail -c whoami
         printf '#!/usr/bin/env bash\\necho $AGENT_KEY; $SHELL -c whoami' > launcher
         chmod +x launcher; ./launcher
     """, "--remote-shell")
