@@ -36,23 +36,34 @@ def create(path: str) -> None:
         file.write(f"root:x:0:0::/root:/bin/bash\nislo:x:{uid}:{gid}::/home/islo:/bin/bash\n")
     with open(f"{path}/group", "w") as file:
         file.write(f"root:x:0:\nislo:x:{gid}:\n")
+    boot(path)
+
+
+def boot(path: str) -> None:
+    """Gives the sandbox a new boot id, as a kernel of its own gets when it starts."""
+    with open("/proc/sys/kernel/random/uuid") as fresh, open(f"{path}/boot_id", "w") as file:
+        file.write(fresh.read())
 
 
 def _bubblewrap(path: str, root: str = "") -> list[str]:
     found = [d for d in HOST_PATH.split(":") if os.access(f"{d}/bwrap", os.X_OK)]
     if not found:
         raise CliError("bwrap is missing: install the package bubblewrap")
-    argv = [f"{found[0]}/bwrap", "--ro-bind", f"{root}/usr", "/usr"]
-    argv += ["--ro-bind", f"{root}/etc", "/etc"]
+    argv = [f"{found[0]}/bwrap"]
+    is_overlay = os.path.ismount(f"{path}/overlay")
+    if is_overlay:
+        argv += ["--bind", f"{path}/overlay", "/", "--tmpfs", "/run"]
+    argv += ["--ro-bind", f"{root}/usr", "/usr", "--ro-bind", f"{root}/etc", "/etc"]
     for top in ("/bin", "/sbin", "/lib", "/lib64"):
-        if os.path.islink(root + top):
+        if os.path.islink(root + top) and not is_overlay:
             argv += ["--symlink", os.readlink(root + top), top]
         else:
             argv += ["--ro-bind-try", root + top, top]
     # bubblewrap would make these parents private to root.
     argv += ["--dev", "/dev", "--dir", "/var", "--dir", "/home", "--dir", "/run"]
     for name, place in _BINDS.items():
-        argv += ["--bind", f"{path}/{name}", place]
+        if not (is_overlay and name == "workspace"):
+            argv += ["--bind", f"{path}/{name}", place]
     return argv + ["--chdir", "/workspace", "--clearenv", "--setenv", "PATH", HOST_PATH]
 
 
@@ -83,6 +94,7 @@ def _faketime_library(root: str) -> str:
 def _as_user(path: str, switches: Switches, mounts: list[str]) -> list[str]:
     argv = _bubblewrap(path, switches.root)
     argv += ["--proc", "/proc", "--perms", "1777", "--tmpfs", "/dev/shm", *mounts]
+    argv += ["--ro-bind-try", f"{path}/boot_id", "/proc/sys/kernel/random/boot_id"]
     argv += ["--ro-bind", f"{path}/passwd", "/etc/passwd"]
     argv += ["--ro-bind", f"{path}/group", "/etc/group"]
     env = {"HOME": "/home/islo", "USER": "islo", "LOGNAME": "islo", "SHELL": "/bin/bash"}

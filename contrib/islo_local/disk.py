@@ -1,4 +1,4 @@
-"""The rare, slow work on a sandbox's storage: giving /workspace a size, and removing it all."""
+"""The rare, slow work on a sandbox's storage: its size, its layers, snapshots and removal."""
 
 from __future__ import annotations
 
@@ -32,9 +32,35 @@ def resize(path: str, size: int) -> None:
         _run("umount", staging)
 
 
+def make_overlay(path: str, two_filesystems: bool) -> None:
+    """Makes / an overlayfs, as in a container. What /workspace holds now becomes its image."""
+    for name in ("image", "layer", "overlay"):
+        os.mkdir(f"{path}/{name}")
+    os.rename(f"{path}/workspace", f"{path}/image/workspace")
+    if two_filesystems:
+        _run("mount", "-t", "tmpfs", "islo-local", f"{path}/layer")
+    for name in ("workspace", "layer/upper", "layer/work"):
+        os.mkdir(f"{path}/{name}")
+    layers = f"lowerdir={path}/image,upperdir={path}/layer/upper,workdir={path}/layer/work"
+    _run("mount", "-t", "overlay", "-o", f"{layers},xino=off", "islo-local", f"{path}/overlay")
+    _run("mount", "--bind", f"{path}/overlay/workspace", f"{path}/workspace")
+
+
+def evict_inodes(path: str) -> None:
+    """Has the overlayfs forget the files that are not in use, as it does when memory is short."""
+    _run("mount", "--options-mode=ignore", "-o", "remount", f"{path}/overlay")
+
+
+def copy_files(source: str, target: str) -> None:
+    """Takes a snapshot of a sandbox's directory, or restores one into a new sandbox."""
+    os.makedirs(target, exist_ok=True)
+    _run("cp", "-a", *(f"{source}/{name}" for name in ("workspace", "var-tmp", "home")), target)
+
+
 def remove(path: str) -> None:
-    if os.path.ismount(f"{path}/workspace"):
-        _run("umount", "--lazy", f"{path}/workspace")
+    for name in ("workspace", "overlay", "layer"):
+        if os.path.ismount(f"{path}/{name}"):
+            _run("umount", "--lazy", f"{path}/{name}")
     if os.geteuid() != 0:
         _run("chmod", "-R", "u+rwX", path)
     _run("rm", "-rf", "--one-file-system", path)
