@@ -161,14 +161,34 @@ static bool set_via(const char *option, const char *value, char **via, GError **
 }
 
 /* Options that mount(8) has acted on already, or that would gain nothing here. dev and suid are
- * never safe for a sandbox's files. */
+ * never safe for a sandbox's files, nor is io_uring for handlers that share one thread. */
 static bool is_ignored(const char *name)
 {
     static const char *const IGNORED[] = {
-        "",           "defaults", "auto",     "noauto",   "user",       "users",
-        "nouser",     "owner",    "group",    "nofail",   "_netdev",    "comment",
-        "dev",        "suid",     "async",    "relatime", "norelatime", "strictatime",
-        "nodiratime", "lazytime", "max_read", NULL,
+        "",
+        "defaults",
+        "auto",
+        "noauto",
+        "user",
+        "users",
+        "nouser",
+        "owner",
+        "group",
+        "nofail",
+        "_netdev",
+        "comment",
+        "dev",
+        "suid",
+        "async",
+        "relatime",
+        "norelatime",
+        "strictatime",
+        "nodiratime",
+        "lazytime",
+        "max_read",
+        "io_uring",
+        "io_uring_q_depth",
+        NULL,
     };
     return g_strv_contains(IGNORED, name) || g_str_has_prefix(name, "x-") ||
            g_str_has_prefix(name, "X-");

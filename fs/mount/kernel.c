@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib-unix.h>
+#include <linux/fuse.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,6 +17,8 @@
 #define REQUESTS_PER_TURN 64
 /* The invariants of a larger tree are checked less often than after every event. */
 #define BYTES_CHECKED_EACH_TIME (32 << 10)
+/* FUSE_STATX, which the headers of Linux before 6.6 lack. */
+#define OPCODE_STATX 52
 #ifdef __SANITIZE_ADDRESS__
 #define IS_SANITIZED true
 #else
@@ -75,6 +78,8 @@ bool kernel_prepare(Mount *mount, GError **error)
     char name[] = "islofs";
     char *argv[] = {name, list, NULL};
     struct fuse_args arguments = FUSE_ARGS_INIT(2, argv);
+    /* With io_uring, libfuse 3.18 would call the handlers from threads of its own. */
+    g_setenv("FUSE_URING_ENABLE", "0", TRUE);
     Capture capture = capture_stderr();
     mount->session = fuse_session_new(&arguments, &operations, sizeof operations, mount);
     g_autofree char *said = release_stderr(capture);
@@ -102,6 +107,14 @@ typedef struct {
     struct fuse_buf buffer;
 } Reading;
 
+/* libfuse 3.18 never answers this request if it was built without statx, and `stat` hangs. After
+ * one ENOSYS the kernel asks for plain attributes instead. */
+static bool refuse_statx(int fd, const struct fuse_in_header *request)
+{
+    struct fuse_out_header reply = {sizeof reply, -ENOSYS, request->unique};
+    return request->opcode == OPCODE_STATX && write(fd, &reply, sizeof reply) > 0;
+}
+
 static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
 {
     Reading *reading = data;
@@ -112,6 +125,8 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
                 fuse_session_exit(reading->session);
             break;
         }
+        if (refuse_statx(fd, reading->buffer.mem))
+            continue;
         const Mount *mount = reading->mount;
         if (!mount->intercept || !mount->intercept(reading->buffer.mem, mount->intercept_data))
             fuse_session_process_buf(reading->session, &reading->buffer);
