@@ -24,8 +24,9 @@ bool outcome_is_ours(const Outcome *outcome)
         return false;
     if (!S_ISREG(after->mode))
         return true;
+    /* When overlayfs copies up one name of several, that becomes a file of its own. */
     if (!is_new && !change_ends_spill(change) && !(change->flags & CHANGE_COPIES) &&
-        !attr_same_file(before, after))
+        before->links < 2 && !attr_may_be_same_file(before, after))
         return false;
     bool sets_mtime = change->layer || (change->flags & CHANGE_SETS_MTIME);
     bool mtime_fits = sets_mtime ? !attr_owned(after) ||

@@ -37,6 +37,14 @@ static inline bool attr_same_file(const Attr *a, const Attr *b)
            (a->mode & S_IFMT) == (b->mode & S_IFMT);
 }
 
+/* With its layers on two filesystems, overlayfs may give a file another device and inode when it
+ * copies the file up, or when it next looks the file up. */
+static inline bool attr_may_be_same_file(const Attr *a, const Attr *b)
+{
+    return (a->inode == b->inode || a->device != b->device) &&
+           (a->mode & S_IFMT) == (b->mode & S_IFMT);
+}
+
 static inline bool attr_same_writing(const Attr *a, const Attr *b)
 {
     return a->size == b->size && time_equal(a->mtime, b->mtime);

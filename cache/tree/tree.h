@@ -203,6 +203,12 @@ Node *tree_home_directory(const Tree *tree, const Node *node);
 void tree_prefer_name(Entry *entry);
 /* The first name that is not hidden, or NULL. */
 Entry *tree_visible_name(const Node *node);
+/* The device of the filesystem that the node is in. A file's own device does not tell: overlayfs
+ * may give it that of its layer. */
+static inline guint32 tree_filesystem(const Node *node)
+{
+    return (node->directory || !node->names ? node : node->names->parent)->attr.device;
+}
 
 /* "./a/b", or "." for the root. NULL for a node that has no way to the root. */
 char *tree_path(const Tree *tree, const Node *node);

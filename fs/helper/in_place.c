@@ -74,6 +74,10 @@ static int write_bytes(Run *run, const char *bytes)
     run->result_fd = fd;
     if (fd < 0)
         return errno;
+    /* That open has had overlayfs copy the file up, which may give it another inode. */
+    struct stat opened;
+    if (fstat(run->found.fd, &opened) == 0)
+        run->found.status.st_ino = opened.st_ino;
     if (!has_room(run, fd))
         return ENOSPC;
     if (!is_still_there(run))

@@ -201,7 +201,7 @@ static int handle_link(Request *request)
         return result;
     if (!tree_visible_name(file) || !tree_is_attached(request->mount->cache->tree, file))
         return file->unlinked || request->is_last_try ? -ENOENT : -ESTALE;
-    if (file->attr.device != request->node->attr.device)
+    if (tree_filesystem(file) != tree_filesystem(request->node))
         return -EXDEV;
     if (file->directory || !(attr_owned(&file->attr) || attr_allows(&file->attr, R_OK | W_OK)))
         return -EPERM;

@@ -10,7 +10,7 @@
 
 static void add_item(const Tree *tree, const Node *node, GPtrArray *words, gsize *bytes)
 {
-    if (!node || !node->names || node->base || node->attr.device || !node->lookups ||
+    if (!node || !node->names || node->base || tree_filesystem(node) || !node->lookups ||
         !tree_path_is_settled(node, G_MAXUINT64) || *bytes > MOST_PATH_BYTES)
         return;
     g_autofree char *path = tree_path(tree, node);

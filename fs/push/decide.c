@@ -375,7 +375,7 @@ static Outcome decide_change(Cache *cache, const Report *report)
 static bool lacks_room_too(const Change *change, const Outcome *first, guint64 room)
 {
     if (!first || (first->error != ENOSPC && first->error != EDQUOT) || !change->node ||
-        change->node->attr.device || !(change->kind == CHANGE_PUT || change_creates(change)))
+        tree_filesystem(change->node) || !(change->kind == CHANGE_PUT || change_creates(change)))
         return false;
     const Change *failed = first->change;
     return failed->bytes ? change->bytes > (first->error == ENOSPC ? room : failed->bytes - 1)

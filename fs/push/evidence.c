@@ -28,7 +28,7 @@ bool evidence_is_version(const Base *base, const Sighting *found)
     const Attr *attr = &found->attr;
     if (!base->exists || (known->mode & S_IFMT) != (attr->mode & S_IFMT))
         return false;
-    bool is_unwritten = attr_same_file(known, attr) && attr_same_writing(known, attr);
+    bool is_unwritten = attr_may_be_same_file(known, attr) && attr_same_writing(known, attr);
     if (!S_ISREG(attr->mode))
         return S_ISDIR(attr->mode) || is_unwritten ||
                (!S_ISLNK(attr->mode) && attr_same_file(known, attr));

@@ -505,7 +505,7 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
     int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
     if (!result && file)
         result = admit_to_shared_log(pusher, file);
-    if (!result && file && bytes && !file->attr.device)
+    if (!result && file && bytes && !tree_filesystem(file))
         result = admit_to_disk(pusher, own_bytes, bytes, tick);
     if (result == MUST_WAIT && carrier_health(pusher->pull->carrier).state == LINK_GONE)
         return -EHOSTDOWN;
