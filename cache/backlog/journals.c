@@ -85,9 +85,10 @@ static bool fact_is(Journal *journal, const char *key, const char *value)
 static bool is_same_sandbox(Journal *journal, const JournalOwner *owner)
 {
     bool both_have_ids = owner->id && !fact_is(journal, "id", NULL);
+    bool has_fingerprint = fact_is(journal, "fingerprint", owner->fingerprint) ||
+                           fact_is(journal, "fingerprint", owner->former_fingerprint);
     return fact_is(journal, "directory", owner->directory) &&
-           (both_have_ids ? fact_is(journal, "id", owner->id)
-                          : fact_is(journal, "fingerprint", owner->fingerprint));
+           (both_have_ids ? fact_is(journal, "id", owner->id) : has_fingerprint);
 }
 
 /* Negative for a journal that must be left alone. */

@@ -8,6 +8,7 @@ typedef struct {
     const char *sandbox, *directory, *mountpoint;
     const char *id; /* may be NULL */
     const char *fingerprint;
+    const char *former_fingerprint; /* as 0.2.1 took it, which differs on overlayfs */
 } JournalOwner;
 
 /* A journal that has orphans; or one that no mount is using, and that holds changes or cannot be

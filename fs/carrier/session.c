@@ -62,7 +62,8 @@ static char *take_field(GBytes *reply, gsize *offset)
     return field;
 }
 
-GBytes *session_open(Link *link, const char *const *scan, GError **error)
+GBytes *session_open_for_mount(Link *link, const char *const *scan, char **former_fingerprint,
+                               GError **error)
 {
     g_autofree char *token = command_token();
     g_autoptr(GBytes) reply =
@@ -73,8 +74,9 @@ GBytes *session_open(Link *link, const char *const *scan, GError **error)
     gsize offset = 0;
     g_autofree char *parent = take_field(reply, &offset);
     g_autofree char *fingerprint = take_field(reply, &offset);
+    g_autofree char *former = take_field(reply, &offset);
     g_autofree char *root = take_field(reply, &offset);
-    if (!parent || !fingerprint || !root || !g_path_is_absolute(root) ||
+    if (!parent || !fingerprint || !former || !root || !g_path_is_absolute(root) ||
         !(g_str_equal(parent, "/var/tmp") || g_str_equal(parent, "/tmp"))) {
         g_set_error(error, LINK_ERROR, LINK_ERROR_REFUSED, "the sandbox's greeting makes no sense");
         return NULL;
@@ -83,7 +85,14 @@ GBytes *session_open(Link *link, const char *const *scan, GError **error)
     identity->work = g_strdup_printf("%s/islofs-%s", parent, token);
     identity->fingerprint = text_printable(fingerprint);
     identity->root = g_steal_pointer(&root);
+    *former_fingerprint = text_printable(former);
     return g_bytes_new_from_bytes(reply, offset, g_bytes_get_size(reply) - offset);
+}
+
+GBytes *session_open(Link *link, const char *const *scan, GError **error)
+{
+    g_autofree char *former_fingerprint = NULL;
+    return session_open_for_mount(link, scan, &former_fingerprint, error);
 }
 
 static bool remove_work(Link *link)

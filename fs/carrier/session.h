@@ -7,6 +7,9 @@
  * `scan` holds the arguments of a scan, or is NULL. That runs in the same call, and
  * its output is returned; that is empty if it would not fit in one reply. */
 GBytes *session_open(Link *link, const char *const *scan, GError **error);
+/* The same. It also gives the fingerprint that a journal of 0.2.1 would have for this sandbox. */
+GBytes *session_open_for_mount(Link *link, const char *const *scan, char **former_fingerprint,
+                               GError **error);
 
 /* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists.
  * Then sets `last_batch` to the highest batch that it has seen. */

@@ -144,20 +144,28 @@ void standing_note_failure(Standing *standing, const char *cause, bool is_prompt
 bool standing_note_lost(Standing *standing, const char *fingerprint)
 {
     LinkIdentity *identity = &standing->identity;
+    /* Then the work directory is there, with its ledgers, but this may be a snapshot's copy. */
+    bool is_restarted = g_str_has_prefix(fingerprint, "restarted ");
+    fingerprint += is_restarted ? strlen("restarted ") : 0;
     if (g_strcmp0(fingerprint, identity->fingerprint) != 0)
         note_replaced(standing);
     if (standing->is_replaced || standing->is_adopted || !identity->work)
         return false;
-    g_message("%s: our temporary files there are gone; making new ones", standing->config.sandbox);
-    /* A new name, since a late upload may bring the old one back, owned by root. */
-    g_autofree char *parent = g_path_get_dirname(identity->work);
-    g_autofree char *token = command_token();
-    g_free(identity->work);
-    identity->work = g_strdup_printf("%s/islofs-%s", parent, token);
+    if (!is_restarted) {
+        g_message("%s: our temporary files there are gone; making new ones",
+                  standing->config.sandbox);
+        /* A new name, since a late upload may bring the old one back, owned by root. */
+        g_autofree char *parent = g_path_get_dirname(identity->work);
+        g_autofree char *token = command_token();
+        g_free(identity->work);
+        identity->work = g_strdup_printf("%s/islofs-%s", parent, token);
+    } else if (!standing->lag_ends) {
+        g_message("%s has restarted, or was restored from a snapshot", standing->config.sandbox);
+    }
     standing->needs_list = standing->needs_wake = true;
     standing->lag_ends =
         clock_now() + (standing->config.create || standing->config.via ? 0 : LIST_LAG);
-    return true;
+    return !is_restarted;
 }
 
 void standing_hurry(Standing *standing)

@@ -123,13 +123,13 @@ static void mention_leftovers(const Options *options)
     }
 }
 
-static bool open_cache(Daemon *daemon, GError **error)
+static bool open_cache(Daemon *daemon, const char *former_fingerprint, GError **error)
 {
     const Options *options = daemon->mount.options;
     const LinkIdentity *identity = link_identity(daemon->link);
     Journal *journal =
         journals_claim(&(JournalOwner){options->sandbox, options->directory, options->mountpoint,
-                                       identity->id, identity->fingerprint},
+                                       identity->id, identity->fingerprint, former_fingerprint},
                        error);
     if (!journal)
         return false;
@@ -189,10 +189,12 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     Mount *mount = &daemon->mount;
     const Options *options = mount->options;
     g_auto(GStrv) first_scan = scanner_first_arguments(options->attr_cache_size);
-    g_autoptr(GBytes) listing = session_open(daemon->link, (const char *const *)first_scan, error);
+    g_autofree char *former_fingerprint = NULL;
+    g_autoptr(GBytes) listing = session_open_for_mount(
+        daemon->link, (const char *const *)first_scan, &former_fingerprint, error);
     if (!listing && (*error)->code != LINK_ERROR_GONE)
         g_prefix_error(error, "cannot mount %s: ", options->sandbox);
-    if (!listing || !open_cache(daemon, error) || !find_ledgers(daemon, error))
+    if (!listing || !open_cache(daemon, former_fingerprint, error) || !find_ledgers(daemon, error))
         return false;
 
     mount_begin_calls(mount);

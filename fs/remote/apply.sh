@@ -31,6 +31,7 @@ execute() {
 apply() {
     local batch floor earlier seconds mode packed original meets_closed helper_sum brings_helper
     eval "$1"
+    check_boot
     if [[ $meets_closed ]] && can_override; then
         overriding apply "$@"
         return

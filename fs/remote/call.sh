@@ -8,6 +8,8 @@ export LC_ALL=C
 # Settings of the sandbox that would change what its tools do.
 export -n TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
 shopt -s nullglob
+# A lane ends with its sandbox, so it checks the boot mark only once.
+checked_work=''
 
 # The service keeps the last 1,048,576 bytes of a stream; the rest is room for noise.
 longest_reply=1000000
@@ -25,17 +27,39 @@ refuse() {
     exit "$answered"
 }
 
-fingerprint() {
-    stat -c "%i %.9W $HOSTNAME" /workspace 2>/dev/null || echo "$HOSTNAME"
+fingerprint_of() {
+    stat -c "%i %.9W $HOSTNAME" "$1" 2>/dev/null || echo "$HOSTNAME"
 }
 
+# In a container, the first write below /workspace has overlayfs copy it up, which gives it another
+# birth. The root is the container's own from the start.
+fingerprint() {
+    local overlayfs=794c7630 place=/workspace
+    [[ $(exec stat -f --printf %t / /workspace 2>/dev/null) == "$overlayfs$overlayfs" ]] && place=/
+    fingerprint_of "$place"
+}
+
+# find_boot_mark WORK: sets $boot_mark to the file that says that the mount has met this very
+# sandbox since it started. A snapshot brings WORK along, but to another kernel or to other inodes.
+find_boot_mark() {
+    local boot=''
+    read -r boot </proc/sys/kernel/random/boot_id
+    boot_mark=$1/boot.$boot.$(exec stat -c %i.%.9W -- "$1/clock")
+} 2>/dev/null
+
 report_lost() {
-    frame lost "$(fingerprint)"
+    frame lost "$1$(fingerprint)"
     exit "$answered"
+}
+
+# Only the mount can tell a restart from a snapshot, by the list of sandboxes.
+check_boot() {
+    [[ -z $is_new_boot ]] || report_lost 'restarted '
 }
 
 enter_root() {
     local said
+    check_boot
     cd -P -- "$root" 2>/dev/null && return
     said=$(cd -P -- "$root" 2>&1) || refuse "cannot enter $root: ${said##*: }"
     exit "$broken"
@@ -69,13 +93,14 @@ unpacked() {
 # The reply travels on descriptor 9: whatever is left running must close that too.
 call() {
     nonce=$1 work=$2 root=$3
-    local name spent=() payload status tool has_payload=''
+    local name spent=() payload status tool has_payload='' boot_mark is_new_boot=''
     exec 9>&1
     for tool in gzip base64; do
         hash "$tool" 2>/dev/null || refuse "the sandbox lacks $tool; install it there"
     done
     if [[ $work ]]; then
         [[ -O $work/clock ]] || report_lost
+        [[ $work == "$checked_work" ]] || { find_boot_mark "$work" && [[ -e $boot_mark ]]; } || is_new_boot=1
         for name in $4; do
             spent+=("$work/$name"*)
         done

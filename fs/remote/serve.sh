@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # The descriptors are opened by name.
+# shellcheck shell=bash disable=SC2154,SC2034 # Descriptors are opened by name; other scripts read the rest.
 # The sandbox's end of a lane: takes requests on stdin and answers on stdout, in any order.
 # docs/protocol.md has the format. Anything on stderr is a sign of life.
 
@@ -52,7 +52,6 @@ serve_put() {
 
 # serve TOKEN [WORK]
 serve() {
-    # shellcheck disable=SC2034 # exec_start.sh reads is_lane.
     local token=$1 is_lane=1 mark verb id size offset file line requests lock
     exec {requests}<&0 </dev/null {lock}<> <(:)
     printf . >&"$lock"
@@ -60,6 +59,7 @@ serve() {
         reply 0 'it leads to another sandbox, or another user, than the CLI does'
         return
     fi
+    [[ $2 ]] && find_boot_mark "$2" && [[ -e $boot_mark ]] && checked_work=$2
     reply 0 ''
     # Without job control, what runs in the background would ignore INT and QUIT.
     set -m

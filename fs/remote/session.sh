@@ -21,7 +21,7 @@ keep_environment() {
 make_work() {
     [[ -O $1 ]] || mkdir -m 700 -- "$1" || return
     keep_environment "$1"
-    : >"$1/clock"
+    : >"$1/clock" && find_boot_mark "$1" && : >"$boot_mark"
 }
 
 # BusyBox has most of them by name, without the options that we need. Its flock and setsid will do.
@@ -55,7 +55,7 @@ hello() {
     for parent in /var/tmp /tmp; do
         work=$parent/islofs-$token
         make_work "$work" 2>/dev/null || continue
-        printf '%s\0' "$parent" "$(fingerprint)" "$PWD"
+        printf '%s\0' "$parent" "$(fingerprint)" "$(fingerprint_of /workspace)" "$PWD"
         # No blob can be fetched before the work directory is known, so the rest must stay small.
         (($#)) && scan "$@" | gzip -1 | head -c "$largest_first_reply" | gzip -d 2>/dev/null
         return 0
@@ -63,7 +63,8 @@ hello() {
     refuse "cannot write in /var/tmp or /tmp in the sandbox; free some space there"
 }
 
-# wake [FINGERPRINT WORK]: any call resumes a sandbox. After a wipe, makes WORK.
+# wake [FINGERPRINT WORK]: any call resumes a sandbox. After a wipe, makes WORK, and after a
+# restart, takes it up again.
 wake() {
     (($#)) || return 0
     [[ $(fingerprint) == "$1" ]] || report_lost
@@ -74,7 +75,7 @@ wake() {
 last_batch() {
     local file last=0
     [[ -O $1/clock ]] || return 0
-    keep_environment "$1"
+    make_work "$1" 2>/dev/null
     for file in "$1"/ledger.*; do
         ((${file##*.} > last)) && last=${file##*.}
     done
