@@ -148,13 +148,13 @@ def test_one_side_alone_never_makes_a_copy(sandbox, mounter):
 
 
 def test_a_copy_from_inside_git_is_kept_outside_it(sandbox, mounter):
-    sandbox.write("repo/.git/refs/heads/main", "old")
+    sandbox.write("repo/.git/info/exclude", "old")
     mount = mounter(LONG_TTL)
     assert_same_tree(mount.path, sandbox.path)
-    sandbox.write("repo/.git/refs/heads/main", "theirs")
-    (mount.path / "repo/.git/refs/heads/main").write_text("mine")
+    sandbox.write("repo/.git/info/exclude", "theirs")
+    (mount.path / "repo/.git/info/exclude").write_text("mine")
     mount.sync()
-    assert files(sandbox.path / "repo/.git") == {"refs/heads/main": b"mine"}
+    assert files(sandbox.path / "repo/.git") == {"info/exclude": b"mine"}
     assert copies_of(sandbox, "repo/") == [b"theirs"]
 
 

@@ -44,7 +44,7 @@ def test_with_ssh_set_up_nothing_goes_by_the_cli(sandbox, streaming):
     before = len(cli_calls(sandbox))
     do_some_of_everything(sandbox, mount)
     assert len(cli_calls(sandbox)) == before
-    assert "carrier     ssh" in mount.islofs("--status").stdout
+    assert "calls go by ssh" in mount.islofs("--status").stdout
     mount.unmount()
     assert litter(sandbox) == []
     eventually(lambda: sandbox.open_ssh_connections() == 0)
