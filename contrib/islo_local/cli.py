@@ -17,11 +17,14 @@ usage: islo-local [--output json] use NAME [--no-config] -- COMMAND [ARG]...
        islo-local [--output json] ls [--all]
        islo-local status NAME [--output json]
        islo-local cp LOCAL NAME:PATH | NAME:PATH LOCAL
-       islo-local pause | resume | stop | rm NAME
+       islo-local pause | resume | stop | fail | rm NAME
+       islo-local switch ORGANISATION
        islo-local ssh --setup | --proxy NAME.islo
        islo-local --version
 """
-_STATUS_AFTER = {"pause": "paused", "resume": "running", "stop": "stopped", "rm": "deleted"}
+_STATUS_AFTER = {
+    "pause": "paused", "resume": "running", "stop": "stopped", "fail": "failed", "rm": "deleted",
+}
 # For each verb, how many operands it takes, and which flags.
 _SYNTAX: dict[str, tuple[int, tuple[str, ...]]] = {
     "use": (1, ("--no-config",)),
@@ -31,6 +34,8 @@ _SYNTAX: dict[str, tuple[int, tuple[str, ...]]] = {
     "pause": (1, ()),
     "resume": (1, ()),
     "stop": (1, ()),
+    "fail": (1, ()),
+    "switch": (1, ()),
     "rm": (1, ("--force",)),
     "ssh": (1, ("--proxy",)),
 }
@@ -72,7 +77,9 @@ class Request:
 
 def _list(call: Call, with_deleted: bool) -> None:
     rows = sandboxes.listing(call.home, call.switches.list_lag, with_deleted)
-    rows = rows[:call.switches.list_page]
+    failed = [{"id": f"failed-{name}", "name": name, "status": "failed", "image": "local"}
+              for name in call.switches.failed_rows]
+    rows = (failed + rows)[:call.switches.list_page]
     if not rows and call.switches.empty_ls_silent:
         return
     if call.json:
@@ -109,6 +116,8 @@ def _perform(call: Call, request: Request) -> int:
         _list(call, "--all" in request.flags)
     elif request.verb == "status":
         _describe(call, request.operands[0])
+    elif request.verb == "switch":
+        sandboxes.switch(call.home, request.operands[0])
     elif request.verb == "ssh-setup":
         _set_up_ssh(call)
     else:

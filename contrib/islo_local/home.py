@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+LOGIN = "organisation.json"
+
 
 class Switches:
     """switches.json, with its defaults. docs/stand-in.md explains each one."""
@@ -40,6 +42,8 @@ class Switches:
     rate_down: float | None = None
     ssh_round_trip: float = 0.0
     no_sshd: bool = False
+    new_host_key: bool = False
+    failed_rows: list[str] = []
     faults: list[dict[str, Any]] = []
 
     def __init__(self, values: dict[str, Any]) -> None:
@@ -75,6 +79,8 @@ class Home:
         )
         os.makedirs(self.path, 0o700, exist_ok=True)
         self._slot: int | None = None
+        # Read once, so that a call that is under way stays with its organisation.
+        self.organisation: str = self.read(LOGIN, "")
 
     def lock(self) -> Lock:
         return Lock(self.path)

@@ -6,20 +6,32 @@ import os
 import time
 
 from . import CliError, container
-from .home import Home
+from .home import LOGIN, Home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A row is {"id", "name", "history": [[time, status], ...]}. The history lets the list lag.
+# A row is {"id", "name", "organisation", "history": [[time, status], ...]}.
+# The history lets the list lag.
 LIST = "sandboxes.json"
 
 
 def directory(home: Home, name: str) -> str:
     if not (name.isascii() and name.replace("-", "").isalnum()):
         raise CliError(f"invalid sandbox name '{name}': use letters, digits and hyphens")
-    return f"{home.path}/sandboxes/{name}"
+    return f"{home.path}/sandboxes/{name}" + (home.organisation and f"@{home.organisation}")
+
+
+def switch(home: Home, organisation: str) -> None:
+    if not (organisation.isascii() and organisation.isalnum()):
+        raise CliError(f"organisation '{organisation}' not found")
+    with home.lock():
+        home.write(LOGIN, "" if organisation == "default" else organisation)
+
+
+def _visible(home: Home, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for row in rows if row.get("organisation", "") == home.organisation]
 
 
 def _live_row(rows: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
@@ -31,7 +43,7 @@ def _live_row(rows: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
 
 def status(home: Home, name: str) -> str | None:
     """Returns None for a sandbox that does not exist, or no longer does."""
-    row = _live_row(home.read(LIST, []), name)
+    row = _live_row(_visible(home, home.read(LIST, [])), name)
     return row["history"][-1][1] if row else None
 
 
@@ -39,7 +51,7 @@ def listing(home: Home, lag: float, with_deleted: bool) -> list[dict[str, str]]:
     """The list as it stood `lag` seconds ago."""
     moment = time.time() - lag
     shown = []
-    for row in home.read(LIST, []):
+    for row in _visible(home, home.read(LIST, [])):
         past = [state for since, state in row["history"] if since <= moment]
         if past and (with_deleted or past[-1] != "deleted"):
             shown.append(
@@ -59,13 +71,13 @@ def start(home: Home, name: str) -> None:
         return
     with home.lock():
         rows = home.read(LIST, [])
-        row = _live_row(rows, name)
+        row = _live_row(_visible(home, rows), name)
         if row is None:
             container.create(directory(home, name))
-            row = {"id": _new_id(), "name": name, "history": []}
+            row = {"id": _new_id(), "name": name, "organisation": home.organisation, "history": []}
             rows.append(row)
-        elif row["history"][-1][1] == "stopped":
-            raise CliError(f"sandbox '{name}' is stopped")
+        elif row["history"][-1][1] in ("stopped", "failed"):
+            raise CliError(f"sandbox '{name}' is {row['history'][-1][1]}")
         row["history"].append([time.time(), "running"])
         home.write(LIST, rows)
 
@@ -74,12 +86,12 @@ def change(home: Home, name: str, new_status: str) -> None:
     path = directory(home, name)
     with home.lock():
         rows = home.read(LIST, [])
-        row = _live_row(rows, name)
+        row = _live_row(_visible(home, rows), name)
         if row is None:
             raise CliError(f"sandbox '{name}' not found")
         row["history"].append([time.time(), new_status])
         home.write(LIST, rows)
-        if new_status in ("stopped", "deleted"):
+        if new_status in ("stopped", "failed", "deleted"):
             container.kill_processes(path)
         if new_status == "deleted":
             from . import disk

@@ -52,7 +52,7 @@ def _keygen(*argv: str) -> None:
         raise CliError(result.stderr.strip())
 
 
-def _make_keys(client: str, server: str) -> None:
+def _make_keys(client: str, server: str, is_known: bool) -> None:
     for key in (f"{client}/authority", f"{client}/key", f"{server}/host-key"):
         if not os.path.exists(key):
             _keygen("-t", "ed25519", "-N", "", "-C", "", "-f", key)
@@ -60,7 +60,7 @@ def _make_keys(client: str, server: str) -> None:
     shutil.copy(f"{client}/authority.pub", server)
     os.chown(f"{server}/host-key", *container.user())
     with open(f"{server}/host-key.pub") as file:
-        _write(f"{client}/known-hosts", f"{_HOST_ALIAS} {file.read()}")
+        _write(f"{client}/known-hosts", f"{_HOST_ALIAS} {file.read()}" if is_known else "")
 
 
 def _client_config(home: Home, client: str, program: str) -> str:
@@ -77,7 +77,7 @@ Host *{SUFFIX}
     HostKeyAlias {_HOST_ALIAS}
     UserKnownHostsFile "{files}/known-hosts"
     GlobalKnownHostsFile /dev/null
-    StrictHostKeyChecking yes
+    StrictHostKeyChecking ask
     UpdateHostKeys no
 """
 
@@ -89,7 +89,7 @@ def set_up(home: Home, program: str) -> None:
     client, server = os.path.dirname(config_path(home)), server_directory(home)
     with home.lock():
         os.makedirs(server, exist_ok=True)
-        _make_keys(client, server)
+        _make_keys(client, server, not home.switches().new_host_key)
         _write(f"{server}/config", _SERVER)
         _write(f"{server}/banner", _BANNER)
         _write(config_path(home), _client_config(home, client, program))

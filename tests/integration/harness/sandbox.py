@@ -232,6 +232,9 @@ class Sandbox:
     def stop(self):
         sandboxes.change(self._home, self.name, "stopped")
 
+    def fail(self):
+        sandboxes.change(self._home, self.name, "failed")
+
     def resume(self):
         sandboxes.change(self._home, self.name, "running")
 
