@@ -40,6 +40,7 @@ typedef struct {
     gint64 work_time;  /* how long the operation is likely to take until that payload is ready; zero
                           if unknown */
     gint64 *progress;  /* is told the time whenever part of a payload arrives */
+    guint64 *arrived;  /* is set along with `progress`, and counts those bytes */
     GCancellable *cancellable;
 } Call;
 

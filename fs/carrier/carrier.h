@@ -10,13 +10,21 @@
 #define LINK_ERROR (g_quark_from_static_string("islofs-link-error"))
 
 typedef enum {
-    LINK_ERROR_FAILED,      /* the operation may have run, be running, or start later */
-    LINK_ERROR_LOST,        /* it did not run: the work directory, and all in it, is gone */
-    LINK_ERROR_GONE,        /* the sandbox is missing, deleted or replaced */
-    LINK_ERROR_REFUSED,     /* a retry cannot help */
+    LINK_ERROR_FAILED,  /* the operation may have run, be running, or start later */
+    LINK_ERROR_DENIED,  /* the same, but retries fail until the user acts; the message says how */
+    LINK_ERROR_LOST,    /* it did not run: the work directory, and all in it, is gone */
+    LINK_ERROR_GONE,    /* the sandbox is missing, deleted or replaced */
+    LINK_ERROR_REFUSED, /* a retry cannot help */
     LINK_ERROR_UNDELIVERED, /* nor can it help the payload on its way */
     LINK_ERROR_CANCELLED,   /* by the caller, or by carrier_close */
 } LinkError;
+
+/* Whether the same call may work later. */
+static inline bool link_error_may_pass(const GError *error)
+{
+    return error->domain == LINK_ERROR &&
+           (error->code == LINK_ERROR_FAILED || error->code == LINK_ERROR_DENIED);
+}
 
 /* docs/architecture.md has the diagram. */
 typedef enum {
@@ -32,13 +40,15 @@ typedef struct {
     LinkState state;
     bool is_asleep; /* the list has shown the sandbox as not running, and it has not answered since
                      */
+    const char *halted; /* "stopped" or "failed", if the list last showed the sandbox so */
     const char *last_error;
     const char *work;      /* our private directory in the sandbox. A wipe gives it another name */
     const char *root;      /* the mounted directory, with symlinks resolved */
     const char *no_stream; /* why calls go by the CLI, or NULL if they go by the stream */
     guint64 calls;
-    guint64 payload_size; /* the best for one call: less after failures */
+    guint64 payload_size; /* the best for one download: less after failures, or on a slow link */
     gint64 round_trip, answered_at, failed_at;
+    gint64 denied_at; /* when the last failed try began, if that was LINK_ERROR_DENIED; or zero */
     gint64 heartbeat_at; /* when the stream last showed a sign of life, or zero if it is closed */
 } LinkHealth;
 

@@ -7,7 +7,7 @@
 
 typedef struct {
     const LinkConfig *config;
-    const Errand *errand;
+    Errand *errand;
     char *directory, *file; /* the local end of a copy */
     int error;
     TripDone done;
@@ -81,6 +81,11 @@ static int prepare_copy(Run *run)
     return g_chmod(run->file, 0644) == 0 ? 0 : errno;
 }
 
+static bool on_grown(guint64 bytes, gpointer data)
+{
+    return errand_note_moved(((Run *)data)->errand, bytes);
+}
+
 static Process *start_copy(Run *run)
 {
     const Errand *errand = run->errand;
@@ -96,12 +101,14 @@ static Process *start_copy(Run *run)
                           gets ? run->file : remote, NULL};
     Process *process = process_start(argv, errand->time_limit, on_ended, run);
     /* The CLI may hold a temporary copy beside the file. */
-    if (gets)
+    if (gets) {
         process_limit_directory(process, run->directory, 2 * errand->size);
+        process_follow_directory(process, on_grown);
+    }
     return process;
 }
 
-Process *cli_start(const LinkConfig *config, const Errand *errand, TripDone done, gpointer data)
+Process *cli_start(const LinkConfig *config, Errand *errand, TripDone done, gpointer data)
 {
     Run *run = g_new(Run, 1);
     *run = (Run){config, errand, .done = done, .data = data};

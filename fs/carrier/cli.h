@@ -7,4 +7,4 @@
 
 /* `done` always runs, and never before this returns. The result lasts until then, and is NULL if
  * nothing was started. */
-Process *cli_start(const LinkConfig *config, const Errand *errand, TripDone done, gpointer data);
+Process *cli_start(const LinkConfig *config, Errand *errand, TripDone done, gpointer data);

@@ -22,11 +22,18 @@ typedef struct {
     guint64 offset, size; /* of the file's bytes. Only the stream can get part of a file */
     bool is_guess;     /* a get of a file that may not be there yet, whose failure means nothing */
     bool needs_stream; /* it fails, rather than go by the CLI */
+    const Call *call;  /* whose payload it moves, or NULL */
+    guint64 moved;     /* of `size`, so far */
     /* Set as it starts. */
     char *work, *line;
     char *prelude; /* by the CLI: the shell that comes before the line */
     gint64 time_limit;
 } Errand;
+
+/* Tells its call that `bytes` have arrived in all. Returns whether that is more than before. */
+bool errand_note_moved(Errand *errand, guint64 bytes);
+/* It has failed, so its bytes count for nothing. */
+void errand_forget_moved(Errand *errand);
 
 typedef enum {
     TRIP_ARRIVED, /* for a command, that says nothing of its output */

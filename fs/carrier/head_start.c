@@ -53,7 +53,7 @@ HeadStart *head_start_new(Queue *queue, const Call *call, const char *name)
     HeadStart *start = g_new(HeadStart, 1);
     *start = (HeadStart){queue,
                          {ERRAND_GET, CALL_WAITED_ON, .name = g_strdup(name),
-                          .size = call->most_back, .is_guess = true}};
+                          .size = call->most_back, .is_guess = true, .call = call}};
     start->timer = clock_after(call->work_time + delay / 8, set_out, start);
     return start;
 }

@@ -22,7 +22,7 @@
 
 typedef struct {
     guint64 id;
-    const Errand *errand;
+    Errand *errand;
     gint64 began_at;
     TripDone done;
     gpointer data;
@@ -48,7 +48,8 @@ struct Lane {
     GQueue pending;
     guint64 last_id;
     guint silent_ticks;
-    gint64 open_by, replied_at, heard_at;
+    gint64 open_by, heard_at;
+    gint64 moved_at; /* when a reply, or more of a file, last arrived */
 };
 
 static gboolean on_ended(gpointer data)
@@ -156,10 +157,10 @@ static void take(guint64 id, GBytes *text, GBytes *file, gpointer data)
     if (!pending)
         return;
     g_queue_remove(&lane->pending, pending);
-    lane->replied_at = clock_now();
+    lane->moved_at = clock_now();
     bool runs = pending->errand->kind == ERRAND_RUN;
     pending->done(&(Trip){TRIP_ARRIVED, runs ? text : file, "the reply was cut or damaged",
-                          lane->replied_at - pending->began_at,
+                          lane->moved_at - pending->began_at,
                           runs && g_bytes_get_size(file) ? file : NULL},
                   pending->data);
 }
@@ -175,13 +176,37 @@ gint64 lane_heard_at(const Lane *lane)
     return lane->heard_at;
 }
 
+/* Files are stored one at a time, by a dd that prints a CR and its count each second. A full count
+ * may trail the reply, and would be taken for the next file's. */
+static void follow_put(Lane *lane, const char *said)
+{
+    const GList *node = lane->pending.head;
+    while (node && ((const Pending *)node->data)->errand->kind != ERRAND_PUT)
+        node = node->next;
+    Errand *errand = node ? ((const Pending *)node->data)->errand : NULL;
+    const char *report = strrchr(said, '\r');
+    guint64 count = report ? g_ascii_strtoull(report + 1, NULL, 10) : 0;
+    if (errand && count < errand->size && errand_note_moved(errand, count))
+        lane->moved_at = clock_now();
+}
+
+static void follow_get(Lane *lane)
+{
+    guint64 id = 0;
+    gsize count = lane_reader_partial(lane->reader, &id);
+    const Pending *pending = find_pending(lane, id);
+    if (pending && errand_note_moved(pending->errand, count))
+        lane->moved_at = clock_now();
+}
+
 static gboolean on_said(int fd, GIOCondition condition, gpointer data)
 {
     Lane *lane = data;
-    char buffer[SAID_BYTES];
-    ssize_t got = read(fd, buffer, sizeof buffer);
+    char buffer[SAID_BYTES + 1] = "";
+    ssize_t got = read(fd, buffer, SAID_BYTES);
     if (got > 0)
         note_life(lane);
+    follow_put(lane, buffer);
     if (got > 0 && lane->state == LANE_OPENING) {
         g_string_append_len(lane->said, buffer, got);
         g_string_erase(lane->said, 0, MAX((gssize)lane->said->len - SAID_BYTES, 0));
@@ -200,6 +225,7 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
         note_life(lane);
         if (!lane_reader_feed(lane->reader, buffer, (gsize)got))
             lane_end(lane, "what comes over the connection makes no sense");
+        follow_get(lane);
     } else if (got == 0 || errno != EAGAIN) {
         on_said(lane->err, G_IO_IN, lane);
         g_autofree char *said = text_summary(lane->said->str, lane->said->len);
@@ -214,7 +240,7 @@ static bool has_overdue(const Lane *lane)
     for (const GList *node = lane->pending.head; node; node = node->next) {
         const Pending *pending = node->data;
         gint64 since =
-            MAX(pending->began_at, pending->errand->kind == ERRAND_RUN ? 0 : lane->replied_at);
+            MAX(pending->began_at, pending->errand->kind == ERRAND_RUN ? 0 : lane->moved_at);
         if (clock_now() - since > pending->errand->time_limit)
             return true;
     }
@@ -278,7 +304,7 @@ guint lane_load(const Lane *lane)
     return lane->pending.length;
 }
 
-void lane_start(Lane *lane, const Errand *errand, TripDone done, gpointer data)
+void lane_start(Lane *lane, Errand *errand, TripDone done, gpointer data)
 {
     static const char *const VERBS[] = {
         [ERRAND_RUN] = "run", [ERRAND_PUT] = "put", [ERRAND_GET] = "get"};

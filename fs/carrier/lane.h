@@ -29,4 +29,4 @@ gint64 lane_heard_at(const Lane *lane);
 guint lane_load(const Lane *lane);
 
 /* The lane is open, and `errand` lasts until `done`. */
-void lane_start(Lane *lane, const Errand *errand, TripDone done, gpointer data);
+void lane_start(Lane *lane, Errand *errand, TripDone done, gpointer data);

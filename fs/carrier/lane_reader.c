@@ -97,3 +97,9 @@ bool lane_reader_feed(LaneReader *reader, const void *bytes, gsize size)
     }
     return true;
 }
+
+gsize lane_reader_partial(const LaneReader *reader, guint64 *id)
+{
+    *id = reader->id;
+    return reader->body ? reader->filled : 0;
+}

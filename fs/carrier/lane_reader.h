@@ -23,3 +23,6 @@ void lane_reader_free(LaneReader *reader);
 
 /* False once the lane has made no sense. Feed it no more then. */
 bool lane_reader_feed(LaneReader *reader, const void *bytes, gsize size);
+
+/* How many bytes have come of a message that is not whole yet, and which one that is. */
+gsize lane_reader_partial(const LaneReader *reader, guint64 *id);

@@ -25,9 +25,10 @@ struct Process {
     GPid pid;
     Stream out, err;
     ProcessResult result;
-    gint64 started, time_limit;
+    gint64 started, moved_at, time_limit;
     char *directory;
     guint64 directory_limit;
+    bool (*grown)(guint64 bytes, gpointer data);
     guint watchdog;
     ProcessDone done;
     gpointer data;
@@ -126,12 +127,13 @@ static guint64 directory_bytes(const char *path)
 static gboolean on_watchdog(gpointer data)
 {
     Process *process = data;
-    if (clock_now() - process->started > process->time_limit) {
+    guint64 bytes = process->directory ? directory_bytes(process->directory) : 0;
+    if (process->grown && process->grown(bytes, process->data))
+        process->moved_at = clock_now();
+    if (clock_now() - MAX(process->started, process->moved_at) > process->time_limit)
         process_stop(process, "the call timed out");
-    } else if (process->directory &&
-               directory_bytes(process->directory) > process->directory_limit) {
+    else if (bytes > process->directory_limit)
         process_stop(process, "the download is larger than the sandbox announced");
-    }
     return G_SOURCE_CONTINUE;
 }
 
@@ -201,6 +203,11 @@ void process_limit_directory(Process *process, const char *directory, guint64 by
 {
     process->directory = g_strdup(directory);
     process->directory_limit = bytes;
+}
+
+void process_follow_directory(Process *process, bool (*grown)(guint64 bytes, gpointer data))
+{
+    process->grown = grown;
 }
 
 char *process_explain(const ProcessResult *result)

@@ -22,6 +22,9 @@ Process *process_start(const char *const *argv, gint64 time_limit, ProcessDone d
 /* Kills the process if the files in `directory` come to hold more than `bytes`. */
 void process_limit_directory(Process *process, const char *directory, guint64 bytes);
 
+/* Tells `grown` what those files hold. If it returns true, the time limit starts anew. */
+void process_follow_directory(Process *process, bool (*grown)(guint64 bytes, gpointer data));
+
 /* `reason` must outlive the process. */
 void process_stop(Process *process, const char *reason);
 

@@ -6,13 +6,13 @@
 #include "fs/carrier/frame.h"
 #include "fs/carrier/library.h"
 #include "fs/carrier/litter.h"
+#include "fs/carrier/pace.h"
 #include "fs/carrier/sandboxes.h"
 
 /* Twelve processes are known to have shared one login; islofs-exec needs some of those. */
 #define MOST_RUNNING 6
 #define MOST_IN_BACKGROUND 4
 #define SMALLEST_COPY (64 << 10)
-#define LARGEST_COPY (16 << 20)
 #define WIPED "the sandbox's temporary files are gone"
 
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
     GPtrArray *listed; /* a list that lacks the sandbox, while that is asked about by name */
     Process *process;
     bool by_stream;
+    guint64 arrived_before; /* what its pace had counted when it set out */
     GCancellable *cancellable;
     gulong cancel_handler;
     GError *error;
@@ -43,6 +44,7 @@ struct Queue {
     gint64 round_trips[2]; /* by the CLI, and by the stream */
     gint64 list_time;
     guint64 calls, copy_size;
+    Pace up, down;
 };
 
 static void pump(Queue *queue);
@@ -57,6 +59,8 @@ static void finish(Item *item, const Result *result, const GError *error)
     }
     if (item == queue->precaution)
         queue->precaution = NULL;
+    if (!result)
+        errand_forget_moved(&item->errand);
     item->done(result, error, item->data);
     g_clear_pointer(&item->errand.command, command_free);
     g_clear_pointer(&item->errand.bytes, g_bytes_unref);
@@ -90,13 +94,25 @@ static void fail_waiting(Queue *queue, LinkError code, const char *message)
         fail(item, code, message);
 }
 
-static void note_arrival(const Item *item, gint64 elapsed)
+static Pace *pace_of(const Item *item)
+{
+    return item->errand.kind == ERRAND_PUT ? &item->queue->up : &item->queue->down;
+}
+
+static void note_arrival(Item *item, const Trip *trip)
 {
     Queue *queue = item->queue;
-    const Errand *errand = &item->errand;
+    Errand *errand = &item->errand;
+    gint64 elapsed = trip->elapsed;
+    gint64 good_time = queue->standing->config.timeout / 8;
+    errand_note_moved(errand,
+                      errand->kind == ERRAND_GET ? g_bytes_get_size(trip->output) : errand->size);
+    if (!errand->command)
+        pace_note_arrival(pace_of(item), errand->moved, item->arrived_before, elapsed,
+                          good_time + queue->list_time);
     standing_note_answer(queue->standing, queue->precaution && queue->precaution->errand.command);
-    if (!errand->command && elapsed < queue->standing->config.timeout / 8)
-        queue->copy_size = MIN(queue->copy_size * 2, LARGEST_COPY);
+    if (!errand->command && elapsed < good_time)
+        queue->copy_size = MIN(queue->copy_size * 2, PACE_MOST);
     /* Slow to rise, since a long call is more often much work than a slow link. */
     gint64 *round_trip = &queue->round_trips[item->by_stream];
     int weight = !*round_trip ? 1 : elapsed < *round_trip ? 2 : 8;
@@ -109,8 +125,11 @@ static void note_arrival(const Item *item, gint64 elapsed)
 static void take_failure(Item *item, const Trip *trip)
 {
     Queue *queue = item->queue;
-    standing_note_failure(queue->standing, trip->cause,
-                          trip->end != TRIP_TIMED_OUT && item->errand.kind != ERRAND_LIST);
+    bool is_denied = standing_note_failure(
+        queue->standing, trip->cause,
+        trip->end != TRIP_TIMED_OUT && item->errand.kind != ERRAND_LIST, trip->elapsed);
+    if (trip->end == TRIP_TIMED_OUT && !item->errand.command && item->errand.size)
+        pace_note_timeout(pace_of(item));
     if (item->errand.kind == ERRAND_RUN) {
         queue_discard(queue, item->errand.name, true);
     } else if (item->errand.kind != ERRAND_LIST && !item->by_stream) {
@@ -118,7 +137,7 @@ static void take_failure(Item *item, const Trip *trip)
         queue->standing->needs_wake = true;
         queue->copy_size = MAX(queue->copy_size / 2, SMALLEST_COPY);
     }
-    fail(item, LINK_ERROR_FAILED, trip->cause);
+    fail(item, is_denied ? LINK_ERROR_DENIED : LINK_ERROR_FAILED, queue->standing->last_error);
 }
 
 static void take_loss(Item *item, const char *fingerprint)
@@ -128,10 +147,12 @@ static void take_loss(Item *item, const char *fingerprint)
     if ((!work || g_strcmp0(work, standing->identity.work) == 0) &&
         standing_note_lost(standing, fingerprint))
         fail_waiting(item->queue, LINK_ERROR_LOST, WIPED);
-    if (standing->is_replaced)
+    if (standing->is_replaced) {
+        stream_rest(item->queue->stream, "it led to another sandbox");
         fail(item, LINK_ERROR_GONE, standing->gone_because);
-    else
+    } else {
         fail(item, LINK_ERROR_LOST, WIPED);
+    }
 }
 
 static void take_output(Item *item, const Trip *trip)
@@ -149,7 +170,7 @@ static void take_output(Item *item, const Trip *trip)
         take_failure(item, trip);
         return;
     }
-    note_arrival(item, trip->elapsed);
+    note_arrival(item, trip);
     if (status == FRAME_OK || status == FRAME_BLOB) {
         finish(item, &(Result){body, status == FRAME_BLOB, trip->along}, NULL);
         return;
@@ -165,9 +186,11 @@ static void take_output(Item *item, const Trip *trip)
 static void take_sandboxes(Item *item, const GPtrArray *sandboxes)
 {
     Standing *standing = item->queue->standing;
-    standing_take_list(standing, sandboxes);
+    standing_take_list(standing, sandboxes, item->queue->list_time);
     if (standing->state == LINK_GONE)
         fail(item, LINK_ERROR_GONE, standing->gone_because);
+    else if (standing->halted)
+        fail(item, LINK_ERROR_DENIED, standing->last_error);
     else
         finish(item, &(Result){0}, NULL);
 }
@@ -201,12 +224,11 @@ static void take_list(Item *item, const Trip *trip)
         return;
     }
     item->queue->list_time = trip->elapsed;
-    if (sandboxes_find(sandboxes, standing->config.sandbox, NULL)) {
+    if (sandboxes_suffice(sandboxes, standing->config.sandbox, standing->identity.id)) {
         standing->is_unlisted = false;
         take_sandboxes(item, sandboxes);
         return;
     }
-    /* The list may be only its first page. */
     item->listed = g_steal_pointer(&sandboxes);
     g_free(item->errand.name);
     item->errand.name = g_strdup(standing->config.sandbox);
@@ -242,7 +264,7 @@ static void on_returned(const Trip *trip, gpointer data)
     } else if (errand->kind == ERRAND_LIST) {
         take_list(item, trip);
     } else {
-        note_arrival(item, trip->elapsed);
+        note_arrival(item, trip);
         finish(item, &(Result){trip->output}, NULL);
     }
 }
@@ -275,6 +297,7 @@ static void start(Item *item, const char *work)
                          (const char *[]){errand->name, work ? work : "", root, spent->str, NULL});
     }
     queue->calls++;
+    item->arrived_before = pace_of(item)->arrived;
     bool needs_cli = errand->kind == ERRAND_LIST || errand->is_guess ||
                      ((errand->flags & CALL_BY_CLI) && !standing->config.via);
     item->by_stream = !needs_cli && stream_is_open(queue->stream);
@@ -310,7 +333,7 @@ static void on_woken(const Result *result, const GError *error, gpointer data)
         queue->standing->lag_ends = 0;
     } else if (error->code != LINK_ERROR_LOST || queue->standing->is_adopted) {
         if (error->code == LINK_ERROR_REFUSED)
-            standing_note_failure(queue->standing, error->message, false);
+            standing_note_failure(queue->standing, error->message, false, 0);
         fail_waiting(queue, (LinkError)error->code, error->message);
     }
 }
@@ -417,7 +440,7 @@ static void pump(Queue *queue)
     g_clear_handle_id(&queue->timer, g_source_remove);
     if (queue->is_closed)
         fail_waiting(queue, LINK_ERROR_CANCELLED, "cancelled");
-    if (standing->is_replaced || (standing->state == LINK_GONE && delay > 0))
+    if (standing->state == LINK_GONE && (delay > 0 || !standing_needs_list(standing)))
         fail_waiting(queue, LINK_ERROR_GONE, standing->gone_because);
     if (!queue->waiting.length || queue->precaution || standing->is_offline)
         return;
@@ -503,8 +526,8 @@ static void on_stream_changed(const char *cause, gpointer data)
 {
     Queue *queue = data;
     if (cause && queue->standing->config.way == WAY_STREAM) {
-        standing_note_failure(queue->standing, cause, true);
-        fail_waiting(queue, LINK_ERROR_FAILED, cause);
+        bool is_denied = standing_note_failure(queue->standing, cause, true, 0);
+        fail_waiting(queue, is_denied ? LINK_ERROR_DENIED : LINK_ERROR_FAILED, cause);
     }
     pump(queue);
 }
@@ -512,6 +535,16 @@ static void on_stream_changed(const char *cause, gpointer data)
 gint64 queue_cli_delay(const Queue *queue)
 {
     return queue->waiting.length ? 0 : queue->list_time;
+}
+
+guint64 queue_copy_limit(const Queue *queue)
+{
+    return queue->copy_size;
+}
+
+guint64 queue_upload_pace(const Queue *queue)
+{
+    return queue->up.size;
 }
 
 bool queue_uses_stream(const Queue *queue)
@@ -527,8 +560,13 @@ Stream *queue_stream(const Queue *queue)
 Queue *queue_new(Standing *standing)
 {
     Queue *queue = g_new(Queue, 1);
-    *queue = (Queue){standing, stream_new(standing, on_stream_changed, queue),
-                     .litter = litter_new(), .copy_size = LARGEST_COPY};
+    /* A download shows its progress, so it need not start small. */
+    *queue = (Queue){standing,
+                     stream_new(standing, on_stream_changed, queue),
+                     .litter = litter_new(),
+                     .copy_size = PACE_MOST,
+                     .up = {PACE_LEAST},
+                     .down = {PACE_MOST}};
     queue->library = library_new(queue->litter);
     return queue;
 }
@@ -564,11 +602,13 @@ LinkHealth queue_health(const Queue *queue)
     return (LinkHealth){
         .state = standing->is_offline ? LINK_OFFLINE : standing->state,
         .is_asleep = standing->is_asleep,
+        .halted = standing->halted,
+        .denied_at = standing->denied_at,
         .last_error = standing_cause(standing),
         .work = standing->identity.work,
         .root = standing->identity.root,
         .calls = queue->calls,
-        .payload_size = queue->copy_size,
+        .payload_size = MIN(queue->copy_size, queue->down.size),
         .round_trip = queue->round_trips[queue_uses_stream(queue) && queue->round_trips[1]],
         .no_stream = stream_obstacle(queue->stream),
         .answered_at = standing->answered_at,

@@ -40,6 +40,10 @@ bool queue_uses_stream(const Queue *queue);
 /* How long a call of the CLI takes that does no work. Zero if that is not known, or while errands
  * wait to start. */
 gint64 queue_cli_delay(const Queue *queue);
+/* The largest copy that the CLI is likely to accept. */
+guint64 queue_copy_limit(const Queue *queue);
+/* The largest upload that the link is known to carry in good time. See pace.h. */
+guint64 queue_upload_pace(const Queue *queue);
 bool queue_needs_list(const Queue *queue);
 Stream *queue_stream(const Queue *queue);
 const LinkConfig *queue_config(const Queue *queue);

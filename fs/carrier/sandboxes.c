@@ -86,16 +86,42 @@ GPtrArray *sandboxes_parse_status(const char *output, gsize length)
     return sandboxes;
 }
 
+const char *sandbox_halt(const Sandbox *sandbox)
+{
+    if (g_str_equal(sandbox->status, "stopped"))
+        return "stopped";
+    return g_str_equal(sandbox->status, "failed") ? "failed" : NULL;
+}
+
+char *sandbox_explain_halt(const Sandbox *sandbox)
+{
+    const char *name = sandbox->name;
+    return g_str_equal(sandbox->status, "stopped")
+               ? g_strdup_printf("sandbox %s is stopped; try `islo resume %s`", name, name)
+               : g_strdup_printf("sandbox %s has failed; see `islo status %s`, and make a new one",
+                                 name, name);
+}
+
 const Sandbox *sandboxes_find(const GPtrArray *sandboxes, const char *name,
                               const char *preferred_id)
 {
     const Sandbox *found = NULL;
     for (guint i = 0; i < sandboxes->len; i++) {
         const Sandbox *sandbox = sandboxes->pdata[i];
-        if (g_str_equal(sandbox->name, name) && (!found || !g_strcmp0(sandbox->id, preferred_id)))
+        if (!g_str_equal(sandbox->name, name))
+            continue;
+        if (g_strcmp0(sandbox->id, preferred_id) == 0)
+            return sandbox;
+        if (!found || (sandbox_halt(found) && !g_str_equal(sandbox->status, "failed")))
             found = sandbox;
     }
     return found;
+}
+
+bool sandboxes_suffice(const GPtrArray *sandboxes, const char *name, const char *id)
+{
+    const Sandbox *found = sandboxes_find(sandboxes, name, id);
+    return found && (!sandbox_halt(found) || g_strcmp0(found->id, id) == 0);
 }
 
 char *sandboxes_describe(const GPtrArray *sandboxes)

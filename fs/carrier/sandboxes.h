@@ -18,9 +18,18 @@ GPtrArray *sandboxes_parse(const char *output, gsize length);
 /* The same from the output of `status`, which shows one. NULL if the output holds none. */
 GPtrArray *sandboxes_parse_status(const char *output, gsize length);
 
-/* The sandbox called `name`; of several, the one with `preferred_id`. NULL if there is none. */
+/* "stopped" or "failed" if the sandbox is so, and else NULL. The string is static. */
+const char *sandbox_halt(const Sandbox *sandbox);
+/* Says that of such a sandbox, and what to do. */
+char *sandbox_explain_halt(const Sandbox *sandbox);
+
+/* The sandbox called `name`, or NULL. Of several it is the one with `preferred_id`, or else one
+ * that can run, since a failed creation leaves a row with the name. */
 const Sandbox *sandboxes_find(const GPtrArray *sandboxes, const char *name,
                               const char *preferred_id);
+
+/* The list may be only its first page. Returns whether there is no need to ask by name as well. */
+bool sandboxes_suffice(const GPtrArray *sandboxes, const char *name, const char *id);
 
 /* The names, for a message. */
 char *sandboxes_describe(const GPtrArray *sandboxes);

@@ -4,6 +4,8 @@
 #include "fs/carrier/command.h"
 #include "fs/carrier/sandboxes.h"
 
+#include <string.h>
+
 /* After this much silence the sandbox may be gone, and `use` would create another. */
 #define IDLE_SPELL (10 * SECOND)
 /* The list trails a deletion by seconds. */
@@ -11,6 +13,11 @@
 #define FIRST_BACKOFF (50 * MILLISECOND)
 #define HURRIED_BACKOFF SECOND
 #define LONGEST_BACKOFF (30 * SECOND)
+/* The CLI's words are unknown. A refusal in other words is retried like any failure. */
+#define LOGIN_WORDS                                                                                \
+    "not logged in|islo login|unauthori[sz]ed|unauthenticated|invalid api.key|"                    \
+    "(login|token|session|credentials?) (has |have |is )?expired"
+#define CREDIT_WORDS "insufficient credit|payment required"
 
 void standing_clear(Standing *standing)
 {
@@ -77,20 +84,49 @@ static void note_gone(Standing *standing, char *message)
 static void note_replaced(Standing *standing)
 {
     standing->is_replaced = true;
-    note_gone(
-        standing,
-        g_strdup_printf("sandbox %s was deleted and replaced. If you did not create the new one, a "
-                        "call that raced the deletion did, and it is billed: see `islo ls`",
-                        standing->config.sandbox));
+    note_gone(standing,
+              g_strdup_printf(
+                  "another sandbox has the name %s. After `islo switch`, switch back. Otherwise "
+                  "yours was deleted and replaced: if you did not create the new one, a "
+                  "call that raced the deletion did, and it is billed; see `islo ls`",
+                  standing->config.sandbox));
 }
 
-void standing_take_list(Standing *standing, const GPtrArray *sandboxes)
+/* No call follows, since what `use` does to such a sandbox is unknown. */
+static void note_halted(Standing *standing, const Sandbox *sandbox, gint64 elapsed)
+{
+    g_autofree char *cause = sandbox_explain_halt(sandbox);
+    standing->is_asleep = false;
+    standing_note_failure(standing, cause, true, elapsed);
+    standing->denied_at = standing->failed_at - elapsed;
+}
+
+static void note_listed(Standing *standing, const Sandbox *sandbox)
+{
+    LinkIdentity *identity = &standing->identity;
+    if (!identity->id)
+        identity->id = g_strdup(sandbox->id);
+    standing->needs_list = false;
+    standing->is_asleep = !g_str_equal(sandbox->status, "running");
+    standing->needs_wake |= identity->work && standing->is_asleep;
+    standing->heard_at = clock_now();
+    bool sleeps =
+        g_strv_contains((const char *[]){"paused", "resuming", "starting", NULL}, sandbox->status);
+    set_state(standing, sleeps ? LINK_RESUMING : LINK_UP);
+}
+
+void standing_take_list(Standing *standing, const GPtrArray *sandboxes, gint64 elapsed)
 {
     const char *name = standing->config.sandbox;
-    LinkIdentity *identity = &standing->identity;
+    const LinkIdentity *identity = &standing->identity;
     const Sandbox *sandbox = sandboxes_find(sandboxes, name, identity->id);
+    if (standing->halted && sandbox && !sandbox_halt(sandbox))
+        standing->denied_at = standing->not_before = standing->failures = 0;
+    standing->halted = NULL;
     if (!sandbox && identity->id) {
-        note_gone(standing, g_strdup_printf("sandbox %s was deleted", name));
+        note_gone(standing, g_strdup_printf("sandbox %s was deleted, or `islo switch` has changed "
+                                            "the organisation; if so, switch back",
+                                            name));
     } else if (!sandbox) {
         g_autofree char *names = sandboxes_describe(sandboxes);
         note_gone(standing, g_strdup_printf("no sandbox is named %s (there are: %s); check the "
@@ -98,17 +134,15 @@ void standing_take_list(Standing *standing, const GPtrArray *sandboxes)
                                             name, names));
     } else if (identity->id && !g_str_equal(sandbox->id, identity->id)) {
         note_replaced(standing);
-    } else if (!standing->is_replaced) {
-        if (!identity->id)
-            identity->id = g_strdup(sandbox->id);
+    } else {
         g_clear_pointer(&standing->gone_because, g_free);
-        standing->needs_list = false;
-        standing->is_asleep = !g_str_equal(sandbox->status, "running");
-        standing->needs_wake |= identity->work && standing->is_asleep;
-        standing->heard_at = clock_now();
-        bool sleeps = g_strv_contains((const char *[]){"paused", "resuming", "starting", NULL},
-                                      sandbox->status);
-        set_state(standing, sleeps ? LINK_RESUMING : LINK_UP);
+        standing->is_replaced = false;
+        set_state(standing, LINK_UP);
+        standing->halted = sandbox_halt(sandbox);
+        if (standing->halted)
+            note_halted(standing, sandbox, elapsed);
+        else
+            note_listed(standing, sandbox);
     }
 }
 
@@ -116,6 +150,7 @@ void standing_note_answer(Standing *standing, bool was_wake)
 {
     standing->heard_at = standing->answered_at = clock_now();
     standing->is_asleep = false;
+    standing->denied_at = 0;
     if (!was_wake) {
         standing->failures = 0;
         standing->not_before = 0;
@@ -124,21 +159,27 @@ void standing_note_answer(Standing *standing, bool was_wake)
         set_state(standing, LINK_UP);
 }
 
-void standing_note_failure(Standing *standing, const char *cause, bool is_prompt)
+bool standing_note_failure(Standing *standing, const char *said, bool is_prompt, gint64 elapsed)
 {
+    bool needs_login = g_regex_match_simple(LOGIN_WORDS, said, G_REGEX_CASELESS, 0);
+    bool is_denied = needs_login || g_regex_match_simple(CREDIT_WORDS, said, G_REGEX_CASELESS, 0);
+    char *cause = g_strconcat(
+        said, needs_login && !strstr(said, "islo login") ? "; run `islo login`" : "", NULL);
     if (standing->identity.work && g_strcmp0(cause, standing->last_error) != 0)
         g_log(G_LOG_DOMAIN, standing->is_adopted ? G_LOG_LEVEL_DEBUG : G_LOG_LEVEL_MESSAGE,
               "%s: a call failed: %s", standing->config.sandbox, cause);
     g_free(standing->last_error);
-    standing->last_error = g_strdup(cause);
+    standing->last_error = cause;
     gint64 backoff = MIN(FIRST_BACKOFF << MIN(standing->failures, 16), LONGEST_BACKOFF);
     standing->failures++;
     standing->failed_at = clock_now();
+    standing->denied_at = is_denied ? standing->failed_at - elapsed : 0;
     standing->not_before =
         standing->failed_at + (gint64)((double)backoff * g_random_double_range(0.7, 1));
     standing->needs_list = true;
     if (standing->state == LINK_UP || (standing->state == LINK_RESUMING && is_prompt))
         set_state(standing, LINK_RETRYING);
+    return is_denied;
 }
 
 bool standing_note_lost(Standing *standing, const char *fingerprint)

@@ -36,12 +36,14 @@ typedef struct {
     LinkConfig config;
     LinkIdentity identity;
     LinkState state;
-    bool is_replaced; /* gone for good, unlike a name that is missing from the list */
+    bool is_replaced; /* another has its name, until the list shows ours again */
     bool is_adopted;  /* another process made the work directory */
     bool is_unlisted; /* it was last found by its name, beyond the end of the list */
     bool needs_list, needs_wake;
-    bool is_offline; /* by the user's choice, whatever `state` is */
-    bool is_asleep;  /* as the list last showed it, and it has not answered since */
+    bool is_offline;    /* by the user's choice, whatever `state` is */
+    bool is_asleep;     /* as the list last showed it, and it has not answered since */
+    const char *halted; /* see LinkHealth */
+    gint64 denied_at;
     char *gone_because, *last_error;
     guint failures;
     gint64 failed_at, not_before, heard_at, answered_at;
@@ -61,13 +63,13 @@ bool standing_may_sleep(const Standing *standing);
 /* No call follows the list that has shown it so. */
 void standing_let_sleep(Standing *standing);
 
-/* `sandboxes` is from sandboxes_parse. */
-void standing_take_list(Standing *standing, const GPtrArray *sandboxes);
+/* `sandboxes` is from sandboxes_parse, and took `elapsed` to get. */
+void standing_take_list(Standing *standing, const GPtrArray *sandboxes, gint64 elapsed);
 /* A call that only wakes the sandbox does not end the backoff. */
 void standing_note_answer(Standing *standing, bool was_wake);
 /* A sandbox that resumes keeps its caller waiting, so only a failure that `is_prompt` refutes that.
- */
-void standing_note_failure(Standing *standing, const char *cause, bool is_prompt);
+ * Returns whether the cause is one that only the user can cure. */
+bool standing_note_failure(Standing *standing, const char *said, bool is_prompt, gint64 elapsed);
 /* The work directory is missing: wiped, or this is another sandbox under the same name. Returns
  * whether another will be made. */
 bool standing_note_lost(Standing *standing, const char *fingerprint);

@@ -31,6 +31,7 @@ struct Stream {
     guint idle_timer, failures;
     gint64 opened_at, used_at, not_before;
     char *obstacle;
+    char *answer; /* ssh's, to the question */
     StreamChanged changed;
     gpointer data;
 };
@@ -107,10 +108,12 @@ static void on_lane_ended(Lane *lane, const char *cause, gpointer data)
         stream->lanes[i] = NULL;
         if (i && !lane_load(lane))
             return;
+        /* The user has been told the cure, which should then take effect within about a minute. */
+        if (ssh_doubts_host_key(cause))
+            stream->failures = MIN(stream->failures, 2);
         g_autofree char *advised =
             stream->state == STREAM_OPENING && !stream->standing->config.via
-                ? g_strdup_printf("ssh cannot connect (%s); try `ssh %s.islo`", cause,
-                                  stream->standing->config.sandbox)
+                ? ssh_explain_failure(stream->standing->config.sandbox, cause)
                 : g_strdup(cause);
         fail(stream, advised);
     }
@@ -124,7 +127,7 @@ static void add_lane(Stream *stream)
     if (line)
         g_shell_parse_argv(line, NULL, &argv, NULL);
     else
-        argv = ssh_connection(config->sandbox);
+        argv = ssh_connection(config->sandbox, stream->answer);
     const char *work = config->way == WAY_ANY ? stream->standing->identity.work : NULL;
     stream->live_lanes++;
     stream->lanes[stream->tried_lanes++] =
@@ -145,6 +148,8 @@ static void on_answered(const ProcessResult *answer, gpointer data)
     stream->question = NULL;
     if (stream->state == STREAM_STOPPED)
         return;
+    g_free(stream->answer);
+    stream->answer = g_strdup(answer->out->str);
     g_autofree char *refusal = ssh_refuse_answer(answer);
     if (!refusal)
         refusal = g_strdup(ssh_refuse_name(stream->standing->config.sandbox));
@@ -191,7 +196,7 @@ static Lane *choose_lane(Stream *stream, const Errand *errand)
     return best ? best : stream->lanes[0];
 }
 
-void stream_start(Stream *stream, const Errand *errand, TripDone done, gpointer data)
+void stream_start(Stream *stream, Errand *errand, TripDone done, gpointer data)
 {
     stream->used_at = clock_now();
     lane_start(choose_lane(stream, errand), errand, done, data);
@@ -249,5 +254,6 @@ void stream_close(Stream *stream)
 void stream_free(Stream *stream)
 {
     g_free(stream->obstacle);
+    g_free(stream->answer);
     g_free(stream);
 }

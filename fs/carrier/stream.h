@@ -31,4 +31,4 @@ bool stream_is_resting(const Stream *stream);
 const char *stream_obstacle(const Stream *stream);
 
 /* It is open, and `errand` lasts until `done`. */
-void stream_start(Stream *stream, const Errand *errand, TripDone done, gpointer data);
+void stream_start(Stream *stream, Errand *errand, TripDone done, gpointer data);

@@ -1,6 +1,6 @@
 #include "fs/carrier/transfer.h"
 
-#include "fs/base/clock.h"
+#include "fs/carrier/pace.h"
 
 #include <string.h>
 
@@ -20,8 +20,8 @@ typedef struct {
     char *name, *md5;
     GBytes *source;   /* of an upload */
     guint8 *received; /* of a download */
-    guint64 size, part_size, next;
-    guint unfinished;
+    guint64 size, next, arrived;
+    guint parts, unfinished;
     bool is_inline, by_stream;
     GError *error;
     void (*nearly_there)(gpointer data);
@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     Transfer *transfer;
     guint64 offset, size;
-    guint tries;
+    guint number, tries;
 } Part;
 
 static void on_part_done(const Result *result, const GError *error, gpointer data);
@@ -50,18 +50,21 @@ static Errand as_command(const Errand *copy, guint64 offset)
     }
     g_bytes_unref(copy->bytes);
     g_free(copy->name);
-    return (Errand){ERRAND_RUN, copy->flags, command_new(call, NULL), command_token()};
+    return (Errand){ERRAND_RUN,      copy->flags,        command_new(call, NULL),
+                    command_token(), .size = copy->size, .call = copy->call};
 }
 
 static void start_part(Part *part)
 {
     Transfer *transfer = part->transfer;
-    Errand errand = {transfer->source ? ERRAND_PUT : ERRAND_GET, transfer->call->flags,
-                     .offset = part->offset, .size = part->size,
-                     .needs_stream = transfer->by_stream};
+    Errand errand = {transfer->source ? ERRAND_PUT : ERRAND_GET,
+                     transfer->call->flags,
+                     .offset = part->offset,
+                     .size = part->size,
+                     .needs_stream = transfer->by_stream,
+                     .call = transfer->call};
     if (transfer->source) {
-        errand.name = g_strdup_printf("%s.%06" G_GUINT64_FORMAT, transfer->name,
-                                      part->offset / transfer->part_size);
+        errand.name = g_strdup_printf("%s.%06u", transfer->name, part->number);
         errand.bytes = g_bytes_new_from_bytes(transfer->source, part->offset, part->size);
     } else {
         errand.name = g_strdup(transfer->name);
@@ -95,18 +98,44 @@ static gboolean finish(gpointer data)
     return G_SOURCE_REMOVE;
 }
 
+/* An upload is cut up as it goes, since its first parts show how fast the link is. */
+static guint64 next_part_size(const Transfer *transfer)
+{
+    guint64 left = transfer->size - transfer->next;
+    if (transfer->is_inline)
+        return MIN(left, transfer->source ? INLINE_UP_BYTES : INLINE_DOWN_BYTES);
+    if (transfer->by_stream || (transfer->source && queue_uses_stream(transfer->queue)))
+        return MIN(left, STREAM_PART_BYTES);
+    if (!transfer->source)
+        return left;
+    /* A tar of whole pieces is just over a round size, and a small tail is not worth a call. */
+    guint64 most = MIN(queue_copy_limit(transfer->queue), queue_upload_pace(transfer->queue));
+    guint64 parts = (left - left / 64) / most + 1;
+    return (left + parts - 1) / parts;
+}
+
+/* The command that waits for the rest has a time limit of its own. Over the stream, waiting for
+ * many parts would also cost more than the round trip that it saves. */
+static bool is_nearly_there(const Transfer *transfer)
+{
+    guint64 pace = queue_upload_pace(transfer->queue);
+    guint64 most =
+        queue_uses_stream(transfer->queue) ? MIN(pace, STREAM_PART_BYTES) : PACE_COPIES * pace;
+    return transfer->next == transfer->size && transfer->unfinished &&
+           transfer->size - transfer->arrived <= most;
+}
+
 static void start_parts(Transfer *transfer)
 {
     while (!transfer->error && transfer->next < transfer->size &&
            transfer->unfinished < (transfer->by_stream ? STREAM_PARTS_AT_ONCE : PARTS_AT_ONCE)) {
         Part *part = g_new(Part, 1);
-        *part = (Part){transfer, transfer->next,
-                       MIN(transfer->part_size, transfer->size - transfer->next)};
+        *part = (Part){transfer, transfer->next, next_part_size(transfer), transfer->parts++};
         transfer->next += part->size;
         transfer->unfinished++;
         start_part(part);
     }
-    if (!transfer->error && transfer->next == transfer->size && transfer->nearly_there) {
+    if (!transfer->error && transfer->nearly_there && is_nearly_there(transfer)) {
         transfer->nearly_there(transfer->data);
         transfer->nearly_there = NULL;
     }
@@ -117,7 +146,9 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
     Part *part = data;
     Transfer *transfer = part->transfer;
     bool arrived = result && (transfer->source || g_bytes_get_size(result->bytes) == part->size);
-    bool worth_retry = !transfer->error && part->size < transfer->size &&
+    /* A part that was cut for a faster link would only time out again. */
+    bool fits = !transfer->source || part->size <= 2 * queue_upload_pace(transfer->queue);
+    bool worth_retry = !transfer->error && fits && part->size < transfer->size &&
                        part->tries < TRIES_PER_PART && !transfer->by_stream &&
                        (!error || error->code == LINK_ERROR_FAILED);
     if (!arrived && worth_retry) {
@@ -127,8 +158,8 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
     if (arrived && !transfer->source)
         memcpy(transfer->received + part->offset, g_bytes_get_data(result->bytes, NULL),
                part->size);
-    if (arrived && transfer->call->progress)
-        *transfer->call->progress = clock_now();
+    if (arrived)
+        transfer->arrived += part->size;
     if (!arrived && !transfer->error)
         transfer->error = error ? g_error_copy(error)
                                 : g_error_new(LINK_ERROR, LINK_ERROR_FAILED, "a download is short");
@@ -139,17 +170,10 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
         finish(transfer);
 }
 
-/* A tar of whole pieces is just over a round size, and a small tail is not worth a call. */
-static guint64 even_part_size(guint64 size, guint64 copy_size)
-{
-    guint64 parts = (size - size / 64) / copy_size + 1;
-    return size / parts + 1;
-}
-
 void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone done,
                     gpointer data)
 {
-    guint64 copy_size = queue_health(queue).payload_size;
+    guint64 copy_size = queue_copy_limit(queue);
     Transfer *transfer = g_new(Transfer, 1);
     *transfer = (Transfer){
         queue,        call,        g_strdup(blob->name), g_strdup(blob->md5), .size = blob->size,
@@ -160,18 +184,10 @@ void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone
     if (blob->bytes) {
         transfer->source = g_bytes_ref(blob->bytes);
         transfer->size = g_bytes_get_size(blob->bytes);
-        transfer->part_size =
-            transfer->is_inline ? INLINE_UP_BYTES : even_part_size(transfer->size, copy_size);
-        /* Over the stream, waiting for many parts would cost more than the round trip that it
-         * saves. */
-        if (transfer->by_stream ? transfer->size <= STREAM_PART_BYTES : !transfer->is_inline)
-            transfer->nearly_there = blob->nearly_there;
+        transfer->nearly_there = transfer->is_inline ? NULL : blob->nearly_there;
     } else {
         transfer->received = g_malloc(blob->size);
-        transfer->part_size = transfer->is_inline ? INLINE_DOWN_BYTES : blob->size;
     }
-    if (transfer->by_stream)
-        transfer->part_size = STREAM_PART_BYTES;
     start_parts(transfer);
     if (!transfer->unfinished)
         g_idle_add_full(G_PRIORITY_DEFAULT, finish, transfer, NULL);

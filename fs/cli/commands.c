@@ -5,9 +5,9 @@
 #include "cache/backlog/salvage.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
-#include "fs/cli/progress.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
+#include "fs/control/progress.h"
 #include "fs/daemon/mountpoint.h"
 
 #include <errno.h>
@@ -20,7 +20,7 @@
 
 static bool ask_sync(Client *client, GError **error)
 {
-    g_autoptr(cJSON) answer = progress_ask(client, "sync", NULL, "sending", error);
+    g_autoptr(cJSON) answer = progress_ask(client, "sync", NULL, "sending", 0, error);
     return answer != NULL;
 }
 
@@ -62,7 +62,7 @@ bool command_fetch(const Options *options, GError **error)
     g_autoptr(Client) client = client_connect(first, error);
     const char *fields[] = {"paths", list->str, NULL};
     g_autoptr(cJSON) answer =
-        client ? progress_ask(client, "fetch", fields, "fetching", error) : NULL;
+        client ? progress_ask(client, "fetch", fields, "fetching", 0, error) : NULL;
     return answer != NULL;
 }
 
@@ -73,7 +73,8 @@ bool command_ask(const char *mountpoint, const char *request, GError **error)
     if (!mount)
         mountpoint_set_not_mounted(mountpoint, error);
     g_autoptr(Client) client = mount ? client_connect(mount, error) : NULL;
-    g_autoptr(cJSON) answer = client ? progress_ask(client, request, NULL, "sending", error) : NULL;
+    g_autoptr(cJSON) answer =
+        client ? progress_ask(client, request, NULL, "sending", 0, error) : NULL;
     return answer != NULL;
 }
 

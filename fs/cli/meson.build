@@ -10,7 +10,6 @@ cli_sources = files(
   'commands.c',
   'options.c',
   'probe.c',
-  'progress.c',
   'rehearsal.c',
   'report.c',
   'run.c',

@@ -80,7 +80,6 @@ Attempt *probe_download(Probe *probe, const char *remote, const char *local, gui
     return attempt;
 }
 
-/* The list may be only its first page. */
 static GPtrArray *ask_by_name(Probe *probe)
 {
     g_autoptr(Attempt) status = probe_cli(
@@ -96,9 +95,16 @@ char *probe_find(Probe *probe, GError **error)
     g_autoptr(GPtrArray) sandboxes =
         list->failure ? NULL : sandboxes_parse(list->out->str, list->out->len);
     const Sandbox *sandbox = sandboxes ? sandboxes_find(sandboxes, name, probe->id) : NULL;
-    g_autoptr(GPtrArray) shown = sandboxes && !sandbox ? ask_by_name(probe) : NULL;
+    g_autoptr(GPtrArray) shown =
+        sandboxes && !sandboxes_suffice(sandboxes, name, probe->id) ? ask_by_name(probe) : NULL;
     if (shown)
         sandbox = sandboxes_find(shown, name, NULL);
+    if (sandbox && sandbox_halt(sandbox)) {
+        g_autofree char *why = sandbox_explain_halt(sandbox);
+        g_set_error_literal(error, LINK_ERROR, LINK_ERROR_DENIED, why);
+        probe->in_doubt = true;
+        return NULL;
+    }
     probe->in_doubt = !sandbox || (probe->id && !g_str_equal(sandbox->id, probe->id));
     if (!probe->in_doubt) {
         if (!probe->id)

@@ -1,8 +1,8 @@
 #include "fs/cli/run.h"
 
 #include "fs/base/quote.h"
-#include "fs/cli/progress.h"
 #include "fs/cli/run_command.h"
+#include "fs/control/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -118,7 +118,7 @@ static bool find_host(const Options *options, Host *host, GError **error)
 
 static bool leave_host(const Host *host, GError **error)
 {
-    g_autoptr(cJSON) answer = progress_ask(host->client, "run-end", NULL, "sending", error);
+    g_autoptr(cJSON) answer = progress_ask(host->client, "run-end", NULL, "sending", 0, error);
     if (!answer) {
         g_autofree char *word = quote_for_user(host->point);
         g_prefix_error(error, "not everything was sent, as `islofs --status %s` shows: ", word);

@@ -40,8 +40,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
 
 typedef struct Client Client;
 
-/* `progress` holds "files" and "bytes": what is still to go. It is NULL before a line is printed.
- */
+/* `progress` holds "changes" or "files", and "bytes": what is still to go; and "obstacle": why the
+ * link is not up, or null. It is NULL before a line is printed. */
 typedef void (*ClientProgress)(const cJSON *progress, gpointer data);
 
 /* The address that the daemon of `mount` listens on. */

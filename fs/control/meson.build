@@ -2,6 +2,7 @@ control_sources = files(
   'client.c',
   'environment.c',
   'mounts.c',
+  'progress.c',
   'remote_shell.c',
 )
 control_dependencies = [gio, cjson]

@@ -46,6 +46,9 @@ char *advice_explain_failure(const Mount *mount, int error, const Change *refuse
         return g_strdup_printf("the mount is offline, with %u unsent change%s; %s", totals.changes,
                                totals.changes == 1 ? "" : "s", online);
     }
+    if (error == -ETIMEDOUT && carrier_health(mount->carrier).denied_at)
+        return g_strdup_printf("%s; the journal keeps %u unsent change%s", cause, totals.changes,
+                               totals.changes == 1 ? "" : "s");
     if (error == -ETIMEDOUT)
         return g_strdup_printf(
             "timed out waiting for sandbox %s (%s); the journal keeps %u unsent change%s",

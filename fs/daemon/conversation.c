@@ -326,6 +326,9 @@ static cJSON *answer_fetch(Conversation *conversation)
                            WAIT_ON_PULL))
         return NULL;
     g_clear_pointer(&conversation->prefill, prefill_free);
+    LinkHealth health = carrier_health(mount->carrier);
+    if (result && (health.denied_at || health.state == LINK_GONE))
+        return refusal(health.last_error);
     return !result ? cJSON_CreateObject()
                    : refusal(why ? why : "the sandbox does not answer; see islofs --status");
 }
@@ -428,6 +431,24 @@ void conversation_hear(Conversation *conversation, cJSON *request)
     }
 }
 
+static cJSON *describe_progress(const Conversation *conversation)
+{
+    const Mount *mount = conversation->mount;
+    LinkHealth health = carrier_health(mount->carrier);
+    BacklogTotals unsent = backlog_totals(mount->cache->backlog);
+    PrefillTotals left = conversation->prefill ? prefill_left(conversation->prefill)
+                                               : (PrefillTotals){unsent.changes, unsent.bytes};
+    guint64 arrived =
+        conversation->prefill ? fetch_arrived(mount->fetcher) : push_arrived(mount->pusher);
+    cJSON *message = cJSON_CreateObject();
+    cJSON *progress = cJSON_AddObjectToObject(message, "progress");
+    cJSON_AddNumberToObject(progress, conversation->prefill ? "files" : "changes",
+                            (double)left.files);
+    cJSON_AddNumberToObject(progress, "bytes", (double)(left.bytes - MIN(arrived, left.bytes)));
+    status_add_text(progress, "obstacle", health.state == LINK_UP ? NULL : health.last_error);
+    return message;
+}
+
 cJSON *conversation_advance(Conversation *conversation, bool welcome)
 {
     if (!conversation->step)
@@ -436,15 +457,8 @@ cJSON *conversation_advance(Conversation *conversation, bool welcome)
     if (message) {
         conversation->step = NULL;
     } else if (welcome && clock_now() - conversation->reported_at >= PROGRESS_INTERVAL) {
-        BacklogTotals unsent = backlog_totals(conversation->mount->cache->backlog);
-        PrefillTotals totals = conversation->prefill
-                                   ? prefill_left(conversation->prefill)
-                                   : (PrefillTotals){unsent.changes, unsent.bytes};
         conversation->reported_at = clock_now();
-        message = cJSON_CreateObject();
-        cJSON *progress = cJSON_AddObjectToObject(message, "progress");
-        cJSON_AddNumberToObject(progress, "files", (double)totals.files);
-        cJSON_AddNumberToObject(progress, "bytes", (double)totals.bytes);
+        message = describe_progress(conversation);
     }
     return message;
 }

@@ -130,6 +130,13 @@ static void describe_lease(const Mount *mount, cJSON *status)
     }
 }
 
+static const char *name_state(const LinkHealth *health)
+{
+    if (health->state == LINK_RETRYING && health->halted)
+        return health->halted;
+    return health->state == LINK_UP && health->is_asleep ? "paused" : STATES[health->state];
+}
+
 cJSON *status_describe(Mount *mount, const Link *link)
 {
     Cache *cache = mount->cache;
@@ -150,8 +157,7 @@ cJSON *status_describe(Mount *mount, const Link *link)
     status_add_text(status, "executor", why_shell ? "shell" : "helper");
     status_add_text(status, "executor_note", why_shell);
     cJSON *way = cJSON_AddObjectToObject(status, "link");
-    status_add_text(way, "state",
-                    health.state == LINK_UP && health.is_asleep ? "paused" : STATES[health.state]);
+    status_add_text(way, "state", name_state(&health));
     status_add_text(way, "last_error", health.last_error);
     gint64 error_age = (clock_now() - health.failed_at) / SECOND;
     if (health.last_error && (health.state == LINK_UP || health.state == LINK_RETRYING))

@@ -25,7 +25,7 @@ typedef struct {
 
     gint64 began_at, writing_since;
     guint overdue_seconds; /* counted, since time asleep must not be */
-    bool forgetting, wrote_stdout;
+    bool forgetting, wrote_stdout, has_explained;
 
     Reply *last;
     int status;
@@ -139,11 +139,27 @@ static void give_up(Job *job, int status)
     finish(job);
 }
 
+/* A quiet command is known to run only when its first poll ends, so silence alone must last longer.
+ */
+static void explain_delay(Job *job, bool is_cut_off)
+{
+    LinkHealth health = carrier_health(job->carrier);
+    const char *cause = health.state == LINK_UP ? NULL : health.last_error;
+    gint64 quiet = cause || is_cut_off ? JOB_QUIET_TIME : 3 * JOB_QUIET_TIME;
+    if (job->patience.has_started || job->has_explained || clock_now() - job->began_at < quiet ||
+        !isatty(STDERR_FILENO))
+        return;
+    job->has_explained = true;
+    terminal_say("waiting for sandbox %s to start the command: %s", job->task->sandbox,
+                 cause ? cause : "it has not answered yet");
+}
+
 static gboolean on_second(gpointer data)
 {
     Job *job = data;
     bool is_cut_off =
         poller_is_failing(job->poller) || (job->request && delivery_is_stuck(job->request));
+    explain_delay(job, is_cut_off);
     if (job->task->terminal)
         terminal_allow_interrupt(is_cut_off || delivery_is_stuck(job->input));
     double limit = job->task->time_limit;

@@ -5,6 +5,9 @@
 #include "fs/exec/reply.h"
 #include "fs/exec/task.h"
 
+/* After this long, a terminal is told what the command is waiting for. */
+#define JOB_QUIET_TIME (G_GINT64_CONSTANT(2) * G_USEC_PER_SEC)
+
 /* As timeout(1) and a shell report them. */
 #define STATUS_TIMED_OUT 124
 #define STATUS_SIGNALLED 128

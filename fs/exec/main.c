@@ -6,6 +6,7 @@
 #include "fs/carrier/relay.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
+#include "fs/control/progress.h"
 #include "fs/control/remote_shell.h"
 #include "fs/exec/identity.h"
 #include "fs/exec/job.h"
@@ -151,8 +152,8 @@ static cJSON *begin(Client *client, const ExecOptions *options, const char *spoo
     g_autofree char *command = describe_command(options);
     g_autofree char *pid = g_strdup_printf("%d", getpid());
     const char *fields[] = {"spool", spool, "command", command, "pid", pid, NULL};
-    cJSON *begun = client_ask(client, options->no_sync ? "exec-begin-now" : "exec-begin", fields,
-                              NULL, NULL, error);
+    cJSON *begun = progress_ask(client, options->no_sync ? "exec-begin-now" : "exec-begin", fields,
+                                "first sending", JOB_QUIET_TIME, error);
     if (!begun) {
         bool is_held = (*error)->code == G_IO_ERROR_PENDING;
         g_prefix_error(error, "the command was not run%s: ",

@@ -26,14 +26,15 @@ bool retry_allows_briefly(Retry *retry, const Patience *patience)
 
 bool retry_allows(Retry *retry, Patience *patience, const GError *error)
 {
-    if (!g_error_matches(error, LINK_ERROR, LINK_ERROR_FAILED))
+    bool is_denied = g_error_matches(error, LINK_ERROR, LINK_ERROR_DENIED);
+    if (!link_error_may_pass(error))
         return false;
     if (!patience->has_started)
-        return retry_allows_briefly(retry, patience);
+        return !is_denied && retry_allows_briefly(retry, patience);
     if (++retry->failures > 1 && !patience->has_told &&
-        time_failing(retry) >= MIN(patience->timeout, LONGEST_UNTOLD)) {
+        (is_denied || time_failing(retry) >= MIN(patience->timeout, LONGEST_UNTOLD))) {
         patience->has_told = true;
-        terminal_say("waiting for sandbox %s, where the command goes on; Ctrl-C gives up: %s",
+        terminal_say("waiting for sandbox %s, where the command was started; Ctrl-C gives up: %s",
                      patience->sandbox, error->message);
     }
     return true;

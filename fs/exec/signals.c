@@ -45,7 +45,7 @@ static void on_sent(GBytes *reply, GBytes *payload, const GError *error, gpointe
     if (reply)
         signals->delivered++;
     /* The polls meet any other error too, and report it. */
-    if (reply || error->code == LINK_ERROR_FAILED)
+    if (reply || link_error_may_pass(error))
         send_next(signals);
 }
 

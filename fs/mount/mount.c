@@ -129,7 +129,8 @@ void mount_update_busy(Mount *mount)
 
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)
 {
-    if (carrier_health(mount->carrier).state == LINK_OFFLINE)
+    LinkHealth health = carrier_health(mount->carrier);
+    if (health.state == LINK_OFFLINE || health.denied_at > began_at)
         return true;
     gint64 timeout = mount->options->timeout;
     gint64 progress = wait != WAIT_ON_PULL

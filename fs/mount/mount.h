@@ -103,6 +103,6 @@ typedef enum {
     WAIT_OF_COMMAND, /* on a push, by someone who has asked for just that */
 } WaitKind;
 
-/* Whether a wait that began at `began_at` has gone without progress for the whole timeout, or meets
- * an outage that is known already. */
+/* Whether a wait that began at `began_at` has gone without progress for the whole timeout, meets
+ * an outage that is known already, or has had a try denied. */
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait);

@@ -27,7 +27,7 @@ struct Download {
     guint64 tick, looks;
     gint64 began_at;
     Range range;
-    guint64 budget;
+    guint64 budget, arrived;
     GArray *ids; /* of the awaited file, then its neighbours */
     GPtrArray *paths;
     GHashTable *neighbours; /* their ids */
@@ -107,6 +107,11 @@ Range download_range_of(const Download *download, const Node *file)
     if (file->id == g_array_index(download->ids, guint64, 0))
         return (Range){download->former_digest ? 0 : download->range.start, download->range.end};
     return (Range){0, g_hash_table_contains(download->neighbours, &file->id) ? G_MAXUINT64 : 0};
+}
+
+guint64 download_arrived(const Download *download)
+{
+    return download->arrived;
 }
 
 bool download_is_awaited(const Download *download)
@@ -403,5 +408,6 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
     call->work_time = READ_TIME + (gint64)(MIN(length, file->attr.size) / COPIED_A_MICROSECOND +
                                            download->budget / PACKED_A_MICROSECOND);
     call->progress = &download->pull->fetched_at;
+    call->arrived = &download->arrived;
     carrier_call(download->pull->carrier, call, on_answered, download);
 }

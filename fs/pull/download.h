@@ -27,3 +27,5 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
 
 /* As opposed to fetched ahead of a reader. */
 bool download_is_awaited(const Download *download);
+/* How many bytes of its payload have come. */
+guint64 download_arrived(const Download *download);

@@ -455,3 +455,11 @@ void fetch_note_open(Fetcher *fetcher, Node *file)
     if (file->names && prefetch == &fetcher->ordinary)
         stay_ahead(fetcher, prefetch, file->names);
 }
+
+guint64 fetch_arrived(const Fetcher *fetcher)
+{
+    guint64 bytes = 0;
+    for (guint i = 0; i < fetcher->downloads->len; i++)
+        bytes += download_arrived(fetcher->downloads->pdata[i]);
+    return bytes;
+}

@@ -33,3 +33,5 @@ void fetch_changed(Fetcher *fetcher, const GArray *differences);
 void fetch_note_open(Fetcher *fetcher, Node *file);
 /* Call when a file has been closed, or may have lost its name. */
 void fetch_note_close(Fetcher *fetcher);
+/* How many bytes have come for the downloads that are under way. */
+guint64 fetch_arrived(const Fetcher *fetcher);

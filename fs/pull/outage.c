@@ -32,7 +32,7 @@ static void on_probed(GBytes *reply, GBytes *payload, const GError *error, gpoin
     Outage *outage = data;
     gint64 timeout = outage->pull->carrier->timeout;
     outage->probing = false;
-    if (reply || error->code != LINK_ERROR_FAILED)
+    if (reply || !link_error_may_pass(error))
         outage->began_at = 0;
     if (is_on(outage) && clock_now() - outage->used_at < PROBING_TIMEOUTS * timeout)
         probe(outage);

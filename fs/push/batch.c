@@ -57,6 +57,8 @@ struct Batch {
     bool brings_payload; /* in its next try, as opposed to asking the ledger first */
     bool goes_by_cli;    /* as of its packing */
     char *no_payload;    /* why none can be brought */
+    guint64 bytes;       /* of its changes */
+    guint64 arrived;     /* of its payload, which may be packed */
 
     Scan *trailing;
     guint64 followed_tick; /* at which the last batch was settled that ran before that scan */
@@ -382,6 +384,9 @@ static void apply(Batch *batch, Payload *payload)
         call_add_optional(call, (const char *const *)words);
     }
     call->progress = &batch->owner->progress_at;
+    call->arrived = &batch->arrived;
+    if (payload && !payload->stored_as)
+        batch->arrived = 0;
     call->payload = payload;
     batch->tick = tree_tick(batch->pull->cache->tree);
     carrier_call(batch->pull->carrier, call, on_applied, batch);
@@ -482,10 +487,9 @@ void batch_start(BatchOwner *owner, PlanKind kind, const Plan *plan)
     }
     batch->steps = compile_changes(cache->backlog, plan->earlier, plan->changes);
     batch->brings_payload = true;
-    guint64 bytes = 0;
     for (guint i = 0; i < plan->changes->len; i++)
-        bytes += ((const Change *)plan->changes->pdata[i])->bytes;
-    if (bytes >= ORIGINAL_LEAST_BYTES)
+        batch->bytes += ((const Change *)plan->changes->pdata[i])->bytes;
+    if (batch->bytes >= ORIGINAL_LEAST_BYTES)
         original_copy(&owner->original, cache, &batch->original);
 }
 
@@ -501,6 +505,14 @@ void batch_recall(BatchOwner *owner, GPtrArray *changes)
 PlanKind batch_kind(const Batch *batch)
 {
     return batch->kind;
+}
+
+guint64 batch_arrived(const Batch *batch)
+{
+    /* The archive belongs to a thread while it is packed. */
+    const Payload *payload = batch->state == BATCH_PACKING ? NULL : batch->archive.payload;
+    double size = payload ? (double)g_bytes_get_size(payload->bytes) : 0;
+    return size > 0 ? (guint64)((double)batch->bytes * (double)batch->arrived / size) : 0;
 }
 
 bool batch_is_resting(const Batch *batch)

@@ -35,6 +35,8 @@ void batch_start(BatchOwner *owner, PlanKind kind, const Plan *plan);
 void batch_recall(BatchOwner *owner, GPtrArray *changes);
 
 PlanKind batch_kind(const Batch *batch);
+/* About how many of the bytes of its changes have reached the sandbox. */
+guint64 batch_arrived(const Batch *batch);
 
 /* Whether it is between tries, with no call under way. */
 bool batch_is_resting(const Batch *batch);

@@ -403,6 +403,14 @@ gint64 push_progress_at(const Pusher *pusher)
     return pusher->owner.progress_at;
 }
 
+guint64 push_arrived(const Pusher *pusher)
+{
+    guint64 bytes = 0;
+    for (guint i = 0; i < pusher->owner.batches->len; i++)
+        bytes += batch_arrived(pusher->owner.batches->pdata[i]);
+    return bytes;
+}
+
 bool push_is_sending(const Pusher *pusher)
 {
     return pusher->owner.batches->len > 0;

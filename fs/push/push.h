@@ -40,6 +40,8 @@ void push_note_rename(Pusher *pusher, gint64 successor_wait);
 const Pull *push_pull(const Pusher *pusher);
 /* When a batch, or part of one, last arrived. */
 gint64 push_progress_at(const Pusher *pusher);
+/* About how many bytes of the backlog have reached the sandbox, in batches that are under way. */
+guint64 push_arrived(const Pusher *pusher);
 bool push_is_sending(const Pusher *pusher);
 
 /* Whether a batch waits for a call just now, rather than for its next try. */

@@ -44,8 +44,9 @@ serve_get() {
 } 2>/dev/null
 
 # serve_put ID FILE SIZE: what cannot be stored is still read. A late copy changes no byte.
+# dd reports only between blocks, so they are small enough to show life on a slow link.
 serve_put() {
-    dd iflag=fullblock,count_bytes count="$3" bs=64K status=progress <&"$requests" |
+    dd iflag=fullblock,count_bytes count="$3" bs=32K status=progress <&"$requests" |
         { cat 1<>"$2" || cat >/dev/null; } 2>/dev/null
     reply "$1" ''
 }

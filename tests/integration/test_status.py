@@ -156,8 +156,8 @@ def test_progress_shows_on_a_terminal_and_nowhere_else(mounter, sandbox, action)
     with open(reader, "rb", buffering=0) as screen, open(terminal, "wb") as stderr:
         waiting = mounter.spawn("islofs", action, mount.path, stderr=stderr)
         shown = bytearray()
-        eventually(lambda: shown.extend(screen.read(4096) or b"") or shown.count(b"/s") >= 2)
-        assert re.search(r"1 files? and 300.0.kB to go, .*/s", shown.decode())
+        eventually(lambda: shown.extend(screen.read(4096) or b"") or shown.count(b" of ") >= 2)
+        assert re.search(r"sending 1 change \[ +\] 0 bytes of 300.0.kB", shown.decode())
         sandbox.clear_faults()
         assert waiting.wait(40) == 0
         eventually(lambda: shown.extend(screen.read(4096) or b"") or shown.endswith(b"\r\x1b[K"))

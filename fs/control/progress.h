@@ -3,6 +3,7 @@
 
 #include "fs/control/client.h"
 
-/* As client_ask. `verb` says what is going on, such as "sending". */
+/* As client_ask. `verb` says what is going on, such as "sending". Nothing shows until `quiet`
+ * microseconds have passed. */
 cJSON *progress_ask(Client *client, const char *request, const char *const *fields,
-                    const char *verb, GError **error);
+                    const char *verb, gint64 quiet, GError **error);

@@ -1,0 +1,23 @@
+/* Learns how many bytes one copy may carry, in one direction, and still end well within its limit.
+ *
+ * The CLI shows nothing of an upload until it ends, so a large one on a slow link looks like a
+ * hang. Copies share the link, so its rate is judged by all that arrived while one was under way.
+ */
+#pragma once
+
+#include <glib.h>
+
+/* So many copies may share the link. At 1 Mbit/s, that many of the least size take 8 s. */
+#define PACE_COPIES 4
+#define PACE_LEAST (256 << 10)
+#define PACE_MOST (16 << 20)
+
+typedef struct {
+    guint64 size;    /* of one copy */
+    guint64 arrived; /* all bytes so far */
+} Pace;
+
+/* A copy of `bytes` has taken `elapsed`, and should take `wanted`. `before` is what `arrived` was
+ * when it set out. */
+void pace_note_arrival(Pace *pace, guint64 bytes, guint64 before, gint64 elapsed, gint64 wanted);
+void pace_note_timeout(Pace *pace);
