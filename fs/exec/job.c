@@ -78,7 +78,10 @@ static void on_polls_failed(const GError *error, gpointer data)
         return;
     }
     job->error = g_error_copy(error);
-    if (error->code == LINK_ERROR_FAILED)
+    /* An earlier try may have got through before the login expired. */
+    bool was_tried = error->code == LINK_ERROR_DENIED && poller_is_failing(job->poller) &&
+                     !carrier_health(job->carrier).halted;
+    if (error->code == LINK_ERROR_FAILED || was_tried)
         g_prefix_error(&job->error,
                        "lost touch with sandbox %s, where the command %s: ", job->task->sandbox,
                        job->patience.has_started ? "was started" : "may have started");
