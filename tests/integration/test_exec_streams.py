@@ -119,7 +119,8 @@ def test_input_from_a_pipe_gathers_while_a_piece_travels(mount, sandbox):
     job.stdin.close()
     sandbox.clear_faults()
     assert (int(job.stdout.read()), job.wait()) == (3 * MIB + 1, 0)
-    assert len(sandbox.calls("upload")) <= 3
+    # Each piece is a blob, whose parts are numbered from zero.
+    assert sum(call["argv"][-1].endswith(".000000") for call in sandbox.calls("upload")) <= 3
 
 
 def test_stdin_and_stdout_may_be_files_on_the_mount(mounter, sandbox):
