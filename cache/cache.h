@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/backlog/backlog.h"
-#include "cache/backlog/shown.h"
+#include "cache/write/shown.h"
 
 typedef struct {
     Journal *journal;

@@ -1,7 +1,7 @@
 /* What backlog.c, which queues changes, shares with settle.c, which ends them. */
 #pragma once
 
-#include "cache/backlog/journal.h"
+#include "cache/journal/journal.h"
 
 typedef struct Backlog Backlog;
 

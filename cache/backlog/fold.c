@@ -1,7 +1,7 @@
 #include "cache/backlog/fold.h"
 
-#include "cache/backlog/open_state.h"
 #include "cache/tree/programs.h"
+#include "cache/write/open_state.h"
 
 bool fold_is_allowed(const Revision *revision, const Change *change, const Change *next)
 {

@@ -1,6 +1,6 @@
 #include "cache/backlog/invariants.h"
 
-#include "cache/backlog/open_state.h"
+#include "cache/write/open_state.h"
 
 static void check_state(const Change *change)
 {

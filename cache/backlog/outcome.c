@@ -1,7 +1,7 @@
 #include "cache/backlog/outcome.h"
 
-#include "cache/backlog/inodes.h"
 #include "cache/tree/programs.h"
+#include "cache/write/inodes.h"
 
 /* Allows for a filesystem that keeps coarser times than nanoseconds. */
 static bool is_rounding_of(struct timespec found, struct timespec set)

@@ -1,7 +1,7 @@
 /* What the sandbox said of one change, and what an applied change makes of its file. */
 #pragma once
 
-#include "cache/backlog/journal.h"
+#include "cache/journal/journal.h"
 
 /* With neither `applied` nor `error`, the change is to be sent again. */
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
-#include "fs/carrier/head_start.h"
+#include "fs/carrier/cli/head_start.h"
 #include "fs/carrier/transfer.h"
 
 #include <errno.h>

@@ -2,12 +2,12 @@
 
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
-#include "fs/carrier/cli.h"
+#include "fs/carrier/cli/cli.h"
+#include "fs/carrier/cli/library.h"
+#include "fs/carrier/cli/pace.h"
+#include "fs/carrier/cli/sandboxes.h"
 #include "fs/carrier/frame.h"
-#include "fs/carrier/library.h"
 #include "fs/carrier/litter.h"
-#include "fs/carrier/pace.h"
-#include "fs/carrier/sandboxes.h"
 
 /* Twelve processes are known to have shared one login; islofs-exec needs some of those. */
 #define MOST_RUNNING 6

@@ -1,7 +1,7 @@
 /* Starts errands when the standing allows and there is room, and learns from how they end. */
 #pragma once
 
-#include "fs/carrier/stream.h"
+#include "fs/carrier/stream/stream.h"
 
 /* Holds the listing of the largest directory that the default attribute cache can take. */
 #define QUEUE_REPLY_BYTES (64 << 20)

@@ -1,8 +1,8 @@
 #include "fs/carrier/standing.h"
 
 #include "fs/base/clock.h"
+#include "fs/carrier/cli/sandboxes.h"
 #include "fs/carrier/command.h"
-#include "fs/carrier/sandboxes.h"
 
 #include <string.h>
 

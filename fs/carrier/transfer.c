@@ -1,6 +1,6 @@
 #include "fs/carrier/transfer.h"
 
-#include "fs/carrier/pace.h"
+#include "fs/carrier/cli/pace.h"
 
 #include <string.h>
 

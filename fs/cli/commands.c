@@ -1,8 +1,8 @@
 #include "fs/cli/commands.h"
 
-#include "cache/backlog/journals.h"
-#include "cache/backlog/orphans.h"
-#include "cache/backlog/salvage.h"
+#include "cache/journal/journals.h"
+#include "cache/journal/orphans.h"
+#include "cache/journal/salvage.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
 #include "fs/control/client.h"

@@ -1,12 +1,12 @@
 /* islofs: mounts a sandbox, or acts on a mount. */
-#include "fs/cli/check.h"
+#include "fs/cli/check/check.h"
 #include "fs/cli/commands.h"
 #include "fs/cli/report.h"
-#include "fs/cli/run.h"
+#include "fs/cli/run/run.h"
 #include "fs/control/remote_shell.h"
 #include "fs/daemon/daemon.h"
 #include "fs/daemon/log.h"
-#include "fs/daemon/raiser.h"
+#include "fs/events/raiser.h"
 #include "fs/mount/notifier.h"
 
 #include <locale.h>

@@ -1,22 +1,22 @@
 check_script = custom_target(
   'check-script',
-  input: 'trials.sh',
+  input: 'check/trials.sh',
   output: 'script.c',
   command: [find_program('../remote/embed'), '@INPUT@'],
   capture: true,
 )
 cli_sources = files(
-  'check.c',
+  'check/check.c',
+  'check/probe.c',
+  'check/rehearsal.c',
+  'check/trials.c',
   'commands.c',
   'options.c',
-  'probe.c',
-  'rehearsal.c',
   'report.c',
-  'run.c',
-  'run_command.c',
-  'run_view.c',
+  'run/run.c',
+  'run/run_command.c',
+  'run/run_view.c',
   'targets.c',
-  'trials.c',
 )
 cli_dependencies = [daemon]
 cli = declare_dependency(

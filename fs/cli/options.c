@@ -1,7 +1,7 @@
 #include "fs/cli/options.h"
 
 #include "fs/base/clock.h"
-#include "fs/carrier/sandboxes.h"
+#include "fs/carrier/cli/sandboxes.h"
 #include "fs/cli/targets.h"
 #include "fs/control/mounts.h"
 

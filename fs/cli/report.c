@@ -1,7 +1,7 @@
 #include "fs/cli/report.h"
 
-#include "cache/backlog/journals.h"
-#include "cache/backlog/orphans.h"
+#include "cache/journal/journals.h"
+#include "cache/journal/orphans.h"
 #include "fs/control/client.h"
 #include "fs/daemon/advice.h"
 #include "fs/daemon/mountpoint.h"

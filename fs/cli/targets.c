@@ -1,6 +1,6 @@
 #include "fs/cli/targets.h"
 
-#include "cache/backlog/journals.h"
+#include "cache/journal/journals.h"
 #include "fs/control/mounts.h"
 
 #include <string.h>

@@ -24,7 +24,7 @@
  *               "directory" and "root", and stays until run-end or the end of the connection
  *   run-enter   takes the "pid", "namespace" and private "device" of the run's command
  *   run-end     a sync, answered with "ends" (the daemon is about to), and perhaps "kept_by"
- *   relay       turns the connection into one of fs/carrier/relay.h
+ *   relay       turns the connection into one of fs/carrier/stream/relay.h
  *   unmounted   ends the daemon, unless its own namespace still has the mount
  *   exec-end    takes "scan", that function's output in base64, if there is any; answered once the
  *               mount shows what the command did. Closing the connection has the same effect. */

@@ -2,19 +2,14 @@ daemon_sources = files(
   'advice.c',
   'conversation.c',
   'daemon.c',
-  'events.c',
   'hosting.c',
   'log.c',
   'mountpoint.c',
-  'pretence.c',
-  'raiser.c',
-  'replay.c',
   'server.c',
   'status.c',
   'waiters.c',
-  'watches.c',
 )
-daemon_dependencies = [mount]
+daemon_dependencies = [events]
 daemon = declare_dependency(
   link_with: static_library(
     'daemon',

@@ -1,6 +1,6 @@
 #include "fs/daemon/server.h"
 
-#include "fs/carrier/relay.h"
+#include "fs/carrier/stream/relay.h"
 #include "fs/control/client.h"
 #include "fs/daemon/conversation.h"
 

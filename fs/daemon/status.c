@@ -4,7 +4,7 @@
 #include "fs/base/lineage.h"
 #include "fs/base/text.h"
 #include "fs/daemon/advice.h"
-#include "fs/mount/lock_names.h"
+#include "fs/mount/handlers/lock_names.h"
 #include "fs/push/conflicts.h"
 #include "fs/push/plan.h"
 #include "fs/push/push.h"

@@ -2,7 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/git/locks.h"
-#include "fs/mount/request.h"
+#include "fs/mount/handlers/request.h"
 
 #define TICK (50 * MILLISECOND)
 

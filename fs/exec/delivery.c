@@ -1,7 +1,7 @@
 #include "fs/exec/delivery.h"
 
 #include "fs/base/clock.h"
-#include "fs/exec/streams.h"
+#include "fs/exec/io/streams.h"
 
 #include <string.h>
 

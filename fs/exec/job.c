@@ -2,10 +2,10 @@
 
 #include "fs/base/clock.h"
 #include "fs/exec/delivery.h"
+#include "fs/exec/io/streams.h"
+#include "fs/exec/io/terminal.h"
 #include "fs/exec/poller.h"
 #include "fs/exec/signals.h"
-#include "fs/exec/streams.h"
-#include "fs/exec/terminal.h"
 
 #include <glib-unix.h>
 

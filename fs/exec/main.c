@@ -3,19 +3,19 @@
 #include "fs/base/text.h"
 #include "fs/carrier/command.h"
 #include "fs/carrier/link.h"
-#include "fs/carrier/relay.h"
+#include "fs/carrier/stream/relay.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
 #include "fs/control/progress.h"
 #include "fs/control/remote_shell.h"
 #include "fs/exec/identity.h"
+#include "fs/exec/io/streams.h"
+#include "fs/exec/io/terminal.h"
+#include "fs/exec/io/withheld.h"
 #include "fs/exec/job.h"
 #include "fs/exec/options.h"
 #include "fs/exec/path_map.h"
-#include "fs/exec/streams.h"
-#include "fs/exec/terminal.h"
 #include "fs/exec/variables.h"
-#include "fs/exec/withheld.h"
 
 #include <glib/gstdio.h>
 #include <poll.h>

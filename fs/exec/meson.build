@@ -1,6 +1,9 @@
 exec_sources = files(
   'delivery.c',
   'identity.c',
+  'io/streams.c',
+  'io/terminal.c',
+  'io/withheld.c',
   'job.c',
   'options.c',
   'path_map.c',
@@ -9,11 +12,8 @@ exec_sources = files(
   'reply.c',
   'retry.c',
   'signals.c',
-  'streams.c',
   'task.c',
-  'terminal.c',
   'variables.c',
-  'withheld.c',
 )
 exec_dependencies = [carrier, control]
 exec = declare_dependency(

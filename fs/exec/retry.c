@@ -1,7 +1,7 @@
 #include "fs/exec/retry.h"
 
 #include "fs/base/clock.h"
-#include "fs/exec/terminal.h"
+#include "fs/exec/io/terminal.h"
 
 #define LONGEST_UNTOLD (15 * SECOND)
 #define LONGEST_PAUSE (5 * SECOND)

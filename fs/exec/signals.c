@@ -1,7 +1,7 @@
 #include "fs/exec/signals.h"
 
 #include "fs/base/clock.h"
-#include "fs/exec/terminal.h"
+#include "fs/exec/io/terminal.h"
 
 #include <glib-unix.h>
 

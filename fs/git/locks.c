@@ -1,9 +1,9 @@
 #include "fs/git/locks.h"
 
-#include "cache/backlog/draft.h"
-#include "cache/backlog/edit.h"
-#include "cache/backlog/open_file.h"
-#include "cache/backlog/shown.h"
+#include "cache/write/draft.h"
+#include "cache/write/edit.h"
+#include "cache/write/open_file.h"
+#include "cache/write/shown.h"
 #include "fs/base/lineage.h"
 #include "fs/base/text.h"
 #include "fs/git/index.h"

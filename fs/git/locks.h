@@ -8,7 +8,7 @@
  * Functions return zero, MUST_WAIT or a negative errno. */
 #pragma once
 
-#include "fs/pull/fetch.h"
+#include "fs/pull/bytes/fetch.h"
 #include "fs/push/push.h"
 
 typedef struct GitLocks GitLocks;

@@ -1,6 +1,6 @@
 #include "fs/git/translation.h"
 
-#include "cache/backlog/inodes.h"
+#include "cache/write/inodes.h"
 #include "fs/git/index.h"
 
 #include <string.h>

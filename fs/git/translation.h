@@ -7,8 +7,8 @@
  * together. */
 #pragma once
 
-#include "fs/pull/fetch.h"
-#include "fs/pull/scanner.h"
+#include "fs/pull/bytes/fetch.h"
+#include "fs/pull/listings/scanner.h"
 
 typedef struct {
     Cache *cache;

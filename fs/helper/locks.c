@@ -1,6 +1,6 @@
 #include "fs/helper/locks.h"
 
-#include "fs/helper/holder.h"
+#include "fs/helper/detached/holder.h"
 #include "fs/helper/in_place.h"
 
 #include <errno.h>

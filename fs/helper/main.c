@@ -1,5 +1,6 @@
 /* The helper: a small static program that runs a batch of steps in the sandbox, with a system call
- * where fs/remote/steps.sh needs a process. The two take the same input and give the same reply.
+ * where fs/remote/apply/steps.sh needs a process. The two take the same input and give the same
+ * reply.
  *
  *     helper WORK ROOT BATCH FLOOR EARLIER SECONDS MODE < PAYLOAD
  *
@@ -15,9 +16,9 @@
  *     helper report WORK EPOCH CURSOR SECONDS
  *
  * These speak to the watcher: see watcher.h. */
+#include "fs/helper/detached/watcher.h"
 #include "fs/helper/locks.h"
 #include "fs/helper/steps.h"
-#include "fs/helper/watcher.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,6 +1,9 @@
 helper_sources = files(
   'bytes.c',
-  'holder.c',
+  'detached/holder.c',
+  'detached/sockets.c',
+  'detached/watcher.c',
+  'detached/watches.c',
   'in_place.c',
   'ledger.c',
   'locks.c',
@@ -9,16 +12,16 @@ helper_sources = files(
   'names.c',
   'paths.c',
   'payload.c',
-  'sockets.c',
   'stash.c',
   'steps.c',
-  'watcher.c',
-  'watches.c',
 )
 helper_headers = files(
   'bytes.h',
+  'detached/holder.h',
+  'detached/sockets.h',
+  'detached/watcher.h',
+  'detached/watches.h',
   'format.h',
-  'holder.h',
   'in_place.h',
   'ledger.h',
   'locks.h',
@@ -27,11 +30,8 @@ helper_headers = files(
   'paths.h',
   'payload.h',
   'run.h',
-  'sockets.h',
   'stash.h',
   'steps.h',
-  'watcher.h',
-  'watches.h',
 )
 
 # islo's sandboxes are x86-64, whatever this machine is. musl makes a program a tenth the size of

@@ -9,7 +9,7 @@ typedef struct {
     char text[PATH_MAX + 2];
 } Path;
 
-/* cache/tree/paths.c and fs/remote/stage.sh have the same name. */
+/* cache/tree/paths.c and fs/remote/apply/stage.sh have the same name. */
 #define HIDDEN_INSIDE "/.git/own"
 
 Path path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));

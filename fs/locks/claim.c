@@ -1,8 +1,8 @@
 #include "fs/locks/claim.h"
 
-#include "cache/backlog/draft.h"
-#include "cache/backlog/open_state.h"
 #include "cache/tree/programs.h"
+#include "cache/write/draft.h"
+#include "cache/write/open_state.h"
 #include "fs/base/clock.h"
 #include "fs/helper/format.h"
 #include "fs/push/barrier.h"

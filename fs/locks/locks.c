@@ -1,7 +1,7 @@
 #include "fs/locks/locks.h"
 
-#include "cache/backlog/open_state.h"
 #include "cache/tree/programs.h"
+#include "cache/write/open_state.h"
 #include "fs/base/clock.h"
 #include "fs/base/lineage.h"
 #include "fs/locks/claim.h"

@@ -2,8 +2,8 @@
 
 #include "cache/backlog/invariants.h"
 #include "fs/base/text.h"
-#include "fs/mount/links.h"
-#include "fs/mount/operations.h"
+#include "fs/mount/handlers/links.h"
+#include "fs/mount/handlers/operations.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "fs/pull/lease.h"
+#include "fs/pull/listings/lease.h"
 
 #include <fuse_lowlevel.h>
 

@@ -1,7 +1,7 @@
 #include "fs/mount/mount.h"
 
 #include "fs/base/clock.h"
-#include "fs/mount/handle.h"
+#include "fs/mount/handlers/handle.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -8,8 +8,8 @@
 #include "fs/mount/settings.h"
 #include "fs/mount/symlinks.h"
 #include "fs/mount/users.h"
-#include "fs/pull/fetch.h"
-#include "fs/pull/follower.h"
+#include "fs/pull/bytes/fetch.h"
+#include "fs/pull/listings/follower.h"
 #include "fs/pull/outage.h"
 #include "fs/push/push.h"
 

@@ -1,7 +1,7 @@
 #include "fs/pull/query.h"
 
 #include "fs/base/text.h"
-#include "fs/pull/holders.h"
+#include "fs/pull/bytes/holders.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 #include "fs/push/barrier.h"
 
-#include "cache/backlog/draft.h"
-#include "cache/backlog/open_file.h"
+#include "cache/write/draft.h"
+#include "cache/write/open_file.h"
 #include "fs/push/order.h"
 #include "fs/push/plan.h"
 

@@ -4,9 +4,9 @@
 #include "fs/base/quote.h"
 #include "fs/base/text.h"
 #include "fs/pull/records.h"
-#include "fs/push/archive.h"
 #include "fs/push/compile.h"
 #include "fs/push/decide.h"
+#include "fs/push/payload/archive.h"
 
 #include <errno.h>
 #include <string.h>

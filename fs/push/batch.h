@@ -5,9 +5,9 @@
  * in the same order, whichever reply comes first. */
 #pragma once
 
-#include "fs/pull/scanner.h"
+#include "fs/pull/listings/scanner.h"
 #include "fs/push/ledger.h"
-#include "fs/push/original.h"
+#include "fs/push/payload/original.h"
 #include "fs/push/plan.h"
 
 typedef struct Batch Batch;

@@ -1,7 +1,7 @@
 /* Remembers the conflict copies that mounts have made, for as long as they exist. */
 #pragma once
 
-#include "fs/pull/scanner.h"
+#include "fs/pull/listings/scanner.h"
 
 typedef struct {
     char *path, *copy;

@@ -1,7 +1,7 @@
 #include "fs/push/decide.h"
 
-#include "cache/backlog/inodes.h"
 #include "cache/tree/programs.h"
+#include "cache/write/inodes.h"
 #include "fs/push/evidence.h"
 #include "fs/push/order.h"
 

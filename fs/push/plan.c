@@ -1,8 +1,8 @@
 #include "fs/push/plan.h"
 
-#include "cache/backlog/open_file.h"
-#include "cache/backlog/spill.h"
 #include "cache/tree/programs.h"
+#include "cache/write/open_file.h"
+#include "cache/write/spill.h"
 #include "fs/push/order.h"
 
 /* A batch is packed in memory, and several are under way at once. */

@@ -1,13 +1,13 @@
 #include "fs/push/push.h"
 
-#include "cache/backlog/draft.h"
 #include "cache/backlog/fold.h"
 #include "cache/backlog/needless.h"
-#include "cache/backlog/open_file.h"
-#include "cache/backlog/spill.h"
+#include "cache/write/draft.h"
+#include "cache/write/open_file.h"
+#include "cache/write/spill.h"
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
-#include "fs/pull/scanner.h"
+#include "fs/pull/listings/scanner.h"
 #include "fs/push/batch.h"
 #include "fs/push/plan.h"
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # call.sh sets the context.
 # Holders: detached processes that each keep one descriptor open, for the sake of the lock on it or
-# so that a removed file stays readable. fs/helper/holder.h says how they are renewed and ended.
+# so that a removed file stays readable. fs/helper/detached/holder.h says how they are renewed and ended.
 
 # be_holder WORK TOKEN SECONDS NAP: holds descriptor 3. A call does not end while anything has its
 # output open, so all others are closed. Reading from a pipe that nobody writes is a nap with no fork.

@@ -2,7 +2,7 @@
 # The sandbox's end of a lane: takes requests on stdin and answers on stdout, in any order.
 # docs/protocol.md has the format. Anything on stderr is a sign of life.
 
-# A command's payload comes along with its reply up to this size. fs/carrier/lane.h has the same.
+# A command's payload comes along with its reply up to this size. fs/carrier/stream/lane.h has the same.
 largest_along=$((256 << 10))
 
 # reply ID TEXT [SIZE COMMAND...]: COMMAND prints SIZE bytes. The lock is a pipe that holds one byte,

@@ -1,5 +1,5 @@
 /* Fuzzes the reader of a lane. The first byte says in what steps the rest arrives. */
-#include "fs/carrier/lane_reader.h"
+#include "fs/carrier/stream/lane_reader.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MOST_BYTES 1000

@@ -1,5 +1,5 @@
 /* Fuzzes the readers of the replies of apply.sh and read.sh. */
-#include "fs/pull/download_reply.h"
+#include "fs/pull/bytes/download_reply.h"
 #include "fs/pull/records.h"
 #include "fs/push/ledger.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,5 +1,5 @@
 /* Fuzzes the replies of scan.sh, into a real cache. A form feed starts the next reply. */
-#include "fs/pull/scan.h"
+#include "fs/pull/listings/scan.h"
 #include "cache/store/disk.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* Fuzzes the parsers of short texts: the sandbox list, the mount table, sizes and symlinks. */
-#include "fs/carrier/sandboxes.h"
+#include "fs/carrier/cli/sandboxes.h"
 #include "fs/cli/options.h"
 #include "fs/control/mounts.h"
 #include "fs/mount/symlinks.h"

@@ -1,6 +1,6 @@
 #include "tests/sim/kernel.h"
 
-#include "fs/mount/operations.h"
+#include "fs/mount/handlers/operations.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,10 +1,10 @@
 #include "tests/sim/world.h"
 
 #include "cache/backlog/invariants.h"
-#include "cache/backlog/open_file.h"
-#include "cache/backlog/restore.h"
-#include "cache/backlog/salvage.h"
-#include "fs/mount/request.h"
+#include "cache/journal/restore.h"
+#include "cache/journal/salvage.h"
+#include "cache/write/open_file.h"
+#include "fs/mount/handlers/request.h"
 #include "fs/push/plan.h"
 #include "tests/unit/fake_clock.h"
 

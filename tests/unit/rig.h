@@ -1,7 +1,7 @@
 /* Pull and push over a scene, with a fake clock and a carrier whose calls the test answers. */
 #pragma once
 
-#include "fs/pull/fetch.h"
+#include "fs/pull/bytes/fetch.h"
 #include "fs/pull/outage.h"
 #include "fs/push/push.h"
 #include "tests/unit/fake_clock.h"

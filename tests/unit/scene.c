@@ -1,12 +1,12 @@
 #include "tests/unit/scene.h"
 
-#include "cache/backlog/draft.h"
-#include "cache/backlog/edit.h"
 #include "cache/backlog/invariants.h"
-#include "cache/backlog/open_file.h"
-#include "cache/backlog/restore.h"
+#include "cache/journal/restore.h"
 #include "cache/store/disk.h"
 #include "cache/tree/merge.h"
+#include "cache/write/draft.h"
+#include "cache/write/edit.h"
+#include "cache/write/open_file.h"
 
 #include <string.h>
 

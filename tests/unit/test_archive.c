@@ -1,7 +1,7 @@
 /* The blob of a batch, unpacked by real tar. */
-#include "cache/backlog/edit.h"
-#include "fs/push/archive.h"
+#include "cache/write/edit.h"
 #include "fs/push/compile.h"
+#include "fs/push/payload/archive.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>

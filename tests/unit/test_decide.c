@@ -1,6 +1,6 @@
 /* The steps that a change compiles to, and what becomes of it after each kind of report. */
-#include "cache/backlog/draft.h"
-#include "cache/backlog/open_file.h"
+#include "cache/write/draft.h"
+#include "cache/write/open_file.h"
 #include "fs/push/compile.h"
 #include "fs/push/decide.h"
 #include "tests/unit/scene.h"

@@ -1,5 +1,5 @@
 /* The changes that common ways of saving a file fold into. */
-#include "cache/backlog/draft.h"
+#include "cache/write/draft.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>

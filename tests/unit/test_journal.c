@@ -1,7 +1,7 @@
 /* What the next mount finds in the journal. */
-#include "cache/backlog/draft.h"
-#include "cache/backlog/orphans.h"
+#include "cache/journal/orphans.h"
 #include "cache/store/disk.h"
+#include "cache/write/draft.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>

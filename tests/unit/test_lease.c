@@ -1,5 +1,5 @@
 /* For exactly how long a lease vouches for a listing, by the fake clock. */
-#include "fs/pull/lease.h"
+#include "fs/pull/listings/lease.h"
 #include "tests/unit/rig.h"
 
 #define LINGER (120 * SECOND)

@@ -1,8 +1,8 @@
 /* What the CLI prints: frames, the list of sandboxes, and messages. */
 #include "fs/base/gzip.h"
 #include "fs/base/text.h"
+#include "fs/carrier/cli/sandboxes.h"
 #include "fs/carrier/frame.h"
-#include "fs/carrier/sandboxes.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Replies of scan.sh that no honest sandbox would send. */
-#include "fs/pull/scan.h"
+#include "fs/pull/listings/scan.h"
 #include "tests/unit/scene.h"
 
 #include <errno.h>
