@@ -2,7 +2,8 @@
 
 #include "cache/store/disk.h"
 
-/* Enough to keep a fast link busy, and little enough to send while someone waits to unmount. */
+/* Enough to keep a fast connection busy, and little enough to send while someone waits to
+ * unmount. */
 #define MOST_UNSENT_BYTES (256 << 20)
 
 Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
@@ -30,13 +31,14 @@ static char *times_path(const Cache *cache)
     return g_build_filename(journal_directory(cache->journal), "times", NULL);
 }
 
-void cache_make_lasting(Cache *cache, const char *shelves, const char *name, const char *sandbox)
+void cache_make_lasting(Cache *cache, const char *saved_folder, const char *name,
+                        const char *sandbox)
 {
-    g_autofree char *shelf = g_build_filename(shelves, name, NULL);
+    g_autofree char *saved_cache = g_build_filename(saved_folder, name, NULL);
     g_autofree char *times = times_path(cache);
     cache->sandbox = g_strdup(sandbox);
-    store_open_shelf(cache->store, shelf);
-    shelf_remove_forgotten(shelves);
+    store_open_saved(cache->store, saved_cache);
+    saved_cache_remove_forgotten(saved_folder);
     old_times_load(tree_old_times(cache->tree), times);
 }
 
@@ -51,7 +53,7 @@ static guint64 hash_with_sandbox(const Cache *cache, const guint64 *numbers, gsi
 }
 
 /* Returns whether the sandbox has vouched for a version of the file. */
-static bool make_label(const Cache *cache, const Node *file, ShelfLabel *label)
+static bool make_label(const Cache *cache, const Node *file, SavedLabel *label)
 {
     const Attr *attr = &file->attr;
     if (!cache->sandbox || !S_ISREG(attr->mode) || !file->names || file->base ||
@@ -60,7 +62,7 @@ static bool make_label(const Cache *cache, const Node *file, ShelfLabel *label)
     guint64 identity[] = {attr->device, attr->inode};
     guint64 version[] = {attr->size, (guint64)attr->mtime.tv_sec, (guint64)attr->mtime.tv_nsec,
                          (guint64)attr->ctime.tv_sec, (guint64)attr->ctime.tv_nsec};
-    *label = (ShelfLabel){hash_with_sandbox(cache, identity, sizeof identity),
+    *label = (SavedLabel){hash_with_sandbox(cache, identity, sizeof identity),
                           hash_with_sandbox(cache, version, sizeof version)};
     return true;
 }
@@ -69,9 +71,9 @@ static void leave_node(gpointer item, gpointer data)
 {
     Node *node = item;
     Cache *cache = data;
-    ShelfLabel label;
+    SavedLabel label;
     if (node->content && make_label(cache, node, &label))
-        content_shelve(node->content, label);
+        content_save(node->content, label);
     if (!node->base)
         tree_remember_times(cache->tree, node);
 }
@@ -87,7 +89,7 @@ void cache_free(Cache *cache)
 {
     g_assert_null(cache->open_files.head);
     shown_free(cache->shown);
-    g_clear_pointer(&cache->link_names, g_hash_table_destroy);
+    g_clear_pointer(&cache->symlink_names, g_hash_table_destroy);
     backlog_free(cache->backlog);
     tree_free(cache->tree);
     store_free(cache->store);
@@ -109,9 +111,9 @@ Content *cache_content(Cache *cache, Node *file)
     if (file->content)
         return file->content;
     file->content = content_new(cache->store);
-    ShelfLabel label;
+    SavedLabel label;
     if (make_label(cache, file, &label))
-        content_unshelve(file->content, label, file->attr.size);
+        content_load_saved(file->content, label, file->attr.size);
     return file->content;
 }
 
@@ -127,9 +129,9 @@ GBytes *cache_bytes(Cache *cache, Node *file)
                : NULL;
 }
 
-bool cache_has_shelved(const Cache *cache, const Node *file)
+bool cache_has_saved(const Cache *cache, const Node *file)
 {
-    ShelfLabel label;
+    SavedLabel label;
     return !file->content && make_label(cache, file, &label) &&
-           store_has_shelved(cache->store, label);
+           store_has_saved(cache->store, label);
 }

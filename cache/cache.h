@@ -10,8 +10,8 @@ typedef struct {
     Tree *tree;
     Backlog *backlog;
     Shown *shown;
-    char *sandbox;          /* which one it is, if the cache is to last */
-    GHashTable *link_names; /* for own_links.c, which makes it */
+    char *sandbox;             /* which one it is, if the cache is to last */
+    GHashTable *symlink_names; /* for own_symlinks.c, which makes it */
     GQueue open_files;
     guint64 unsent_limit; /* writers wait while more bytes than this are unsent */
     gint64 clock_offset;  /* seconds by which the sandbox's clock is ahead */
@@ -25,9 +25,10 @@ Cache *cache_new(Journal *journal, const char *directory, guint64 byte_capacity,
 /* For a mount that root may use. */
 void cache_serve_root(Cache *cache);
 
-/* Takes up the bytes and times that earlier mounts have left.
- * The bytes lie in a folder of `shelves`. `sandbox` tells this one from any other of its name. */
-void cache_make_lasting(Cache *cache, const char *shelves, const char *name, const char *sandbox);
+/* Takes up the bytes and times that earlier mounts have left. The bytes lie in a folder of
+ * `saved_folder`. `sandbox` tells this one from any other of its name. */
+void cache_make_lasting(Cache *cache, const char *saved_folder, const char *name,
+                        const char *sandbox);
 
 /* Leaves its own for the next. No bytes are cached afterwards. */
 void cache_leave(Cache *cache);
@@ -42,4 +43,4 @@ Content *cache_content(Cache *cache, Node *file);
 /* All of a file's bytes, or NULL if some must be fetched first. */
 GBytes *cache_bytes(Cache *cache, Node *file);
 /* Whether an earlier mount has left this version, so that cache_content will have it. */
-bool cache_has_shelved(const Cache *cache, const Node *file);
+bool cache_has_saved(const Cache *cache, const Node *file);

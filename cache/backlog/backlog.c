@@ -22,9 +22,9 @@ Base *backlog_base(Backlog *backlog, Node *node)
             .attr = node->attr,
             .target = g_strdup(node->target),
             .exists = node->attr.inode != 0,
-            .has_unseen_writes = node->moved_unread,
+            .has_unseen_writes = node->has_unseen_writes,
         };
-        node->moved_unread = false;
+        node->has_unseen_writes = false;
     }
     return base_ref(node->base);
 }
@@ -99,7 +99,7 @@ void backlog_recount(Backlog *backlog, Change *change)
 void backlog_set_held(Backlog *backlog, Change *change, int error, const char *cause)
 {
     backlog->held += (error != 0) - (change->error != 0);
-    change->error = change->stuck = error;
+    change->error = change->blocked = error;
     if (error)
         change_set_state(change, CHANGE_HELD);
     g_free(change->cause);
@@ -128,7 +128,7 @@ static void enqueue(Backlog *backlog, Change *change, Change *sibling)
         change->from->last_change = change->number;
     backlog->held += change->error != 0;
     backlog->lock_changes += change->kind == CHANGE_LOCK;
-    backlog->moves += change_has_source_path(change);
+    backlog->moving_changes += change_has_source_path(change);
     backlog_recount(backlog, change);
 }
 
@@ -141,7 +141,7 @@ void backlog_dequeue(Backlog *backlog, Change *change)
         g_queue_remove(&change->subject->changes, change);
     backlog->held -= change->error != 0;
     backlog->lock_changes -= change->kind == CHANGE_LOCK;
-    backlog->moves -= change_has_source_path(change);
+    backlog->moving_changes -= change_has_source_path(change);
     backlog->bytes -= change->bytes;
     change_free(backlog, change);
 }
@@ -163,11 +163,11 @@ Backlog *backlog_new(Tree *tree, Journal *journal)
     /* A change starts with its number. */
     backlog->by_number = g_hash_table_new(g_int64_hash, g_int64_equal);
     backlog->owed_rows = g_array_new(FALSE, FALSE, sizeof(guint64));
-    /* Litter goes last: other changes may still write to what it removes. */
-    for (int litter = 0; litter <= 1; litter++) {
+    /* A crash removal goes last: other changes may still write to what it removes. */
+    for (int crash_removal = 0; crash_removal <= 1; crash_removal++) {
         for (guint i = 0; i < changes->len; i++) {
             Change *change = changes->pdata[i];
-            if (((change->flags & CHANGE_LITTER) != 0) == litter)
+            if (((change->flags & CHANGE_CRASH_REMOVAL) != 0) == crash_removal)
                 take_up(backlog, change);
         }
     }
@@ -192,9 +192,9 @@ void backlog_serve_root(Backlog *backlog)
     backlog->serves_root = true;
 }
 
-void backlog_set_witness(Backlog *backlog, LockWitness witness)
+void backlog_set_observer(Backlog *backlog, LockObserver observer)
 {
-    backlog->witness = witness;
+    backlog->observer = observer;
 }
 
 const GQueue *backlog_locks(const Backlog *backlog)
@@ -214,8 +214,8 @@ void backlog_set_caller(Backlog *backlog, pid_t caller)
 
 void backlog_note_caller(Backlog *backlog, Change *change)
 {
-    if (backlog->witness.add_locks && change->kind != CHANGE_LOCK)
-        backlog->witness.add_locks(change, backlog->caller, backlog->witness.data);
+    if (backlog->observer.add_locks && change->kind != CHANGE_LOCK)
+        backlog->observer.add_locks(change, backlog->caller, backlog->observer.data);
 }
 
 static pid_t callers_session(const Backlog *backlog)
@@ -290,7 +290,7 @@ BacklogTotals backlog_totals(const Backlog *backlog)
 char *backlog_sandbox_path(const Backlog *backlog, const Node *node)
 {
     char *path = tree_path(backlog->tree, node);
-    if (!path || !backlog->moves || tree_path_is_settled(node, G_MAXUINT64))
+    if (!path || !backlog->moving_changes || tree_path_is_settled(node, G_MAXUINT64))
         return path;
     for (const GList *item = backlog->changes.tail; item; item = item->prev) {
         const Change *change = item->data;
@@ -319,7 +319,7 @@ static Change *change_new(Revision *revision, guint64 number, ChangeKind kind, N
         .kind = kind,
         .node = node ? tree_hold(node) : NULL,
         .made_at = g_get_real_time() / G_USEC_PER_SEC,
-        .session = callers_session(revision->backlog),
+        .sid = callers_session(revision->backlog),
     };
     g_ptr_array_add(revision->added, change);
     return change;
@@ -371,8 +371,8 @@ void revision_store(Revision *revision, Change *change)
 {
     Backlog *backlog = revision->backlog;
     backlog_place_draft(backlog, change);
-    if (change->queued.data && backlog->caller && change->session != callers_session(backlog))
-        change->session = 0;
+    if (change->queued.data && backlog->caller && change->sid != callers_session(backlog))
+        change->sid = 0;
     g_ptr_array_add(revision->stored, change);
 }
 
@@ -385,7 +385,7 @@ static void inherit(Change *heir, const GPtrArray *dropped)
         heir->made_at = MIN(heir->made_at, former->made_at);
         heir->urgency = MAX(heir->urgency, former->urgency);
         heir->durable |= former->durable;
-        heir->session = heir->session == former->session ? heir->session : 0;
+        heir->sid = heir->sid == former->sid ? heir->sid : 0;
     }
 }
 
@@ -466,19 +466,19 @@ int revision_commit(Revision *revision)
     return result;
 }
 
-guint64 backlog_note_litter(Backlog *backlog, const Entry *hidden)
+guint64 backlog_note_crash_removal(Backlog *backlog, const Entry *hidden)
 {
     g_autofree char *path = tree_entry_path(backlog->tree, hidden);
-    Change litter = {
+    Change crash_removal = {
         .number = journal_next_number(backlog->journal),
         .kind = CHANGE_UNLINK,
-        .flags = CHANGE_LITTER,
+        .flags = CHANGE_CRASH_REMOVAL,
         .path = path,
         .made_at = g_get_real_time() / G_USEC_PER_SEC,
     };
     g_autoptr(GPtrArray) stored = g_ptr_array_new();
-    g_ptr_array_add(stored, &litter);
+    g_ptr_array_add(stored, &crash_removal);
     return path && !journal_write(backlog->journal, &(JournalWrite){.stored = stored})
-               ? litter.number
+               ? crash_removal.number
                : 0;
 }

@@ -31,7 +31,7 @@ void backlog_serve_root(Backlog *backlog);
 /* Changes from now on are made by the process `caller`, or by nobody in particular if it is zero.
  */
 void backlog_set_caller(Backlog *backlog, pid_t caller);
-void backlog_set_witness(Backlog *backlog, LockWitness witness);
+void backlog_set_observer(Backlog *backlog, LockObserver observer);
 /* Puts a change under the locks that the caller holds. Call it when adding to an existing one. */
 void backlog_note_caller(Backlog *backlog, Change *change);
 /* Every Lock that something refers to. */
@@ -90,7 +90,7 @@ void revision_store(Revision *revision, Change *change);
 int revision_commit(Revision *revision);
 
 /* Journals the removal of a hidden name, for the next mount to do. Returns its row, or zero. */
-guint64 backlog_note_litter(Backlog *backlog, const Entry *hidden);
+guint64 backlog_note_crash_removal(Backlog *backlog, const Entry *hidden);
 
 /* Records on disk that `changes` may be applied from now on, as the batch numbered `batch`. */
 int backlog_mark_sent(Backlog *backlog, GPtrArray *changes, guint64 batch, const char *work);

@@ -10,10 +10,10 @@ struct Backlog {
     Journal *journal;
     GQueue changes;
     GHashTable *by_number;
-    guint held, moves, lock_changes;
+    guint held, moving_changes, lock_changes;
     bool serves_root;
     pid_t caller;
-    LockWitness witness;
+    LockObserver observer;
     GQueue locks;
     guint64 bytes;
     GArray *owed_rows; /* of applied changes, where a full disk has kept us from deleting them */

@@ -110,10 +110,10 @@ void change_doubt_refusal(Change *change)
     change->asked_again |= change->state == CHANGE_SENT && !(change->flags & CHANGE_EXCLUSIVE);
 }
 
-bool change_misfits(const Change *patch)
+bool change_mixes_versions(const Change *patch)
 {
     guint64 end = patch->layer->keep;
     bool keeps_bytes =
         end && (!ranges_probe(&patch->layer->written, 0, &end) || end < patch->layer->keep);
-    return keeps_bytes && (patch->flags & CHANGE_MISFITS);
+    return keeps_bytes && (patch->flags & CHANGE_OVER_UNSEEN_AFTER_READ);
 }

@@ -22,12 +22,12 @@ typedef enum {
 typedef enum {
     CHANGE_SETS_MODE = 1 << 0,
     CHANGE_SETS_MTIME = 1 << 1,
-    CHANGE_APPENDS = 1 << 2,    /* the bytes go at the end of whatever is there */
-    CHANGE_EXCLUSIVE = 1 << 3,  /* fails if the name is taken */
-    CHANGE_BACKUP = 1 << 4,     /* a link that stands for a rename whose old name is then reused */
-    CHANGE_FORCED = 1 << 5,     /* written through a descriptor, though the mode forbids it */
-    CHANGE_STALE = 1 << 6,      /* written through a descriptor older than the sandbox's version */
-    CHANGE_LITTER = 1 << 7,     /* removes a hidden name, if the mount dies before it can */
+    CHANGE_APPENDS = 1 << 2,     /* the bytes go at the end of whatever is there */
+    CHANGE_EXCLUSIVE = 1 << 3,   /* fails if the name is taken */
+    CHANGE_BACKUP = 1 << 4,      /* a link that stands for a rename whose old name is then reused */
+    CHANGE_FORCED = 1 << 5,      /* written through a descriptor, though the mode forbids it */
+    CHANGE_OVER_UNSEEN = 1 << 6, /* written through a descriptor older than the sandbox's version */
+    CHANGE_CRASH_REMOVAL = 1 << 7, /* removes a hidden name, if the mount dies before it can */
     CHANGE_DOUBTFUL = 1 << 8,   /* may have been applied, and the ledger that would tell is gone */
     CHANGE_DAMAGED = 1 << 9,    /* its bytes did not survive a power cut */
     CHANGE_LOOSE = 1 << 10,     /* attributes of a directory, on which nothing inside depends */
@@ -36,7 +36,7 @@ typedef enum {
     /* 1 << 13 is how the journal stores CHANGE_DELIVERED. */
     CHANGE_OVERRIDES = 1 << 14, /* allowed, though a folder on its way is closed to its owner */
     CHANGE_REWRITES = 1 << 15,  /* ends a spill whose file was emptied, rather than made anew */
-    CHANGE_MISFITS = 1 << 16,   /* stale, and its program had read the older version */
+    CHANGE_OVER_UNSEEN_AFTER_READ = 1 << 16, /* stale, and its program had read the older version */
 } ChangeFlags;
 
 /* docs/architecture.md has the diagram. change_set_state allows only its arrows. */
@@ -91,14 +91,14 @@ typedef struct {
     bool durable;      /* an fsync waits for it, so the sandbox flushes it to its disk */
     bool asked_again;  /* after the try that is under way began */
     guint misses;      /* tries in a row that something in the sandbox has spoilt */
-    pid_t session;     /* of the process that made it, or zero if that is not one known session */
+    pid_t sid;         /* of the process that made it, or zero if that is not one known session */
     bool has_caller;   /* the call that made it has waited for its outcome */
     bool is_returning; /* it is sent, but its batch will not run now */
     /* What earlier tries have shown of the sandbox. */
     bool was_examined;  /* a guard has failed, and the file that was found has been compared */
     bool needs_folders; /* one on its way is missing */
     bool is_in_place;   /* a rename cannot replace its file without loss */
-    int stuck;          /* the errno of this held change, or of one that it depends on */
+    int blocked;        /* the errno of this held change, or of one that it depends on */
 } Change;
 
 /* After so many misses, a file is taken to change all the time. */
@@ -161,7 +161,7 @@ typedef struct {
     /* Adds those under which `thread` makes the change. It is zero for nobody in particular. */
     void (*add_locks)(Change *change, pid_t thread, gpointer data);
     gpointer data;
-} LockWitness;
+} LockObserver;
 
 /* Whether a pending change but `except` writes over part of the file, other than at its end. */
 bool base_has_patch(const Base *base, const Change *except);
@@ -194,4 +194,4 @@ const char *change_shown_path(const char *path);
 bool change_path_is_within(const char *path, const char *directory);
 
 /* Whether a patch keeps bytes of another version than the one that its program had read. */
-bool change_misfits(const Change *patch);
+bool change_mixes_versions(const Change *patch);

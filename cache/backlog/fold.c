@@ -6,7 +6,7 @@
 bool fold_is_allowed(const Revision *revision, const Change *change, const Change *next)
 {
     return change_is_foldable(change) &&
-           (change->error || change->stuck || backlog_is_latest(change, next, revision));
+           (change->error || change->blocked || backlog_is_latest(change, next, revision));
 }
 
 /* Whether all that the pending changes to the node do is to bring a new file to a free name. */
@@ -35,10 +35,10 @@ static bool has_pinned_entries(const Node *directory)
     return false;
 }
 
-void fold_pass_on_staleness(const Change *dropped)
+void fold_pass_on_unseen(const Change *dropped)
 {
     Base *overwritten = dropped->victim ? dropped->victim : dropped->subject;
-    if (overwritten && (dropped->flags & CHANGE_STALE))
+    if (overwritten && (dropped->flags & CHANGE_OVER_UNSEEN))
         overwritten->has_unseen_writes = true;
 }
 
@@ -53,7 +53,7 @@ static bool may_unwind(const Revision *revision, const Change *change, End end)
 {
     bool is_unseen =
         end == END_UNSEEN || (end == END_REMOVED && change->kind == CHANGE_LINK && !change->victim);
-    if (is_unseen || change_path_is_hidden(change->path) || change->error || change->stuck)
+    if (is_unseen || change_path_is_hidden(change->path) || change->error || change->blocked)
         return true;
     bool must_arrive = change->kind == CHANGE_RENAME && (change->victim || end == END_REPLACED);
     return !must_arrive && fold_is_allowed(revision, change, NULL);
@@ -77,7 +77,7 @@ static Base *unwind(Revision *revision, Node *node, const GList *newest, const E
         if (change_creates(change) && change->at != entry)
             break;
 
-        fold_pass_on_staleness(change);
+        fold_pass_on_unseen(change);
         revision_drop(revision, change);
         Base *left_behind = change->kind == CHANGE_RENAME
                                 ? unwind(revision, node, item->prev, change->from, end)
@@ -146,7 +146,7 @@ static bool has_successor(const Change *backup)
     for (const GList *item = backup->queued.next; item; item = item->next) {
         const Change *later = item->data;
         if (later->victim == backup->subject && g_strcmp0(later->path, backup->source) == 0)
-            return !later->stuck && !later->error;
+            return !later->blocked && !later->error;
     }
     return false;
 }
@@ -188,7 +188,7 @@ void fold_rewrite(Revision *revision, Change *put)
         /* The directory has been closed since the file was made in it. */
         if (change_creates(earlier) && !attr_allows(&put->at->parent->attr, W_OK))
             return;
-        put->flags |= earlier->flags & (CHANGE_SETS_MODE | CHANGE_STALE);
+        put->flags |= earlier->flags & (CHANGE_SETS_MODE | CHANGE_OVER_UNSEEN);
         revision_drop(revision, earlier);
         if (change_creates(earlier)) {
             base_unref(revision->backlog, put->victim);

@@ -40,4 +40,4 @@ void fold_patch(Revision *revision, Change *patch);
 
 /* Call on a change that a removal makes needless. The version that it would have kept as a conflict
  * copy, the removal must keep. */
-void fold_pass_on_staleness(const Change *dropped);
+void fold_pass_on_unseen(const Change *dropped);

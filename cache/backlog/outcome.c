@@ -81,7 +81,7 @@ void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 
     /* A patch that follows needs the bytes that it was written over. */
     if (node->content && !base_has_patch(change->subject, change))
         content_forget(node->content);
-    node->moved_unread = change->kind == CHANGE_RENAME && S_ISREG(node->attr.mode);
+    node->has_unseen_writes = change->kind == CHANGE_RENAME && S_ISREG(node->attr.mode);
     node->edits++;
     node->generation++;
     node->changed_at = outcome->attr.ctime;
@@ -103,7 +103,7 @@ void outcome_take_partial(const Outcome *outcome)
     subject->has_unseen_writes = has_foreign_bytes || (subject->has_unseen_writes && appends);
     subject->attr = outcome->attr;
     subject->digest[0] = '\0';
-    change->flags &= ~CHANGE_STALE;
+    change->flags &= ~CHANGE_OVER_UNSEEN;
     if (has_foreign_bytes && subject->node && subject->node->content)
         content_forget(subject->node->content);
 }

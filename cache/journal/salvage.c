@@ -26,8 +26,8 @@ static char *final_path(const GPtrArray *changes, guint index)
     char *path = g_strdup(((const Change *)changes->pdata[index])->path);
     for (guint i = index + 1; i < changes->len; i++) {
         const Change *later = changes->pdata[i];
-        bool moves = later->kind == CHANGE_RENAME || (later->flags & CHANGE_BACKUP);
-        if (moves && change_path_is_within(path, later->source)) {
+        bool moving_changes = later->kind == CHANGE_RENAME || (later->flags & CHANGE_BACKUP);
+        if (moving_changes && change_path_is_within(path, later->source)) {
             char *moved = g_strconcat(later->path, path + strlen(later->source), NULL);
             g_free(path);
             path = moved;

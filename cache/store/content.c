@@ -16,7 +16,7 @@
 #define DIGEST_STEP (1 << 20)
 
 struct Store {
-    Shelf *shelf;
+    SavedCache *saved_cache;
     char *directory;
     guint64 capacity, used, last_id;
     GQueue by_use; /* contents that may be evicted, least recently used first */
@@ -42,14 +42,14 @@ Store *store_new(const char *directory, guint64 capacity)
 
 void store_free(Store *store)
 {
-    g_clear_pointer(&store->shelf, shelf_close);
+    g_clear_pointer(&store->saved_cache, saved_cache_close);
     g_free(store->directory);
     g_free(store);
 }
 
 guint64 store_used(const Store *store)
 {
-    return store->used + (store->shelf ? shelf_cost(store->shelf) : 0);
+    return store->used + (store->saved_cache ? saved_cache_cost(store->saved_cache) : 0);
 }
 
 guint64 store_capacity(const Store *store)
@@ -80,21 +80,22 @@ static void mark_used(Content *content)
 
 static void make_room(Store *store, guint64 bytes)
 {
-    while (store->shelf && store_used(store) + bytes > store->capacity && shelf_evict(store->shelf))
+    while (store->saved_cache && store_used(store) + bytes > store->capacity &&
+           saved_cache_evict(store->saved_cache))
         continue;
     while (store->used + bytes > store->capacity && store->by_use.head)
         content_forget(store->by_use.head->data);
 }
 
-void store_open_shelf(Store *store, const char *directory)
+void store_open_saved(Store *store, const char *directory)
 {
-    store->shelf = shelf_open(directory);
+    store->saved_cache = saved_cache_open(directory);
     make_room(store, 0);
 }
 
-bool store_has_shelved(const Store *store, ShelfLabel label)
+bool store_has_saved(const Store *store, SavedLabel label)
 {
-    return store->shelf && shelf_has(store->shelf, label);
+    return store->saved_cache && saved_cache_has(store->saved_cache, label);
 }
 
 static void account(Content *content, const char *path)
@@ -215,24 +216,24 @@ void content_settle_former(Content *content, bool is_confirmed)
     g_clear_pointer(&content->former, content_free);
 }
 
-void content_shelve(Content *content, ShelfLabel label)
+void content_save(Content *content, SavedLabel label)
 {
     g_autofree char *path = cache_path(content);
-    if (content->store->shelf && cached_start(content) && !content->layers &&
+    if (content->store->saved_cache && cached_start(content) && !content->layers &&
         !content->unsure_since)
-        shelf_put(content->store->shelf, label, path, cached_start(content));
+        saved_cache_put(content->store->saved_cache, label, path, cached_start(content));
     content_forget(content);
 }
 
-void content_unshelve(Content *content, ShelfLabel label, guint64 size)
+void content_load_saved(Content *content, SavedLabel label, guint64 size)
 {
     Store *store = content->store;
-    if (!store->shelf || !shelf_cost(store->shelf))
+    if (!store->saved_cache || !saved_cache_cost(store->saved_cache))
         return;
     g_autofree char *path = cache_path(content);
-    ShelfLabel found = label;
+    SavedLabel found = label;
     g_mkdir_with_parents(store->directory, 0700);
-    guint64 length = shelf_take(store->shelf, &found, path);
+    guint64 length = saved_cache_take(store->saved_cache, &found, path);
     if (!length)
         return;
     ranges_add(&content->cached, 0, length);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/store/layer.h"
-#include "cache/store/shelf.h"
+#include "cache/store/saved_cache.h"
 
 typedef struct Store Store;
 typedef struct Content Content;
@@ -13,9 +13,10 @@ void store_free(Store *store);
 guint64 store_used(const Store *store);
 guint64 store_capacity(const Store *store);
 
-/* From now on the shelf in `directory` counts toward the cap, and is the first to make room. */
-void store_open_shelf(Store *store, const char *directory);
-bool store_has_shelved(const Store *store, ShelfLabel label);
+/* From now on the saved cache in `directory` counts toward the cap, and is the first to make
+ * room. */
+void store_open_saved(Store *store, const char *directory);
+bool store_has_saved(const Store *store, SavedLabel label);
 
 Content *content_new(Store *store);
 void content_free(Content *content);
@@ -69,6 +70,6 @@ int content_fill_layer(Content *content, Layer *layer);
 void content_settle_layer(Content *content, Layer *layer);
 
 /* Leaves the start of the cached bytes for a later mount. */
-void content_shelve(Content *content, ShelfLabel label);
+void content_save(Content *content, SavedLabel label);
 /* Takes up what an earlier mount has left of a file that now has `size` bytes. */
-void content_unshelve(Content *content, ShelfLabel label, guint64 size);
+void content_load_saved(Content *content, SavedLabel label, guint64 size);

@@ -9,7 +9,7 @@ typedef struct {
     guint64 inode, device;
     struct timespec ctime; /* the sandbox's, for which the rest stands */
     struct timespec changed_at, mtime;
-    gint64 stirred_until;
+    gint64 own_change_until;
 } TimesRecord;
 
 OldTimes *old_times_new(void);

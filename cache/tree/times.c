@@ -4,7 +4,7 @@ static bool is_our_doing(const Node *node, const Attr *attr, bool is_busy)
 {
     if (!attr_same_file(&node->attr, attr))
         return false;
-    if (node->directory && (is_busy || attr->ctime.tv_sec <= node->directory->stirred_until))
+    if (node->directory && (is_busy || attr->ctime.tv_sec <= node->directory->own_change_until))
         return node->attr.mode == attr->mode;
     if (!node->attr.ctime.tv_sec)
         return attr_same_writing(&node->attr, attr);
@@ -31,8 +31,8 @@ void times_merge(Node *node, const Attr *attr, guint64 tick, bool is_busy)
         node->attr.ctime = before.ctime;
     else if (!time_equal(before.ctime, attr->ctime))
         node->seen = tick;
-    if (tick > directory->stirred_tick)
-        directory->stirred_until = 0;
+    if (tick > directory->own_change_tick)
+        directory->own_change_until = 0;
 }
 
 void times_yield(Node *directory, const Attr *attr)

@@ -18,7 +18,7 @@ struct Tree {
     GHashTable *by_id, *by_file;
     GHashTable *nameless; /* nodes that only the kernel's lookups keep */
     GQueue by_use;
-    TreeWitness witness;
+    TreeObserver observer;
     guint64 capacity, used, last_id, tick;
     guint64 entered[TREE_LAST_ENTERED]; /* ids, the latest first */
 };
@@ -81,10 +81,10 @@ void tree_set_clock_offset(Tree *tree, gint64 offset)
     tree->clock_offset = offset;
 }
 
-void tree_stir(Tree *tree, Node *directory, guint64 tick)
+void tree_note_own_change(Tree *tree, Node *directory, guint64 tick)
 {
-    directory->directory->stirred_until = time(NULL) + tree->clock_offset + CLOCK_DOUBT;
-    directory->directory->stirred_tick = tick;
+    directory->directory->own_change_until = time(NULL) + tree->clock_offset + CLOCK_DOUBT;
+    directory->directory->own_change_tick = tick;
 }
 
 OldTimes *tree_old_times(const Tree *tree)
@@ -94,11 +94,11 @@ OldTimes *tree_old_times(const Tree *tree)
 
 void tree_remember_times(Tree *tree, const Node *node)
 {
-    gint64 stirred_until = node->directory ? node->directory->stirred_until : 0;
-    if ((node->changed_at.tv_sec || stirred_until) && node->attr.inode && !node->unlinked)
+    gint64 own_change_until = node->directory ? node->directory->own_change_until : 0;
+    if ((node->changed_at.tv_sec || own_change_until) && node->attr.inode && !node->unlinked)
         old_times_put(tree->times,
                       &(TimesRecord){node->attr.inode, node->attr.device, node->attr.ctime,
-                                     node_ctime(node), node->attr.mtime, stirred_until});
+                                     node_ctime(node), node->attr.mtime, own_change_until});
 }
 
 void tree_recall_times(Tree *tree, Node *node)
@@ -107,13 +107,13 @@ void tree_recall_times(Tree *tree, Node *node)
         old_times_take(tree->times, &(TimesRecord){node->attr.inode, node->attr.device});
     if (!record)
         return;
-    bool is_stirred = node->directory && node->attr.ctime.tv_sec <= record->stirred_until;
+    bool has_own_change = node->directory && node->attr.ctime.tv_sec <= record->own_change_until;
     /* A zero is for a file that has lost another name, which moved its ctime unseen. */
     bool is_unmoved = record->ctime.tv_sec
                           ? time_equal(record->ctime, node->attr.ctime)
                           : time_equal(record->mtime, node->attr.mtime) &&
                                 node->attr.ctime.tv_sec <= record->changed_at.tv_sec + CLOCK_DOUBT;
-    if (!is_stirred && !is_unmoved)
+    if (!has_own_change && !is_unmoved)
         return;
     node->changed_at = record->changed_at;
     if (node->directory)
@@ -141,22 +141,22 @@ guint64 tree_tick(Tree *tree)
     return ++tree->tick;
 }
 
-void tree_set_witness(Tree *tree, TreeWitness witness)
+void tree_set_observer(Tree *tree, TreeObserver observer)
 {
-    tree->witness = witness;
+    tree->observer = observer;
 }
 
 void tree_outdate_attributes(const Tree *tree, Node *node)
 {
     if (node && (node->in_kernel || (node->directory && node->directory->kernel_listing)) &&
-        tree->witness.attributes)
-        tree->witness.attributes(node, tree->witness.data);
+        tree->observer.attributes)
+        tree->observer.attributes(node, tree->observer.data);
 }
 
 void tree_outdate_bytes(const Tree *tree, const Node *file)
 {
-    if (file->open && tree->witness.bytes)
-        tree->witness.bytes(file, tree->witness.data);
+    if (file->open && tree->observer.bytes)
+        tree->observer.bytes(file, tree->observer.data);
 }
 
 Node *tree_root(const Tree *tree)
@@ -346,8 +346,8 @@ void tree_set_entry(Tree *tree, Entry *entry, Node *node)
     Node *former = entry->node;
     if (former == node)
         return;
-    if (entry->in_kernel && tree->witness.name)
-        tree->witness.name(entry, tree->witness.data);
+    if (entry->in_kernel && tree->observer.name)
+        tree->observer.name(entry, tree->observer.data);
     tree_outdate_attributes(tree, entry->parent);
     tree_outdate_attributes(tree, former);
     tree_outdate_attributes(tree, node);
@@ -401,8 +401,8 @@ void tree_unpin(Tree *tree, Entry *entry)
     entry->settled = tree_tick(tree);
     parent->directory->pins--;
     /* Changes are staged in the root. */
-    tree_stir(tree, parent, entry->settled);
-    tree_stir(tree, tree->root, entry->settled);
+    tree_note_own_change(tree, parent, entry->settled);
+    tree_note_own_change(tree, tree->root, entry->settled);
     /* Only a full listing clears away the marks of removals. */
     if (!--entry->pins && !entry->node)
         freshness_loosen(&parent->directory->fresh);
@@ -440,7 +440,7 @@ void tree_lift(Tree *tree, Node *node)
 {
     Node *parent = tree_hold(node->names->parent);
     remove_entry(tree, node->names);
-    parent->directory->stirred_until = 0;
+    parent->directory->own_change_until = 0;
     tree_distrust(parent);
     tree_release(tree, parent);
 }

@@ -35,11 +35,11 @@ typedef struct {
     guint32 untold_moves; /* in the sandbox: the kernel may have it at any depth meanwhile */
     guint32 evictions;    /* of its entries */
     guint32 subdirectories;
-    guint32 renamings; /* counts the times that one of its names was given or taken */
-    guint32 pins;      /* of its entries */
-    gint64
-        stirred_until; /* up to this second of the sandbox's clock, we may have moved its times */
-    guint64 stirred_tick;
+    guint32 renamings;       /* counts the times that one of its names was given or taken */
+    guint32 pins;            /* of its entries */
+    gint64 own_change_until; /* up to this second of the sandbox's clock, we may have moved its
+                                times */
+    guint64 own_change_tick;
     gint64 passed_at; /* when a lookup that may have come by its old name last ended a wait */
     gint64 used_at;
     gint64 in_kernel_at;    /* when the kernel was last told to keep one of its entries, or zero */
@@ -74,17 +74,18 @@ struct Node {
     guint32 edits;      /* counts writes that were not ours */
     guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
     guint32
-        opened_generation; /* one more than that as of the pages which the kernel has, or zero */
-    bool is_local;         /* the sandbox never hears of it: a socket, or a lock granted here */
-    bool own_lock;         /* a lock name taken through this mount */
-    bool unlinked;         /* removed through this mount, as opposed to found missing */
-    bool moved_unread; /* was renamed with writes that the mount had not shown, and is unread since
-                        */
-    bool has_holder;   /* the sandbox keeps it open, so its bytes can be fetched without a name */
-    bool starved;      /* a change of ours voided its last download */
-    bool flushed;      /* the sandbox's disk has it, and no change has come since */
-    bool flush_failed; /* which the next fsync reports */
-    bool is_moving;    /* the reply that is being merged has it under another name */
+        opened_generation;  /* one more than that as of the pages which the kernel has, or zero */
+    bool is_local;          /* the sandbox never hears of it: a socket, or a lock granted here */
+    bool own_lock;          /* a lock name taken through this mount */
+    bool unlinked;          /* removed through this mount, as opposed to found missing */
+    bool has_unseen_writes; /* was renamed with writes that the mount had not shown, and is unread
+                             * since
+                             */
+    bool has_holder; /* the sandbox keeps it open, so its bytes can be fetched without a name */
+    bool download_cancelled; /* a change of ours voided its last download */
+    bool flushed;            /* the sandbox's disk has it, and no change has come since */
+    bool flush_failed;       /* which the next fsync reports */
+    bool is_moving;          /* the reply that is being merged has it under another name */
     bool is_unheard; /* an outcome showed writes that were not ours, and watchers are yet to hear */
     bool in_kernel;  /* which keeps its attributes until it is told otherwise */
     bool was_in_kernel; /* until its name was expired there */
@@ -103,7 +104,7 @@ typedef struct {
     void (*attributes)(Node *node, gpointer data);  /* likewise, or its listing */
     void (*bytes)(const Node *file, gpointer data); /* of an open file */
     gpointer data;
-} TreeWitness;
+} TreeObserver;
 
 /* About the least that an entry costs, for turning the cap into a count. */
 #define TREE_ENTRY_BYTES 320
@@ -114,15 +115,15 @@ guint64 tree_used(const Tree *tree);
 guint64 tree_capacity(const Tree *tree);
 guint64 tree_tick(Tree *tree);
 
-void tree_set_witness(Tree *tree, TreeWitness witness);
-/* These tell the witness. */
+void tree_set_observer(Tree *tree, TreeObserver observer);
+/* These tell the observer. */
 void tree_outdate_attributes(const Tree *tree, Node *node);
 void tree_outdate_bytes(const Tree *tree, const Node *file);
 
 /* By how many seconds the sandbox's clock is ahead. */
 void tree_set_clock_offset(Tree *tree, gint64 offset);
 /* A change of ours may be moving the directory's times in the sandbox. */
-void tree_stir(Tree *tree, Node *directory, guint64 tick);
+void tree_note_own_change(Tree *tree, Node *directory, guint64 tick);
 OldTimes *tree_old_times(const Tree *tree);
 /* These take a node's times to the old ones, and back if the sandbox's have not moved since. */
 void tree_remember_times(Tree *tree, const Node *node);

@@ -262,8 +262,8 @@ static int prepare(Cache *cache, OpenFile *file, Range range, ChangeFlags flags,
     }
     Change *draft = file->draft;
     backlog_note_caller(cache->backlog, draft);
-    draft->flags =
-        (draft->flags | (flags & (CHANGE_STALE | CHANGE_MISFITS))) & (flags | ~CHANGE_APPENDS);
+    draft->flags = (draft->flags | (flags & (CHANGE_OVER_UNSEEN | CHANGE_OVER_UNSEEN_AFTER_READ))) &
+                   (flags | ~CHANGE_APPENDS);
     if (!(draft->flags & CHANGE_APPENDS))
         link_backup(cache, file);
     *layer = draft->layer;

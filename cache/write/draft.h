@@ -14,7 +14,7 @@ void draft_create(Cache *cache, Node *node, Entry *entry, ChangeFlags flags);
 /* Has the sandbox get the open, local file under `entry`, with the bytes that it has so far. */
 int draft_publish(Cache *cache, Entry *entry, ChangeFlags flags);
 
-/* `flags` may hold CHANGE_APPENDS, CHANGE_STALE and CHANGE_MISFITS. */
+/* `flags` may hold CHANGE_APPENDS, CHANGE_OVER_UNSEEN and CHANGE_OVER_UNSEEN_AFTER_READ. */
 int draft_write(Cache *cache, Node *node, const void *bytes, gsize size, guint64 offset,
                 ChangeFlags flags);
 int draft_truncate(Cache *cache, Node *node, guint64 size, ChangeFlags flags);

@@ -5,7 +5,7 @@
 #include "cache/write/draft.h"
 #include "cache/write/hidden.h"
 #include "cache/write/open_file.h"
-#include "cache/write/own_links.h"
+#include "cache/write/own_symlinks.h"
 
 #include <errno.h>
 #include <string.h>
@@ -99,9 +99,9 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name, ChangeFl
         add_move(cache, &revision, CHANGE_LINK, tree_visible_name(node), entry)->flags = flags;
     result = revision_commit(&revision);
     if (!result) {
-        g_autofree char *given = node->target ? own_links_get(cache, node->names) : NULL;
+        g_autofree char *given = node->target ? own_symlinks_get(cache, node->names) : NULL;
         if (given)
-            own_links_set(cache, entry, given);
+            own_symlinks_set(cache, entry, given);
         tree_set_entry(cache->tree, entry, node);
         shown_forget(cache->shown, entry);
         node->attr.links++;
@@ -115,12 +115,12 @@ int edit_link(Cache *cache, Node *node, Node *parent, const char *name, ChangeFl
 /* Call before a file loses a name. */
 static void mark_if_unseen(Cache *cache, Node *node)
 {
-    if (!shown_is_behind(cache->shown, node))
+    if (!shown_has_unseen_writes(cache->shown, node))
         return;
     if (node->base)
         node->base->has_unseen_writes = true;
     else
-        node->moved_unread = true;
+        node->has_unseen_writes = true;
 }
 
 static int prepare_removal(Cache *cache, Node *node)
@@ -181,7 +181,7 @@ int edit_remove(Cache *cache, Entry *entry)
         shown_forget(cache->shown, entry);
         note_removal(cache, node);
         if (node->target)
-            own_links_set(cache, entry, NULL);
+            own_symlinks_set(cache, entry, NULL);
         if (!node->is_local)
             touch_directory(cache, entry->parent);
     }
@@ -233,7 +233,7 @@ int edit_rename(Cache *cache, Entry *from, Node *parent, const char *name)
         result = journal_rename(cache, from, to);
     if (!result) {
         if (node->target || node->directory || (replaced && replaced->target))
-            own_links_move(cache, from, to);
+            own_symlinks_move(cache, from, to);
         tree_set_entry(cache->tree, to, node);
         tree_set_entry(cache->tree, from, NULL);
         shown_forget(cache->shown, from);
@@ -255,14 +255,17 @@ int edit_exchange(Cache *cache, Entry *one, Entry *other)
 {
     g_autofree char *name = g_strdup_printf(".exchange-%08x%08x", g_random_int(), g_random_int());
     Entry *aside = tree_pin_name(cache->tree, one->parent, name);
-    Entry *const moves[][2] = {{tree_pin(one), aside}, {tree_pin(other), one}, {aside, other}};
+    Entry *const moving_changes[][2] = {
+        {tree_pin(one), aside}, {tree_pin(other), one}, {aside, other}};
     guint64 before = journal_next_number(cache->journal);
     int result = 0;
     gsize made = 0;
-    for (; made < G_N_ELEMENTS(moves) && !result; made += !result)
-        result = edit_rename(cache, moves[made][0], moves[made][1]->parent, moves[made][1]->name);
+    for (; made < G_N_ELEMENTS(moving_changes) && !result; made += !result)
+        result = edit_rename(cache, moving_changes[made][0], moving_changes[made][1]->parent,
+                             moving_changes[made][1]->name);
     for (int failure = 0; result && !failure && made-- > 0;)
-        failure = edit_rename(cache, moves[made][1], moves[made][0]->parent, moves[made][0]->name);
+        failure = edit_rename(cache, moving_changes[made][1], moving_changes[made][0]->parent,
+                              moving_changes[made][0]->name);
     /* None of them begins a save, and they must leave together. */
     for (const GList *item = backlog_last(cache->backlog);
          item && ((const Change *)item->data)->number > before; item = item->prev)
@@ -283,7 +286,7 @@ static Change *find_carrier(const Node *node, bool only_opens)
     /* A directory's attributes must follow the changes inside it, unless they cure those. */
     if (node->directory)
         return last->kind == CHANGE_ATTR &&
-                       (backlog_is_latest(last, NULL, NULL) || (only_opens && last->stuck))
+                       (backlog_is_latest(last, NULL, NULL) || (only_opens && last->blocked))
                    ? last
                    : NULL;
     return !last->stored || fold_is_allowed(NULL, last, NULL) ? last : NULL;

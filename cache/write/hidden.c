@@ -12,8 +12,8 @@ int hidden_begin(Cache *cache, OpenFile *file)
     bool root_serves = !parent->attr.device && attr_allows(&root->attr, W_OK | X_OK);
     g_autofree char *name = tree_make_hidden_name();
     file->hidden = tree_pin_name(cache->tree, root_serves ? root : parent, name);
-    file->litter_row = backlog_note_litter(cache->backlog, file->hidden);
-    if (file->litter_row)
+    file->crash_removal_row = backlog_note_crash_removal(cache->backlog, file->hidden);
+    if (file->crash_removal_row)
         return 0;
     tree_unpin(cache->tree, g_steal_pointer(&file->hidden));
     return -ENOSPC;
@@ -25,14 +25,14 @@ void hidden_end(Cache *cache, OpenFile *file)
     tree_unpin(cache->tree, g_steal_pointer(&file->hidden));
 }
 
-/* On failure the litter row stays, and the next mount does the removal. */
+/* On failure the crash removal's row stays, and the next mount does the removal. */
 void hidden_remove(Cache *cache, OpenFile *file)
 {
     Revision revision = revision_begin(cache->backlog);
     Base *left = file->hidden->node ? fold_removal(&revision, file->hidden, false) : NULL;
     if (left)
         revision_add(&revision, CHANGE_UNLINK, NULL, file->hidden)->victim = left;
-    g_array_append_val(revision.deleted_rows, file->litter_row);
+    g_array_append_val(revision.deleted_rows, file->crash_removal_row);
     revision_commit(&revision);
     hidden_end(cache, file);
 }

@@ -18,7 +18,7 @@ struct OpenFile {
     int failure;    /* why the save was given up; later writes fail with it too */
     Layer *scratch; /* the writes to a file that has no name */
     Entry *hidden;  /* where the sandbox has a spilled file, or one that lost its last name */
-    guint64 litter_row;
+    guint64 crash_removal_row;
     Entry *spill_to;
     Base *spill_victim;
     ChangeFlags spill_flags;

@@ -117,7 +117,7 @@ void shown_note_file(Shown *shown, const Node *file, pid_t process)
         store_look(shown, entry->parent, entry->name, file, process)->was_read = true;
 }
 
-bool shown_is_behind(const Shown *shown, const Node *file)
+bool shown_has_unseen_writes(const Shown *shown, const Node *file)
 {
     for (const Entry *entry = file->names; entry; entry = entry->next_name) {
         if (is_behind(shown, entry))

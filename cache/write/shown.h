@@ -24,7 +24,7 @@ void shown_note_unseen_look(Shown *shown, const Entry *entry);
 void shown_note_file(Shown *shown, const Node *file, pid_t process);
 
 /* Whether the sandbox has changed or made `file` since one of its names was last shown. */
-bool shown_is_behind(const Shown *shown, const Node *file);
+bool shown_has_unseen_writes(const Shown *shown, const Node *file);
 
 /* Call when a change of ours has altered what `entry` names. */
 void shown_forget(Shown *shown, const Entry *entry);

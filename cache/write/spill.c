@@ -27,7 +27,7 @@ int spill_start(Cache *cache, OpenFile *file)
     revision_drop(&revision, draft);
     Entry *destination = tree_pin(draft->at);
     ChangeFlags flags =
-        (draft->flags & CHANGE_STALE) | (change_is_rewrite(draft) ? CHANGE_REWRITES : 0);
+        (draft->flags & CHANGE_OVER_UNSEEN) | (change_is_rewrite(draft) ? CHANGE_REWRITES : 0);
     Base *former = base_ref(node->base);
     detach_base(cache, node);
     Base *fresh = node->base;
@@ -79,7 +79,7 @@ int spill_finish(Cache *cache, OpenFile *file)
     /* The file takes the old one's mode, unless it has been given another meanwhile. */
     if (file->spill_victim && file->spill_victim->attr.mode != rename->mode)
         rename->flags |= CHANGE_SETS_MODE;
-    g_array_append_val(revision.deleted_rows, file->litter_row);
+    g_array_append_val(revision.deleted_rows, file->crash_removal_row);
     int result = revision_commit(&revision);
     if (!result) {
         hidden_end(cache, file);
@@ -112,15 +112,15 @@ bool spill_is_backed(const Node *node)
     return first && first->kind == CHANGE_PUT;
 }
 
-bool spill_is_stuck_piece(const Change *change)
+bool spill_is_blocked_piece(const Change *change)
 {
     if (!change_is_piece(change) ||
         ((const Change *)change->subject->changes.head->data)->kind != CHANGE_PUT)
         return false;
     for (const GList *item = change->subject->changes.head; item; item = item->next) {
         const Change *later = item->data;
-        if (later->stuck || later->kind == CHANGE_RENAME)
-            return later->stuck;
+        if (later->blocked || later->kind == CHANGE_RENAME)
+            return later->blocked;
     }
     return false;
 }

@@ -21,7 +21,7 @@ void spill_end(Cache *cache, OpenFile *file);
 bool spill_is_backed(const Node *node);
 /* Whether it is a piece of such a file, which a held change keeps from its name. Wherever each
  * piece is, they can be salvaged only together. */
-bool spill_is_stuck_piece(const Change *change);
+bool spill_is_blocked_piece(const Change *change);
 /* Lets go of delivered pieces that are of no more use, or hold more than may be unsent. */
 void spill_release_spare_pieces(Cache *cache);
 /* Gives up a finished spill that the sandbox has refused. The sandbox keeps the file that it had.

@@ -24,7 +24,7 @@ static GBytes *convert(GConverter *converter, const guint8 *data, gsize length, 
     return length ? NULL : g_byte_array_free_to_bytes(g_steal_pointer(&output));
 }
 
-/* The quickest level: on any link but a slow one, a higher one takes longer than it saves. */
+/* The quickest level: on any connection but a slow one, a higher one takes longer than it saves. */
 GBytes *gzip_pack(const void *data, gsize length)
 {
     struct libdeflate_compressor *packer = libdeflate_alloc_compressor(1);

@@ -2,7 +2,7 @@
 
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
-#include "fs/carrier/cli/head_start.h"
+#include "fs/carrier/cli/early_download.h"
 #include "fs/carrier/transfer.h"
 
 #include <errno.h>
@@ -21,7 +21,7 @@ typedef struct {
     gulong cancel_handler;
     gint64 began_at;
     bool needs_stream; /* its command holds private bytes */
-    HeadStart *head_start;
+    EarlyDownload *early_download;
     GBytes *early; /* what that has brought */
     GBytes *reply, *along, *back;
     GError *error;
@@ -30,10 +30,10 @@ typedef struct {
     gpointer data;
 } Exchange;
 
-static void set_error(Exchange *exchange, LinkError code, const char *message)
+static void set_error(Exchange *exchange, ConnectionError code, const char *message)
 {
     if (!exchange->error)
-        exchange->error = g_error_new_literal(LINK_ERROR, (int)code, message);
+        exchange->error = g_error_new_literal(CONNECTION_ERROR, (int)code, message);
 }
 
 /* An operation that has answered has used its payload up. */
@@ -83,7 +83,7 @@ static void on_payload_back(const Result *result, const GError *error, gpointer 
     if (result)
         exchange->back = g_bytes_ref(result->bytes);
     else
-        set_error(exchange, (LinkError)error->code, error->message);
+        set_error(exchange, (ConnectionError)error->code, error->message);
     finish(exchange);
 }
 
@@ -96,7 +96,7 @@ static void take_payload(Exchange *exchange, const Blob *blob)
         if (!exchange->along)
             queue_discard(exchange->queue, blob->name, false);
     } else if (exchange->along) {
-        set_error(exchange, LINK_ERROR_FAILED, "a download is damaged");
+        set_error(exchange, CONNECTION_ERROR_FAILED, "a download is damaged");
         stream_distrust(queue_stream(exchange->queue));
     } else {
         transfer_start(exchange->queue, blob, exchange->call, on_payload_back, exchange);
@@ -114,7 +114,7 @@ static void fetch_payload(Exchange *exchange)
     const char *newline = size ? memrchr(text, '\n', size) : NULL;
     gsize length = newline ? (gsize)(newline - text) : size;
     exchange->reply = g_bytes_new_from_bytes(whole, 0, length);
-    g_autofree char *name = g_strconcat(exchange->nonce, ERRAND_OUTBOX, NULL);
+    g_autofree char *name = g_strconcat(exchange->nonce, REQUEST_OUTBOX, NULL);
     char md5[MD5_DIGITS + 1] = "";
     Blob blob = {name};
     if (newline &&
@@ -124,7 +124,7 @@ static void fetch_payload(Exchange *exchange)
     }
     if (length + 1 != size) {
         queue_discard(exchange->queue, name, false);
-        set_error(exchange, LINK_ERROR_REFUSED, "the reply makes no sense");
+        set_error(exchange, CONNECTION_ERROR_REFUSED, "the reply makes no sense");
     }
     finish(exchange);
 }
@@ -143,8 +143,9 @@ static void conclude(Exchange *exchange)
 {
     if (exchange->upload || exchange->running)
         return;
-    if (exchange->head_start) {
-        head_start_finish(g_steal_pointer(&exchange->head_start), on_head_start_over, exchange);
+    if (exchange->early_download) {
+        early_download_finish(g_steal_pointer(&exchange->early_download), on_head_start_over,
+                              exchange);
         return;
     }
     if (exchange->reply) {
@@ -163,7 +164,7 @@ static void take_reply(Exchange *exchange, GBytes *reply, const GError *error)
     if (reply)
         exchange->reply = g_bytes_ref(reply);
     else
-        set_error(exchange, error ? (LinkError)error->code : LINK_ERROR_REFUSED,
+        set_error(exchange, error ? (ConnectionError)error->code : CONNECTION_ERROR_REFUSED,
                   error ? error->message : "the reply is damaged or too large: File too large");
     conclude(exchange);
 }
@@ -211,11 +212,11 @@ static bool run(Exchange *exchange, const char *const *receiver)
     exchange->running = g_cancellable_new();
     exchange->has_started = true;
     queue_add(exchange->queue,
-              &(Errand){ERRAND_RUN, exchange->call->flags, command, g_strdup(exchange->nonce),
-                        .needs_stream = exchange->needs_stream},
+              &(CarrierRequest){REQUEST_RUN, exchange->call->flags, command,
+                                g_strdup(exchange->nonce), .needs_stream = exchange->needs_stream},
               exchange->running, on_ran, exchange);
-    g_autofree char *outbox = g_strconcat(exchange->nonce, ERRAND_OUTBOX, NULL);
-    exchange->head_start = head_start_new(exchange->queue, exchange->call, outbox);
+    g_autofree char *outbox = g_strconcat(exchange->nonce, REQUEST_OUTBOX, NULL);
+    exchange->early_download = early_download_new(exchange->queue, exchange->call, outbox);
     return true;
 }
 
@@ -249,14 +250,14 @@ static void on_uploaded(const Result *result, const GError *error, gpointer data
     if (error) {
         g_clear_error(&exchange->error);
         set_error(exchange,
-                  error->code == LINK_ERROR_REFUSED ? LINK_ERROR_UNDELIVERED
-                                                    : (LinkError)error->code,
+                  error->code == CONNECTION_ERROR_REFUSED ? CONNECTION_ERROR_UNDELIVERED
+                                                          : (ConnectionError)error->code,
                   error->message);
         g_cancellable_cancel(exchange->running);
     } else {
         exchange->call->payload->stored_as = g_strdup(name);
         if (!exchange->has_started && !exchange->error && !run_on_blob(exchange, name, 0))
-            set_error(exchange, LINK_ERROR_REFUSED, g_strerror(E2BIG));
+            set_error(exchange, CONNECTION_ERROR_REFUSED, g_strerror(E2BIG));
     }
     conclude(exchange);
 }
@@ -291,7 +292,7 @@ static bool run_with_payload(Exchange *exchange)
 static void on_cancelled(GCancellable *cancellable, gpointer data)
 {
     Exchange *exchange = data;
-    set_error(exchange, LINK_ERROR_CANCELLED, "cancelled");
+    set_error(exchange, CONNECTION_ERROR_CANCELLED, "cancelled");
     g_cancellable_cancel(exchange->running);
 }
 
@@ -311,6 +312,6 @@ void exchange_start(Queue *queue, Call *call, guint *unfinished, CallDone done, 
             g_signal_connect(call->cancellable, "cancelled", G_CALLBACK(on_cancelled), exchange);
     if (call->payload ? run_with_payload(exchange) : run(exchange, NULL))
         return;
-    set_error(exchange, LINK_ERROR_REFUSED, g_strerror(E2BIG));
+    set_error(exchange, CONNECTION_ERROR_REFUSED, g_strerror(E2BIG));
     g_idle_add_full(G_PRIORITY_DEFAULT, finish, exchange, NULL);
 }

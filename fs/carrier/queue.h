@@ -1,4 +1,5 @@
-/* Starts errands when the standing allows and there is room, and learns from how they end. */
+/* Starts requests when the sandbox's state allows and there is room, and learns from how they
+ * end. */
 #pragma once
 
 #include "fs/carrier/stream/stream.h"
@@ -15,15 +16,15 @@ typedef struct {
 } Result;
 
 /* One of `result` and `error` is set. */
-typedef void (*ErrandDone)(const Result *result, const GError *error, gpointer data);
+typedef void (*RequestDone)(const Result *result, const GError *error, gpointer data);
 
-Queue *queue_new(Standing *standing);
+Queue *queue_new(SandboxState *sandbox_state);
 void queue_close(Queue *queue);
 void queue_free(Queue *queue);
 
-/* Takes over what `errand` points to. `cancellable` may be NULL. */
-void queue_add(Queue *queue, const Errand *errand, GCancellable *cancellable, ErrandDone done,
-               gpointer data);
+/* Takes over what `request` points to. `cancellable` may be NULL. */
+void queue_add(Queue *queue, const CarrierRequest *request, GCancellable *cancellable,
+               RequestDone done, gpointer data);
 void queue_hurry(Queue *queue);
 /* Reads the list of sandboxes, which wakes none. */
 void queue_look(Queue *queue);
@@ -32,19 +33,19 @@ bool queue_is_looking(const Queue *queue);
 void queue_set_offline(Queue *queue, bool is_offline);
 
 /* Has the next command remove the files in the work directory whose names start with `name`. If
- * they `may_come_late`, from an errand that failed, later commands do so too. */
+ * they `may_come_late`, from a request that failed, later commands do so too. */
 void queue_discard(Queue *queue, const char *name, bool may_come_late);
 
-/* Whether an errand would go by the stream now. */
+/* Whether a request would go by the stream now. */
 bool queue_uses_stream(const Queue *queue);
-/* How long a call of the CLI takes that does no work. Zero if that is not known, or while errands
+/* How long a call of the CLI takes that does no work. Zero if that is not known, or while requests
  * wait to start. */
 gint64 queue_cli_delay(const Queue *queue);
 /* The largest copy that the CLI is likely to accept. */
 guint64 queue_copy_limit(const Queue *queue);
-/* The largest upload that the link is known to carry in good time. See pace.h. */
+/* The largest upload that the connection is known to carry in good time. See pace.h. */
 guint64 queue_upload_pace(const Queue *queue);
 bool queue_needs_list(const Queue *queue);
 Stream *queue_stream(const Queue *queue);
-const LinkConfig *queue_config(const Queue *queue);
-LinkHealth queue_health(const Queue *queue);
+const ConnectionConfig *queue_config(const Queue *queue);
+ConnectionHealth queue_health(const Queue *queue);

@@ -8,10 +8,10 @@
 #define INLINE_UP_BYTES (39 << 10)
 #define INLINE_DOWN_BYTES (700 << 10)
 #define PARTS_AT_ONCE 3
-/* Enough to keep each lane busy while it waits for an answer. */
+/* Enough to keep each channel busy while it waits for an answer. */
 #define STREAM_PART_BYTES (1 << 20)
 #define STREAM_PARTS_AT_ONCE 12
-/* A blob of many parts would never get through a flaky link if one failure ended it. */
+/* A blob of many parts would never get through a flaky connection if one failure ended it. */
 #define TRIES_PER_PART 3
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     bool is_inline, by_stream;
     GError *error;
     void (*nearly_there)(gpointer data);
-    ErrandDone done;
+    RequestDone done;
     gpointer data;
 } Transfer;
 
@@ -37,7 +37,7 @@ typedef struct {
 
 static void on_part_done(const Result *result, const GError *error, gpointer data);
 
-static Errand as_command(const Errand *copy, guint64 offset)
+static CarrierRequest as_command(const CarrierRequest *copy, guint64 offset)
 {
     g_autoptr(Call) call = call_new(copy->bytes ? "store_part" : "print_part", copy->flags);
     call_add(call, copy->name);
@@ -50,29 +50,29 @@ static Errand as_command(const Errand *copy, guint64 offset)
     }
     g_bytes_unref(copy->bytes);
     g_free(copy->name);
-    return (Errand){ERRAND_RUN,      copy->flags,        command_new(call, NULL),
-                    command_token(), .size = copy->size, .call = copy->call};
+    return (CarrierRequest){REQUEST_RUN,     copy->flags,        command_new(call, NULL),
+                            command_token(), .size = copy->size, .call = copy->call};
 }
 
 static void start_part(Part *part)
 {
     Transfer *transfer = part->transfer;
-    Errand errand = {transfer->source ? ERRAND_PUT : ERRAND_GET,
-                     transfer->call->flags,
-                     .offset = part->offset,
-                     .size = part->size,
-                     .needs_stream = transfer->by_stream,
-                     .call = transfer->call};
+    CarrierRequest request = {transfer->source ? REQUEST_PUT : REQUEST_GET,
+                              transfer->call->flags,
+                              .offset = part->offset,
+                              .size = part->size,
+                              .needs_stream = transfer->by_stream,
+                              .call = transfer->call};
     if (transfer->source) {
-        errand.name = g_strdup_printf("%s.%06u", transfer->name, part->number);
-        errand.bytes = g_bytes_new_from_bytes(transfer->source, part->offset, part->size);
+        request.name = g_strdup_printf("%s.%06u", transfer->name, part->number);
+        request.bytes = g_bytes_new_from_bytes(transfer->source, part->offset, part->size);
     } else {
-        errand.name = g_strdup(transfer->name);
+        request.name = g_strdup(transfer->name);
     }
     if (transfer->is_inline)
-        errand = as_command(&errand, part->offset);
+        request = as_command(&request, part->offset);
     part->tries++;
-    queue_add(transfer->queue, &errand, NULL, on_part_done, part);
+    queue_add(transfer->queue, &request, NULL, on_part_done, part);
 }
 
 static gboolean finish(gpointer data)
@@ -83,7 +83,8 @@ static gboolean finish(gpointer data)
     if (!transfer->source && !transfer->error) {
         g_autofree char *md5 = g_compute_checksum_for_bytes(G_CHECKSUM_MD5, bytes);
         if (!g_str_equal(md5, transfer->md5))
-            transfer->error = g_error_new(LINK_ERROR, LINK_ERROR_FAILED, "a download is damaged");
+            transfer->error =
+                g_error_new(CONNECTION_ERROR, CONNECTION_ERROR_FAILED, "a download is damaged");
         if (transfer->error && transfer->by_stream)
             stream_distrust(queue_stream(transfer->queue));
     }
@@ -98,7 +99,7 @@ static gboolean finish(gpointer data)
     return G_SOURCE_REMOVE;
 }
 
-/* An upload is cut up as it goes, since its first parts show how fast the link is. */
+/* An upload is cut up as it goes, since its first parts show how fast the connection is. */
 static guint64 next_part_size(const Transfer *transfer)
 {
     guint64 left = transfer->size - transfer->next;
@@ -146,11 +147,11 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
     Part *part = data;
     Transfer *transfer = part->transfer;
     bool arrived = result && (transfer->source || g_bytes_get_size(result->bytes) == part->size);
-    /* A part that was cut for a faster link would only time out again. */
+    /* A part that was cut for a faster connection would only time out again. */
     bool fits = !transfer->source || part->size <= 2 * queue_upload_pace(transfer->queue);
     bool worth_retry = !transfer->error && fits && part->size < transfer->size &&
                        part->tries < TRIES_PER_PART && !transfer->by_stream &&
-                       (!error || error->code == LINK_ERROR_FAILED);
+                       (!error || error->code == CONNECTION_ERROR_FAILED);
     if (!arrived && worth_retry) {
         start_part(part);
         return;
@@ -161,8 +162,9 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
     if (arrived)
         transfer->arrived += part->size;
     if (!arrived && !transfer->error)
-        transfer->error = error ? g_error_copy(error)
-                                : g_error_new(LINK_ERROR, LINK_ERROR_FAILED, "a download is short");
+        transfer->error =
+            error ? g_error_copy(error)
+                  : g_error_new(CONNECTION_ERROR, CONNECTION_ERROR_FAILED, "a download is short");
     g_free(part);
     transfer->unfinished--;
     start_parts(transfer);
@@ -170,7 +172,7 @@ static void on_part_done(const Result *result, const GError *error, gpointer dat
         finish(transfer);
 }
 
-void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone done,
+void transfer_start(Queue *queue, const Blob *blob, const Call *call, RequestDone done,
                     gpointer data)
 {
     guint64 copy_size = queue_copy_limit(queue);

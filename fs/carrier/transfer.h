@@ -16,5 +16,5 @@ typedef struct {
 
 /* A blob is sent as the files NAME.000000, NAME.000001 and so on, for `receiving` in blob.sh. Use a
  * new name for each try. `call` has the flags, and is told of progress. */
-void transfer_start(Queue *queue, const Blob *blob, const Call *call, ErrandDone done,
+void transfer_start(Queue *queue, const Blob *blob, const Call *call, RequestDone done,
                     gpointer data);

@@ -6,7 +6,7 @@
 #include "fs/control/remote_shell.h"
 #include "fs/daemon/daemon.h"
 #include "fs/daemon/log.h"
-#include "fs/events/raiser.h"
+#include "fs/events/event_replayer.h"
 #include "fs/mount/notifier.h"
 
 #include <locale.h>
@@ -35,7 +35,7 @@ static int act_on_each(char **mountpoints, const char *request)
 static int act(const Options *options, GError **error)
 {
     bool needs_attention = false;
-    LinkConfig link = options_link(options);
+    ConnectionConfig connection = options_connection(options);
     switch (options->action) {
     case ACTION_MOUNT:
         return daemon_run(options);
@@ -56,7 +56,7 @@ static int act(const Options *options, GError **error)
     case ACTION_STATUS:
         return report_status(options, &needs_attention, error) ? needs_attention : EXIT_USAGE;
     case ACTION_CHECK:
-        return check_run(&link, options->no_helper);
+        return check_run(&connection, options->no_helper);
     case ACTION_RUN:
         return run_in_view(options, error);
     case ACTION_VERSION:
@@ -68,8 +68,8 @@ static int act(const Options *options, GError **error)
 
 int main(int argc, char **argv)
 {
-    if (argc == 2 && g_str_equal(argv[1], RAISER_ARGUMENT))
-        return raiser_run();
+    if (argc == 2 && g_str_equal(argv[1], REPLAYER_ARGUMENT))
+        return event_replayer_run();
     if (argc == 2 && g_str_equal(argv[1], NOTIFIER_ARGUMENT))
         return notifier_run();
     remote_shell_withdraw(argv);

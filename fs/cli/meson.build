@@ -7,8 +7,8 @@ check_script = custom_target(
 )
 cli_sources = files(
   'check/check.c',
+  'check/mount_trials.c',
   'check/probe.c',
-  'check/rehearsal.c',
   'check/trials.c',
   'commands.c',
   'options.c',

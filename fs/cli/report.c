@@ -90,11 +90,11 @@ static const char *note_label(const cJSON *status)
 
 static void print_mount(const cJSON *status)
 {
-    const cJSON *link = member(status, "link");
+    const cJSON *connection = member(status, "link");
     printf("%s\n", text(status, "mountpoint"));
     printf("  sandbox     %s:%s\n", text(status, "sandbox"), text(status, "directory"));
-    printf("  state       %s%s%s\n", text(link, "state"), *text(link, "advice") ? "; " : "",
-           text(link, "advice"));
+    printf("  state       %s%s%s\n", text(connection, "state"),
+           *text(connection, "advice") ? "; " : "", text(connection, "advice"));
     if (*text(status, "carrier"))
         printf("  calls go by %s%s%s\n", text(status, "carrier"),
                *text(status, "carrier_note") ? note_label(status) : "",
@@ -103,11 +103,11 @@ static void print_mount(const cJSON *status)
         printf("  written by  %s%s%s\n",
                *text(status, "executor_note") ? "shell commands" : "the helper program",
                *text(status, "executor_note") ? ": " : "", text(status, "executor_note"));
-    if (member(link, "last_error_seconds"))
+    if (member(connection, "last_error_seconds"))
         printf("  last error  %" G_GUINT64_FORMAT " s ago: %s\n",
-               number(link, "last_error_seconds"), text(link, "last_error"));
-    else if (*text(link, "last_error"))
-        printf("  last error  %s\n", text(link, "last_error"));
+               number(connection, "last_error_seconds"), text(connection, "last_error"));
+    else if (*text(connection, "last_error"))
+        printf("  last error  %s\n", text(connection, "last_error"));
     if (member(status, "cache"))
         print_figures(status);
     for (const cJSON *row = first(status, "commands"); row; row = row->next)
@@ -158,10 +158,10 @@ static cJSON *describe_dead(const MountInfo *mount, const GError *error)
     status_add_text(status, "sandbox", source[0]);
     status_add_text(status, "directory", source[0] ? source[1] : NULL);
     cJSON_AddTrueToObject(status, "needs_attention");
-    cJSON *link = cJSON_AddObjectToObject(status, "link");
-    status_add_text(link, "state",
+    cJSON *connection = cJSON_AddObjectToObject(status, "link");
+    status_add_text(connection, "state",
                     error->code == G_IO_ERROR_HOST_UNREACHABLE ? "unreachable" : "dead");
-    status_add_text(link, "last_error", error->message);
+    status_add_text(connection, "last_error", error->message);
     return status;
 }
 
@@ -269,7 +269,7 @@ bool report_status(const Options *options, bool *needs_attention, GError **error
 /* The most pressing thing first. */
 static char *describe_trouble(const cJSON *status)
 {
-    const cJSON *link = member(status, "link");
+    const cJSON *connection = member(status, "link");
     guint64 held = number(member(status, "unsent"), "held");
     int conflicts = cJSON_GetArraySize(member(status, "conflicts"));
     if (!cJSON_IsTrue(member(status, "needs_attention")))
@@ -277,7 +277,7 @@ static char *describe_trouble(const cJSON *status)
     if (held)
         return g_strdup_printf("%" G_GUINT64_FORMAT " held", held);
     return conflicts ? g_strdup_printf("%d conflict%s", conflicts, conflicts == 1 ? "" : "s")
-                     : g_strdup(text(link, "last_error"));
+                     : g_strdup(text(connection, "last_error"));
 }
 
 static void print_table(const GPtrArray *cells, guint columns)

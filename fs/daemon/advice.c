@@ -15,12 +15,12 @@ char *advice_salvage(const char *mountpoint)
     return g_strdup_printf("`islofs --salvage ~/islofs-salvage %s`", word);
 }
 
-char *advice_for_link(const char *mountpoint, LinkState state)
+char *advice_for_connection(const char *mountpoint, ConnectionState state)
 {
     g_autofree char *word = quote_for_user(mountpoint);
-    if (state == LINK_OFFLINE)
+    if (state == CONNECTION_OFFLINE)
         return g_strdup_printf("`islofs --online %s` connects again", word);
-    return state == LINK_RETRYING
+    return state == CONNECTION_RETRYING
                ? g_strdup_printf("`islofs --offline %s` lets you work on with what is cached", word)
                : NULL;
 }
@@ -41,8 +41,8 @@ char *advice_explain_failure(const Mount *mount, int error, const Change *refuse
     }
     if (error == -EHOSTDOWN)
         return g_strdup_printf("%s; rescue unsent changes with %s", cause, salvage);
-    if (carrier_health(mount->carrier).state == LINK_OFFLINE) {
-        g_autofree char *online = advice_for_link(options->mountpoint, LINK_OFFLINE);
+    if (carrier_health(mount->carrier).state == CONNECTION_OFFLINE) {
+        g_autofree char *online = advice_for_connection(options->mountpoint, CONNECTION_OFFLINE);
         return g_strdup_printf("the mount is offline, with %u unsent change%s; %s", totals.changes,
                                totals.changes == 1 ? "" : "s", online);
     }

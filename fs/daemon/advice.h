@@ -11,5 +11,5 @@ char *advice_explain_failure(const Mount *mount, int error, const Change *refuse
 /* The command that shows how a conflict copy differs from the user's version. */
 char *advice_compare(const char *mountpoint, const Conflict *conflict);
 
-/* What the user can do about a link in that state, or NULL. */
-char *advice_for_link(const char *mountpoint, LinkState state);
+/* What the user can do about a connection in that state, or NULL. */
+char *advice_for_connection(const char *mountpoint, ConnectionState state);

@@ -29,7 +29,7 @@ typedef struct {
 
 struct Conversation {
     Mount *mount;
-    Link *link;
+    Connection *connection;
     cJSON *request;
     Step step, after_barrier;
     Barrier barrier;
@@ -86,13 +86,13 @@ static cJSON *answer_unknown(Conversation *conversation)
 static cJSON *answer_status(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
-    bool waits = carrier_health(mount->carrier).state == LINK_UP &&
+    bool waits = carrier_health(mount->carrier).state == CONNECTION_UP &&
                  clock_now() - conversation->began_at < STATUS_PATIENCE &&
                  conflicts_need_listings(push_conflicts(mount->pusher), mount->scanner,
                                          conversation->tick) == MUST_WAIT;
     if (waits)
         return NULL;
-    cJSON *status = status_describe(mount, conversation->link);
+    cJSON *status = status_describe(mount, conversation->connection);
     cJSON *list = cJSON_AddArrayToObject(status, "commands");
     for (const GList *item = conversation->commands->head; item; item = item->next) {
         const Running *running = item->data;
@@ -108,15 +108,15 @@ static cJSON *answer_status(Conversation *conversation)
 
 static cJSON *await_look(Conversation *conversation)
 {
-    if (link_is_looking(conversation->link) &&
+    if (connection_is_looking(conversation->connection) &&
         clock_now() - conversation->began_at < STATUS_PATIENCE)
         return NULL;
-    return status_describe(conversation->mount, conversation->link);
+    return status_describe(conversation->mount, conversation->connection);
 }
 
 static cJSON *begin_look(Conversation *conversation)
 {
-    link_look(conversation->link);
+    connection_look(conversation->connection);
     conversation->step = await_look;
     return await_look(conversation);
 }
@@ -146,10 +146,10 @@ static cJSON *answer_offline(Conversation *conversation)
         return refusal("islofs-exec is running a command, and would go on calling the sandbox; end "
                        "it first. `islofs --status` lists it");
     if (barrier_check(mount->pusher, &conversation->barrier, NULL) == MUST_WAIT &&
-        carrier_health(mount->carrier).state == LINK_UP &&
+        carrier_health(mount->carrier).state == CONNECTION_UP &&
         !mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
         return NULL;
-    link_set_offline(conversation->link, true);
+    connection_set_offline(conversation->connection, true);
     cJSON *answer = cJSON_CreateObject();
     g_autofree char *left = advice_explain_failure(mount, -ETIMEDOUT, NULL);
     if (backlog_totals(mount->cache->backlog).changes)
@@ -159,8 +159,8 @@ static cJSON *answer_offline(Conversation *conversation)
 
 static cJSON *begin_online(Conversation *conversation)
 {
-    link_set_offline(conversation->link, false);
-    pull_invalidate(conversation->mount->pull);
+    connection_set_offline(conversation->connection, false);
+    session_invalidate(conversation->mount->session);
     conversation->step = await_barrier;
     return await_barrier(conversation);
 }
@@ -224,18 +224,19 @@ static void begin_running(Conversation *conversation)
     g_queue_push_tail(conversation->commands, &conversation->running);
 }
 
-static void describe_stream(const Link *link, const char *obstacle, cJSON *answer)
+static void describe_stream(const Connection *connection, const char *obstacle, cJSON *answer)
 {
     cJSON_AddBoolToObject(answer, "streams", !obstacle);
-    if (obstacle && g_str_equal(link_carrier_name(link), "cli") && !link_is_connecting(link))
+    if (obstacle && g_str_equal(connection_carrier_name(connection), "cli") &&
+        !connection_is_connecting(connection))
         cJSON_AddStringToObject(answer, "no_ssh", obstacle);
 }
 
 static cJSON *answer_exec_begin(Conversation *conversation)
 {
-    const LinkConfig *config = link_config(conversation->link);
-    const LinkIdentity *identity = link_identity(conversation->link);
-    if (carrier_health(conversation->mount->carrier).state == LINK_OFFLINE) {
+    const ConnectionConfig *config = connection_config(conversation->connection);
+    const ConnectionIdentity *identity = connection_identity(conversation->connection);
+    if (carrier_health(conversation->mount->carrier).state == CONNECTION_OFFLINE) {
         g_autofree char *why = advice_explain_failure(conversation->mount, -ETIMEDOUT, NULL);
         return refusal(why);
     }
@@ -257,8 +258,8 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     cJSON_AddBoolToObject(answer, "inline", config->inline_bytes);
     cJSON_AddBoolToObject(answer, "only_stream", config->way == WAY_STREAM);
     cJSON_AddBoolToObject(answer, "relays", config->way != WAY_CLI);
-    describe_stream(conversation->link, carrier_health(conversation->mount->carrier).no_stream,
-                    answer);
+    describe_stream(conversation->connection,
+                    carrier_health(conversation->mount->carrier).no_stream, answer);
     if (config->via)
         cJSON_AddStringToObject(answer, "via", config->via);
     if (identity->id)
@@ -266,7 +267,7 @@ static cJSON *answer_exec_begin(Conversation *conversation)
     cJSON_AddStringToObject(answer, "fingerprint", identity->fingerprint);
     cJSON_AddStringToObject(answer, "work", identity->work);
     cJSON_AddStringToObject(answer, "root", identity->root);
-    cJSON_AddBoolToObject(answer, "verified", link_is_verified(conversation->link));
+    cJSON_AddBoolToObject(answer, "verified", connection_is_verified(conversation->connection));
     cJSON_AddItemToObject(
         answer, "scan",
         cJSON_CreateStringArray((const char *const *)words, (int)g_strv_length(words)));
@@ -319,18 +320,18 @@ static cJSON *answer_fetch(Conversation *conversation)
         const char *list = field(conversation, "paths");
         g_auto(GStrv) paths = g_strsplit(list ? list : "", "//", -1);
         conversation->prefill =
-            prefill_new(mount->pull, mount->scanner, mount->fetcher, (const char *const *)paths);
+            prefill_new(mount->session, mount->scanner, mount->fetcher, (const char *const *)paths);
     }
     lease_note_use(mount->lease);
     g_autofree char *why = NULL;
     int result = prefill_advance(conversation->prefill, &why);
     if (result == MUST_WAIT &&
-        !mount_has_stalled(mount, MAX(conversation->began_at, mount->pull->fetched_at),
+        !mount_has_stalled(mount, MAX(conversation->began_at, mount->session->fetched_at),
                            WAIT_ON_PULL))
         return NULL;
     g_clear_pointer(&conversation->prefill, prefill_free);
-    LinkHealth health = carrier_health(mount->carrier);
-    if (result && (health.denied_at || health.state == LINK_GONE))
+    ConnectionHealth health = carrier_health(mount->carrier);
+    if (result && (health.denied_at || health.state == CONNECTION_GONE))
         return refusal(health.last_error);
     return !result ? cJSON_CreateObject()
                    : refusal(why ? why : "the sandbox does not answer; see islofs --status");
@@ -363,7 +364,7 @@ static bool is_sending_salvage(const Backlog *backlog)
 {
     for (const GList *item = backlog_first(backlog); item; item = item->next) {
         const Change *change = item->data;
-        if (change->state == CHANGE_SENT && (change->error || spill_is_stuck_piece(change)))
+        if (change->state == CHANGE_SENT && (change->error || spill_is_blocked_piece(change)))
             return true;
     }
     return false;
@@ -373,10 +374,10 @@ static cJSON *answer_salvage(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
     const char *folder = field(conversation, "directory");
-    bool is_gone = carrier_health(mount->carrier).state == LINK_GONE;
+    bool is_gone = carrier_health(mount->carrier).state == CONNECTION_GONE;
     if (!folder)
         return answer_unknown(conversation);
-    plan_mark_stuck(mount->cache);
+    plan_mark_blocked(mount->cache);
     if (is_gone ? push_is_calling(mount->pusher) : is_sending_salvage(mount->cache->backlog)) {
         if (!mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
             return NULL;
@@ -438,7 +439,7 @@ void conversation_hear(Conversation *conversation, cJSON *request)
 static cJSON *describe_progress(const Conversation *conversation)
 {
     const Mount *mount = conversation->mount;
-    LinkHealth health = carrier_health(mount->carrier);
+    ConnectionHealth health = carrier_health(mount->carrier);
     BacklogTotals unsent = backlog_totals(mount->cache->backlog);
     PrefillTotals left = conversation->prefill ? prefill_left(conversation->prefill)
                                                : (PrefillTotals){unsent.changes, unsent.bytes};
@@ -449,7 +450,7 @@ static cJSON *describe_progress(const Conversation *conversation)
     cJSON_AddNumberToObject(progress, conversation->prefill ? "files" : "changes",
                             (double)left.files);
     cJSON_AddNumberToObject(progress, "bytes", (double)(left.bytes - MIN(arrived, left.bytes)));
-    status_add_text(progress, "obstacle", health.state == LINK_UP ? NULL : health.last_error);
+    status_add_text(progress, "obstacle", health.state == CONNECTION_UP ? NULL : health.last_error);
     return message;
 }
 
@@ -472,12 +473,12 @@ bool conversation_is_waiting(const Conversation *conversation)
     return conversation->step != NULL;
 }
 
-Conversation *conversation_new(Mount *mount, Link *link, GQueue *commands)
+Conversation *conversation_new(Mount *mount, Connection *connection, GQueue *commands)
 {
     Conversation *conversation = g_new0(Conversation, 1);
     conversation->commands = commands;
     conversation->mount = mount;
-    conversation->link = link;
+    conversation->connection = connection;
     return conversation;
 }
 

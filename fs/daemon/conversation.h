@@ -1,7 +1,7 @@
 /* What one client of the control socket has asked, and how far the answer has got. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/connection.h"
 #include "fs/mount/mount.h"
 
 #include <cJSON.h>
@@ -9,7 +9,7 @@
 typedef struct Conversation Conversation;
 
 /* `commands` begins empty. In it, the conversations of a mount list what islofs-exec is running. */
-Conversation *conversation_new(Mount *mount, Link *link, GQueue *commands);
+Conversation *conversation_new(Mount *mount, Connection *connection, GQueue *commands);
 void conversation_free(Conversation *conversation);
 
 /* Takes over `request`, which may be NULL for one that was not JSON. */

@@ -6,7 +6,7 @@
 #include "cache/write/open_file.h"
 #include "fs/base/clock.h"
 #include "fs/base/quote.h"
-#include "fs/carrier/session.h"
+#include "fs/carrier/handshake.h"
 #include "fs/control/environment.h"
 #include "fs/daemon/advice.h"
 #include "fs/daemon/hosting.h"
@@ -32,7 +32,7 @@ static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
 
 typedef struct {
     Mount mount;
-    Link *link;
+    Connection *connection;
     Waiters waiters;
     char *cache_directory, *scratch;
     char *recorded_work;
@@ -57,7 +57,7 @@ static gboolean on_drain_tick(gpointer data)
 static void on_wake(gpointer data)
 {
     Daemon *daemon = data;
-    const char *work = link_identity(daemon->link)->work;
+    const char *work = connection_identity(daemon->connection)->work;
     if (g_strcmp0(work, daemon->recorded_work) != 0 &&
         journal_set(daemon->mount.cache->journal, "work", work) == 0) {
         g_free(daemon->recorded_work);
@@ -127,7 +127,7 @@ static void mention_leftovers(const Options *options)
 static bool open_cache(Daemon *daemon, const char *former_fingerprint, GError **error)
 {
     const Options *options = daemon->mount.options;
-    const LinkIdentity *identity = link_identity(daemon->link);
+    const ConnectionIdentity *identity = connection_identity(daemon->connection);
     Journal *journal =
         journals_claim(&(JournalOwner){options->sandbox, options->directory, options->mountpoint,
                                        identity->id, identity->fingerprint, former_fingerprint},
@@ -137,16 +137,16 @@ static bool open_cache(Daemon *daemon, const char *former_fingerprint, GError **
     daemon->recorded_work = journal_get(journal, "work");
     daemon->cache_directory = journals_cache_directory(journal);
     daemon->scratch = g_build_filename(daemon->cache_directory, "transit", NULL);
-    link_set_scratch(daemon->link, daemon->scratch);
+    connection_set_scratch(daemon->connection, daemon->scratch);
     daemon->mount.cache =
         cache_new(journal, daemon->cache_directory, options->cache_size, options->attr_cache_size);
     if (!geteuid() || strstr(options->fuse->str, ",allow_"))
         cache_serve_root(daemon->mount.cache);
     g_autofree char *parent = g_path_get_dirname(daemon->cache_directory);
-    g_autofree char *shelves = g_build_filename(parent, "kept", NULL);
+    g_autofree char *saved_folder = g_build_filename(parent, "kept", NULL);
     g_autofree char *name = g_path_get_basename(daemon->cache_directory);
     g_autofree char *sandbox = g_strjoin(" ", identity->fingerprint, identity->id, NULL);
-    cache_make_lasting(daemon->mount.cache, shelves, name, sandbox);
+    cache_make_lasting(daemon->mount.cache, saved_folder, name, sandbox);
     return true;
 }
 
@@ -155,9 +155,10 @@ static bool find_ledgers(Daemon *daemon, GError **error)
     Cache *cache = daemon->mount.cache;
     guint64 last_batch = 0;
     if (daemon->recorded_work &&
-        !session_resume(daemon->link, daemon->recorded_work, &last_batch, error))
+        !handshake_resume(daemon->connection, daemon->recorded_work, &last_batch, error))
         return false;
-    daemon->is_resumed = g_strcmp0(daemon->recorded_work, link_identity(daemon->link)->work) == 0;
+    daemon->is_resumed =
+        g_strcmp0(daemon->recorded_work, connection_identity(daemon->connection)->work) == 0;
     if (journal_missed_batch(cache->journal, last_batch)) {
         g_message("the journal has lost its latest rows; what may have been sent already is "
                   "checked first");
@@ -192,23 +193,23 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     g_auto(GStrv) first_scan = scanner_first_arguments(options->attr_cache_size);
     g_autofree char *former_fingerprint = NULL;
     g_autoptr(GBytes) listing = session_open_for_mount(
-        daemon->link, (const char *const *)first_scan, &former_fingerprint, error);
-    if (!listing && (*error)->code != LINK_ERROR_GONE)
+        daemon->connection, (const char *const *)first_scan, &former_fingerprint, error);
+    if (!listing && (*error)->code != CONNECTION_ERROR_GONE)
         g_prefix_error(error, "cannot mount %s: ", options->sandbox);
     if (!listing || !open_cache(daemon, former_fingerprint, error) || !find_ledgers(daemon, error))
         return false;
 
     mount_begin_calls(mount);
-    mount->pull->wake = on_wake;
-    mount->pull->wake_data = daemon;
+    mount->session->wake = on_wake;
+    mount->session->wake_data = daemon;
     on_wake(daemon);
-    link_offer_stream(daemon->link);
+    connection_offer_stream(daemon->connection);
     mention_leftovers(options);
     bool replays = backlog_first(mount->cache->backlog) != NULL;
     if (replays)
         replay(daemon);
     if (daemon->is_resumed)
-        session_drop_holders(daemon->link);
+        handshake_drop_holders(daemon->connection);
     scanner_take_first(mount->scanner, listing, replays);
     if (tree_root(mount->cache->tree)->attr.inode)
         return true;
@@ -229,7 +230,7 @@ static bool listen_for_control(Daemon *daemon, GError **error)
     if (!info)
         mountpoint_set_not_mounted(mount->options->mountpoint, error);
     mount->device = info ? g_strdup(info->device) : NULL;
-    daemon->waiters.server = info ? server_new(mount, daemon->link, info, error) : NULL;
+    daemon->waiters.server = info ? server_new(mount, daemon->connection, info, error) : NULL;
     mount_update_busy(mount);
     return daemon->waiters.server != NULL;
 }
@@ -277,9 +278,9 @@ static void clean_up(Daemon *daemon)
 {
     Mount *mount = &daemon->mount;
     /* A batch without an outcome needs its ledger. */
-    bool needs_work = mount->pull && push_is_sending(mount->pusher);
-    if (mount->pull) {
-        mount->pull->wake = NULL;
+    bool needs_work = mount->session && push_is_sending(mount->pusher);
+    if (mount->session) {
+        mount->session->wake = NULL;
         pusher_stop(mount->pusher);
         locks_stop(mount->locks);
         cache_leave(mount->cache);
@@ -289,18 +290,18 @@ static void clean_up(Daemon *daemon)
         disk_remove_tree(daemon->cache_directory);
     for (gsize i = 0; i < G_N_ELEMENTS(SIGNALS); i++)
         g_clear_handle_id(&daemon->signal_watches[i], g_source_remove);
-    if (!needs_work && session_end(daemon->link) && mount->pull)
+    if (!needs_work && handshake_end(daemon->connection) && mount->session)
         journal_set(mount->cache->journal, "work", NULL);
     waiters_clear(&daemon->waiters);
-    if (mount->pull)
+    if (mount->session)
         mount_end_calls(mount);
-    link_free(daemon->link);
+    connection_free(daemon->connection);
     if (daemon->cache_directory)
         disk_remove_tree(daemon->cache_directory);
     if (mount->cache)
         open_file_free_all(mount->cache);
     g_clear_pointer(&mount->cache, cache_free);
-    g_clear_pointer(&mount->session, fuse_session_destroy);
+    g_clear_pointer(&mount->fuse, fuse_session_destroy);
     g_hash_table_destroy(mount->handles);
     g_free(daemon->cache_directory);
     g_free(mount->device);
@@ -310,13 +311,13 @@ static void clean_up(Daemon *daemon)
 
 static int run(const Options *options, int ready)
 {
-    LinkConfig config = options_link(options);
+    ConnectionConfig config = options_connection(options);
     Daemon daemon = {
         .mount = {.options = options, .handles = g_hash_table_new(NULL, NULL), .busy = -1},
-        .link = link_new(&config),
+        .connection = connection_new(&config),
         .ready = ready,
     };
-    daemon.mount.carrier = link_carrier(daemon.link);
+    daemon.mount.carrier = connection_carrier(daemon.connection);
     waiters_init(&daemon.waiters, &daemon.mount);
     signal(SIGPIPE, SIG_IGN);
     /* A limit on file size gives EFBIG at the write, rather than ending the mount. */

@@ -29,7 +29,7 @@ static bool has_options(const Options *options, const char *lines)
 cJSON *hosting_begin(Mount *mount, const char *options, Run **run)
 {
     cJSON *answer = cJSON_CreateObject();
-    if (*run || mount->stopping || carrier_health(mount->carrier).state == LINK_GONE ||
+    if (*run || mount->stopping || carrier_health(mount->carrier).state == CONNECTION_GONE ||
         !has_options(mount->options, options ? options : ""))
         return answer;
     *run = runs_begin(mount->runs);

@@ -18,7 +18,7 @@
 
 struct Server {
     Mount *mount;
-    Link *link;
+    Connection *connection;
     GSocket *sockets[2]; /* at the abstract address, and at the file */
     guint sources[2];
     int folder;
@@ -84,7 +84,7 @@ static gboolean begin_relay(Peer *peer)
 {
     g_string_assign(peer->out, "{}\n");
     on_writable(peer->fd, G_IO_OUT, peer);
-    peer->relay = relay_server_new(peer->server->link, peer->fd);
+    peer->relay = relay_server_new(peer->server->connection, peer->fd);
     peer->reading = g_unix_fd_add(peer->fd, G_IO_HUP, on_hung_up, peer);
     return G_SOURCE_REMOVE;
 }
@@ -124,9 +124,9 @@ static gboolean on_connecting(int listener, GIOCondition condition, gpointer dat
         return G_SOURCE_CONTINUE;
     }
     Peer *peer = g_new(Peer, 1);
-    *peer =
-        (Peer){server, fd, .in = g_string_new(NULL), .out = g_string_new(NULL),
-               .conversation = conversation_new(server->mount, server->link, &server->commands)};
+    *peer = (Peer){server, fd, .in = g_string_new(NULL), .out = g_string_new(NULL),
+                   .conversation =
+                       conversation_new(server->mount, server->connection, &server->commands)};
     peer->reading = g_unix_fd_add(fd, G_IO_IN | G_IO_HUP, on_readable, peer);
     server->peers = g_list_append(server->peers, peer);
     return G_SOURCE_CONTINUE;
@@ -147,14 +147,14 @@ static GSocket *listen_at(GSocketAddress *address, int most_tries, GError **erro
     return g_socket_listen(socket, error) ? g_steal_pointer(&socket) : NULL;
 }
 
-Server *server_new(Mount *mount, Link *link, const MountInfo *info, GError **error)
+Server *server_new(Mount *mount, Connection *connection, const MountInfo *info, GError **error)
 {
     g_autoptr(GSocketAddress) abstract = client_address(info);
     GSocket *socket = listen_at(abstract, BIND_TRIES, error);
     if (!socket)
         return NULL;
     Server *server = g_new(Server, 1);
-    *server = (Server){mount, link, {socket}, .folder = client_open_socket_folder()};
+    *server = (Server){mount, connection, {socket}, .folder = client_open_socket_folder()};
     server->file = client_socket_path(server->folder, info);
     unlink(server->file);
     g_autoptr(GSocketAddress) file = g_unix_socket_address_new(server->file);

@@ -1,13 +1,13 @@
 /* Answers the requests of fs/control/client.h. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/connection.h"
 #include "fs/control/mounts.h"
 #include "fs/mount/mount.h"
 
 typedef struct Server Server;
 
-Server *server_new(Mount *mount, Link *link, const MountInfo *info, GError **error);
+Server *server_new(Mount *mount, Connection *connection, const MountInfo *info, GError **error);
 
 /* Stops listening, since the kernel may give the address to the next mount. Connections stay open,
  * so that a client can wait for the exit. */

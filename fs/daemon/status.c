@@ -36,12 +36,12 @@ static void describe_backlog(Cache *cache, cJSON *status)
     gint64 now = g_get_real_time() / G_USEC_PER_SEC;
     gint64 oldest = now;
     guint listed = 0;
-    guint stuck = 0;
-    plan_mark_stuck(cache);
+    guint blocked = 0;
+    plan_mark_blocked(cache);
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         const Change *change = item->data;
         oldest = MIN(oldest, change->made_at);
-        stuck += change->error || change->stuck;
+        blocked += change->error || change->blocked;
         if (!change->error || listed++ >= MOST_HELD_LISTED)
             continue;
         cJSON *row = add_row(held);
@@ -53,22 +53,22 @@ static void describe_backlog(Cache *cache, cJSON *status)
     cJSON_AddNumberToObject(unsent, "changes", totals.changes);
     cJSON_AddNumberToObject(unsent, "bytes", (double)totals.bytes);
     cJSON_AddNumberToObject(unsent, "oldest_seconds", (double)(now - oldest));
-    cJSON_AddNumberToObject(unsent, "held", stuck);
+    cJSON_AddNumberToObject(unsent, "held", blocked);
 }
 
-static void describe_refused_links(Mount *mount, cJSON *status)
+static void describe_refused_symlinks(Mount *mount, cJSON *status)
 {
     cJSON *list = cJSON_AddArrayToObject(status, "refused_links");
-    for (const RefusedLink *link = mount->refused_links;
-         link < mount->refused_links + MOST_REFUSED_LINKS; link++) {
-        const Node *node = link->reason ? tree_find(mount->cache->tree, link->id) : NULL;
+    for (const RefusedSymlink *symlink = mount->refused_symlinks;
+         symlink < mount->refused_symlinks + MOST_REFUSED_SYMLINKS; symlink++) {
+        const Node *node = symlink->reason ? tree_find(mount->cache->tree, symlink->id) : NULL;
         g_autofree char *path = node ? tree_path(mount->cache->tree, node) : NULL;
         if (!path)
             continue;
         cJSON *row = add_row(list);
         status_add_text(row, "path", change_shown_path(path));
         status_add_text(row, "target", node->target);
-        status_add_text(row, "reason", link->reason);
+        status_add_text(row, "reason", symlink->reason);
     }
 }
 
@@ -110,7 +110,7 @@ static void describe_lease(const Mount *mount, cJSON *status)
 {
     guint folders = 0;
     for (const GList *item = tree_by_use(mount->cache->tree); item; item = item->next)
-        folders += pull_is_leased(mount->pull, item->data, 0);
+        folders += session_is_leased(mount->session, item->data, 0);
     cJSON *lease = cJSON_AddObjectToObject(status, "lease");
     cJSON_AddNumberToObject(lease, "folders", folders);
     cJSON_AddBoolToObject(lease, "active", lease_is_awake(mount->lease));
@@ -130,17 +130,17 @@ static void describe_lease(const Mount *mount, cJSON *status)
     }
 }
 
-static const char *name_state(const LinkHealth *health)
+static const char *name_state(const ConnectionHealth *health)
 {
-    if (health->state == LINK_RETRYING && health->halted)
+    if (health->state == CONNECTION_RETRYING && health->halted)
         return health->halted;
-    return health->state == LINK_UP && health->is_asleep ? "paused" : STATES[health->state];
+    return health->state == CONNECTION_UP && health->is_asleep ? "paused" : STATES[health->state];
 }
 
-cJSON *status_describe(Mount *mount, const Link *link)
+cJSON *status_describe(Mount *mount, const Connection *connection)
 {
     Cache *cache = mount->cache;
-    LinkHealth health = carrier_health(mount->carrier);
+    ConnectionHealth health = carrier_health(mount->carrier);
     const GPtrArray *conflicts = conflicts_list(push_conflicts(mount->pusher));
     cJSON *status = cJSON_CreateObject();
     status_add_text(status, "mountpoint", mount->options->mountpoint);
@@ -148,10 +148,10 @@ cJSON *status_describe(Mount *mount, const Link *link)
     status_add_text(status, "directory", mount->options->directory);
     cJSON_AddNumberToObject(status, "pid", getpid());
     cJSON_AddBoolToObject(status, "needs_attention",
-                          (health.state != LINK_UP && health.state != LINK_OFFLINE) ||
+                          (health.state != CONNECTION_UP && health.state != CONNECTION_OFFLINE) ||
                               conflicts->len || backlog_totals(cache->backlog).held);
 
-    status_add_text(status, "carrier", link_carrier_name(link));
+    status_add_text(status, "carrier", connection_carrier_name(connection));
     status_add_text(status, "carrier_note", health.no_stream);
     const char *why_shell = push_why_shell(mount->pusher);
     status_add_text(status, "executor", why_shell ? "shell" : "helper");
@@ -160,9 +160,9 @@ cJSON *status_describe(Mount *mount, const Link *link)
     status_add_text(way, "state", name_state(&health));
     status_add_text(way, "last_error", health.last_error);
     gint64 error_age = (clock_now() - health.failed_at) / SECOND;
-    if (health.last_error && (health.state == LINK_UP || health.state == LINK_RETRYING))
+    if (health.last_error && (health.state == CONNECTION_UP || health.state == CONNECTION_RETRYING))
         cJSON_AddNumberToObject(way, "last_error_seconds", (double)error_age);
-    g_autofree char *way_out = advice_for_link(mount->options->mountpoint, health.state);
+    g_autofree char *way_out = advice_for_connection(mount->options->mountpoint, health.state);
     status_add_text(way, "advice", way_out);
     gint64 latency_ms = health.round_trip / MILLISECOND;
     cJSON_AddNumberToObject(way, "latency_ms", (double)latency_ms);
@@ -171,7 +171,7 @@ cJSON *status_describe(Mount *mount, const Link *link)
     cJSON *watch = cJSON_AddObjectToObject(status, "watch");
     cJSON_AddNumberToObject(watch, "folders", follower_count(mount->follower));
     cJSON_AddBoolToObject(watch, "active",
-                          follower_is_awake(mount->follower) && health.state != LINK_OFFLINE);
+                          follower_is_awake(mount->follower) && health.state != CONNECTION_OFFLINE);
 
     describe_lease(mount, status);
 
@@ -199,6 +199,6 @@ cJSON *status_describe(Mount *mount, const Link *link)
         status_add_text(row, "compare", compare);
     }
     describe_locks(mount, status);
-    describe_refused_links(mount, status);
+    describe_refused_symlinks(mount, status);
     return status;
 }

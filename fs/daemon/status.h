@@ -1,12 +1,12 @@
 /* The daemon's account of itself. docs/status.md lists the fields. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/connection.h"
 #include "fs/mount/mount.h"
 
 #include <cJSON.h>
 
-cJSON *status_describe(Mount *mount, const Link *link);
+cJSON *status_describe(Mount *mount, const Connection *connection);
 
 /* Adds `text`, made printable, or null. */
 void status_add_text(cJSON *object, const char *name, const char *text);

@@ -187,8 +187,8 @@ Events *events_new(Mount *mount)
     dev_t device = makedev(major, (guint)g_ascii_strtoull(rest + 1, NULL, 10));
     Events *events = g_memdup2(&(Events){mount, replay_new(mount, device), device}, sizeof(Events));
     mount->intercept = on_message;
-    mount->pull->announce = on_differences;
-    mount->intercept_data = mount->pull->announce_data = events;
+    mount->session->announce = on_differences;
+    mount->intercept_data = mount->session->announce_data = events;
     schedule_search(events);
     return events;
 }
@@ -197,7 +197,7 @@ void events_free(Events *events)
 {
     Mount *mount = events->mount;
     mount->intercept = NULL;
-    mount->pull->announce = NULL;
+    mount->session->announce = NULL;
     follower_stop(mount->follower);
     lease_stop(mount->lease);
     if (events->search)

@@ -1,7 +1,7 @@
 events_sources = files(
+  'event_replayer.c',
+  'event_responder.c',
   'events.c',
-  'pretence.c',
-  'raiser.c',
   'replay.c',
   'watches.c',
 )

@@ -2,30 +2,30 @@
 
 #include "fs/base/clock.h"
 #include "fs/carrier/process.h"
-#include "fs/events/pretence.h"
-#include "fs/events/raiser.h"
+#include "fs/events/event_replayer.h"
+#include "fs/events/event_responder.h"
 
 #include <errno.h>
 #include <fuse_lowlevel.h>
 #include <glib-unix.h>
 #include <string.h>
 
-/* The id of the directory that only the raiser sees. The tree counts up from one. */
+/* The id of the directory that only the replayer sees. The tree counts up from one. */
 #define PROOF_ID (G_MAXUINT64 - 1)
 /* What one waiting difference may take of attr_cache_size. */
 #define DIFFERENCE_BYTES 512
 
 struct Replay {
     Mount *mount;
-    GQueue waiting; /* Differences; the first may be with the raiser */
+    GQueue waiting; /* Differences; the first may be with the replayer */
     /* By node, the first waiting removal or move of a directory, whose old place the kernel knows.
      */
     GHashTable *departures;
     GHashTable *latest; /* by node, the last that waits */
-    Pretence pretence;
+    EventResponder responder;
     GStringChunk *names;
-    RaiseJob job;
-    GPid raiser;
+    ReplayJob job;
+    GPid replayer;
     int jobs, answers;
     guint source, timer;
     bool has_warned;
@@ -37,7 +37,7 @@ Replay *replay_new(Mount *mount, dev_t device)
     replay->mount = mount;
     replay->departures = g_hash_table_new(g_int64_hash, g_int64_equal);
     replay->latest = g_hash_table_new(g_int64_hash, g_int64_equal);
-    replay->pretence.sights = g_array_new(FALSE, FALSE, sizeof(Sight));
+    replay->responder.sights = g_array_new(FALSE, FALSE, sizeof(Sight));
     replay->names = g_string_chunk_new(PATH_MAX);
     replay->job.device = device;
     g_strlcpy(replay->job.mountpoint, mount->options->mountpoint, sizeof replay->job.mountpoint);
@@ -54,15 +54,15 @@ static void warn(Replay *replay, const char *cause)
     replay->has_warned = true;
 }
 
-static void end_raiser(Replay *replay)
+static void end_replayer(Replay *replay)
 {
-    if (!replay->raiser)
+    if (!replay->replayer)
         return;
     g_clear_handle_id(&replay->source, g_source_remove);
     close(replay->jobs);
     close(replay->answers);
-    process_abandon(replay->raiser);
-    replay->raiser = 0;
+    process_abandon(replay->replayer);
+    replay->replayer = 0;
 }
 
 static void drop_first(Replay *replay)
@@ -73,7 +73,7 @@ static void drop_first(Replay *replay)
     if (g_hash_table_lookup(replay->latest, &difference->node) == difference)
         g_hash_table_remove(replay->latest, &difference->node);
     replay->mount->events_raised++;
-    replay->pretence.difference = NULL;
+    replay->responder.difference = NULL;
 
     difference_clear(difference);
     g_free(difference);
@@ -81,13 +81,13 @@ static void drop_first(Replay *replay)
 
 void replay_free(Replay *replay)
 {
-    end_raiser(replay);
+    end_replayer(replay);
     g_clear_handle_id(&replay->timer, g_source_remove);
     while (replay->waiting.length)
         drop_first(replay);
     g_hash_table_destroy(replay->departures);
     g_hash_table_destroy(replay->latest);
-    g_array_unref(replay->pretence.sights);
+    g_array_unref(replay->responder.sights);
     g_string_chunk_free(replay->names);
     g_free(replay);
 }
@@ -95,7 +95,7 @@ void replay_free(Replay *replay)
 static void show(Replay *replay, Sight sight)
 {
     sight.name = g_string_chunk_insert(replay->names, sight.name);
-    g_array_append_val(replay->pretence.sights, sight);
+    g_array_append_val(replay->responder.sights, sight);
 }
 
 /* Where the kernel has the directory, with the differences before this one replayed. */
@@ -117,7 +117,7 @@ static bool place_directory(const Replay *replay, guint64 id, Sight *sight)
     return sight->name != NULL;
 }
 
-/* Shows the raiser `sight` and the way to it, and leaves that in `path`. */
+/* Shows the replayer `sight` and the way to it, and leaves that in `path`. */
 static bool show_way(Replay *replay, Sight sight, char path[PATH_MAX])
 {
     g_autoptr(GString) way = g_string_new(NULL);
@@ -135,7 +135,7 @@ static bool is_worth_raising(const Replay *replay, const Difference *difference)
 {
     const Tree *tree = replay->mount->cache->tree;
     const Node *node = tree_find(tree, difference->node);
-    if (pretence_is_overtaken(tree, difference))
+    if (event_responder_is_overtaken(tree, difference))
         return false;
     /* The kernel would take a removed directory for dead, wherever it is now. */
     if (difference->kind == DIFFERENCE_REMOVED)
@@ -145,22 +145,22 @@ static bool is_worth_raising(const Replay *replay, const Difference *difference)
 
 static bool prepare_job(Replay *replay, const Difference *difference)
 {
-    RaiseJob *job = &replay->job;
+    ReplayJob *job = &replay->job;
     DifferenceKind kind = difference->kind;
     bool arrives = kind == DIFFERENCE_MADE || kind == DIFFERENCE_MOVED;
-    job->action = kind == DIFFERENCE_REMOVED                       ? RAISE_REMOVE
-                  : kind == DIFFERENCE_MOVED || difference->victim ? RAISE_MOVE
-                  : arrives                                        ? RAISE_MAKE
-                                                                   : RAISE_NOTHING;
+    job->action = kind == DIFFERENCE_REMOVED                       ? REPLAY_REMOVE
+                  : kind == DIFFERENCE_MOVED || difference->victim ? REPLAY_MOVE
+                  : arrives                                        ? REPLAY_MAKE
+                                                                   : REPLAY_NOTHING;
     job->type = difference->attr.mode & S_IFMT;
     job->closes = kind == DIFFERENCE_CHANGED || difference->is_written;
-    job->modifies = job->closes && (job->action != RAISE_MAKE || difference->attr.size);
+    job->modifies = job->closes && (job->action != REPLAY_MAKE || difference->attr.size);
     job->touches = kind == DIFFERENCE_TOUCHED || difference->is_touched;
 
-    g_array_set_size(replay->pretence.sights, 0);
+    g_array_set_size(replay->responder.sights, 0);
     g_string_chunk_clear(replay->names);
     show(replay, (Sight){FUSE_ROOT_ID, job->proof, PROOF_ID, S_IFDIR | S_IRWXU});
-    replay->pretence.target = replay->pretence.sights->len;
+    replay->responder.target = replay->responder.sights->len;
     Sight target = {difference->parent, difference->name,
                     arrives ? difference->victim : difference->node,
                     arrives ? difference->victim_mode : difference->attr.mode};
@@ -169,7 +169,7 @@ static bool prepare_job(Replay *replay, const Difference *difference)
                     difference->former_name ? difference->former_name : difference->name,
                     difference->node, difference->attr.mode};
     return show_way(replay, target, job->path) &&
-           (job->action != RAISE_MOVE || show_way(replay, source, job->source));
+           (job->action != REPLAY_MOVE || show_way(replay, source, job->source));
 }
 
 static void advance(Replay *replay);
@@ -179,8 +179,8 @@ static gboolean on_answer(int fd, GIOCondition condition, gpointer data)
     Replay *replay = data;
     int error = EPIPE;
     if (read(fd, &error, sizeof error) != sizeof error)
-        end_raiser(replay);
-    const Difference *done = error ? NULL : replay->pretence.difference;
+        end_replayer(replay);
+    const Difference *done = error ? NULL : replay->responder.difference;
     const Node *moved =
         done && done->former_name ? tree_find(replay->mount->cache->tree, done->node) : NULL;
     if (moved && moved->directory && moved->directory->untold_moves)
@@ -189,7 +189,7 @@ static gboolean on_answer(int fd, GIOCondition condition, gpointer data)
         warn(replay, error == EROFS ? "the mount is read-only" : "that needs Linux 5.8");
     else if (error)
         g_debug("an event was not raised: %s", g_strerror(error));
-    if (replay->pretence.difference)
+    if (replay->responder.difference)
         drop_first(replay);
     advance(replay);
     return G_SOURCE_CONTINUE;
@@ -197,13 +197,13 @@ static gboolean on_answer(int fd, GIOCondition condition, gpointer data)
 
 /* A process of its own: one that shared /dev/fuse would hang the mount if the daemon were killed.
  */
-static bool start_raiser(Replay *replay)
+static bool start_replayer(Replay *replay)
 {
     g_autoptr(GError) error = NULL;
     int complaints = -1;
-    replay->raiser = process_spawn((const char *[]){"/proc/self/exe", RAISER_ARGUMENT, NULL},
-                                   &replay->jobs, &replay->answers, &complaints, &error);
-    if (!replay->raiser) {
+    replay->replayer = process_spawn((const char *[]){"/proc/self/exe", REPLAYER_ARGUMENT, NULL},
+                                     &replay->jobs, &replay->answers, &complaints, &error);
+    if (!replay->replayer) {
         warn(replay, error->message);
         return false;
     }
@@ -214,11 +214,11 @@ static bool start_raiser(Replay *replay)
 
 static bool send_job(Replay *replay)
 {
-    if (!replay->raiser && !start_raiser(replay))
+    if (!replay->replayer && !start_replayer(replay))
         return false;
     if (write(replay->jobs, &replay->job, sizeof replay->job) == sizeof replay->job)
         return true;
-    end_raiser(replay);
+    end_replayer(replay);
     return false;
 }
 
@@ -232,13 +232,13 @@ static gboolean on_timer(gpointer data)
 
 static void advance(Replay *replay)
 {
-    while (replay->waiting.length && !replay->pretence.difference && !replay->timer) {
+    while (replay->waiting.length && !replay->responder.difference && !replay->timer) {
         const Difference *difference = g_queue_peek_head(&replay->waiting);
         if (!kernel_cache_is_told(replay->mount->kernel, G_MAXINT64))
             replay->timer = clock_after(MILLISECOND, on_timer, replay);
         else if (is_worth_raising(replay, difference) && prepare_job(replay, difference) &&
                  send_job(replay))
-            replay->pretence.difference = difference;
+            replay->responder.difference = difference;
         else
             drop_first(replay);
     }
@@ -248,7 +248,7 @@ static void advance(Replay *replay)
 void replay_rest(Replay *replay)
 {
     if (!replay->waiting.length && !follower_count(replay->mount->follower))
-        end_raiser(replay);
+        end_replayer(replay);
 }
 
 static bool stays_in_place(const Difference *difference)
@@ -260,7 +260,7 @@ static bool stays_in_place(const Difference *difference)
 static bool join_with_waiting(Replay *replay, const Difference *difference)
 {
     Difference *waiting = g_hash_table_lookup(replay->latest, &difference->node);
-    if (!waiting || waiting == replay->pretence.difference || !stays_in_place(waiting) ||
+    if (!waiting || waiting == replay->responder.difference || !stays_in_place(waiting) ||
         !stays_in_place(difference) || waiting->parent != difference->parent ||
         !g_str_equal(waiting->name, difference->name))
         return false;
@@ -290,15 +290,16 @@ void replay_add(Replay *replay, Difference *difference)
     g_queue_push_tail(&replay->waiting, kept);
     g_hash_table_replace(replay->latest, &kept->node, kept);
     mount->events_queued++;
-    /* The raiser must not meet a name that the kernel remembers, and from now on it keeps none. */
+    /* The replayer must not meet a name that the kernel remembers, and from now on it keeps
+     * none. */
     if (replay->waiting.length == 1 && !replay->timer)
         replay->timer = clock_after(MAX(mount->kernel_expiry - clock_now(), 0), on_timer, replay);
 }
 
 bool replay_answer(Replay *replay, const void *message)
 {
-    bool is_claimed = pretence_claims(message, replay->raiser);
+    bool is_claimed = event_responder_claims(message, replay->replayer);
     if (is_claimed)
-        pretence_answer(&replay->pretence, replay->mount, message);
+        event_responder_answer(&replay->responder, replay->mount, message);
     return is_claimed;
 }

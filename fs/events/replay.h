@@ -1,4 +1,4 @@
-/* The differences that are yet to be raised as events, and the raiser that takes them in turn. */
+/* The differences that are yet to be raised as events, and the replayer that takes them in turn. */
 #pragma once
 
 #include "fs/mount/mount.h"
@@ -11,8 +11,8 @@ void replay_free(Replay *replay);
 /* Takes over the names in `difference`, unless too many are waiting. */
 void replay_add(Replay *replay, Difference *difference);
 
-/* Ends the raiser if it has nothing to do, and nobody watches. */
+/* Ends the replayer if it has nothing to do, and nobody watches. */
 void replay_rest(Replay *replay);
 
-/* Answers a message of the kernel's if it is the raiser's. Returns whether it was. */
+/* Answers a message of the kernel's if it is the replayer's. Returns whether it was. */
 bool replay_answer(Replay *replay, const void *message);

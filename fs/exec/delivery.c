@@ -86,7 +86,7 @@ static void ask_again(Piece *piece, const GError *error)
         return;
     }
     g_autoptr(GError) damage =
-        g_error_new(LINK_ERROR, LINK_ERROR_FAILED,
+        g_error_new(CONNECTION_ERROR, CONNECTION_ERROR_FAILED,
                     "an upload arrives damaged, or the sandbox has no space for it");
     fail(piece->delivery, error ? error : damage);
 }

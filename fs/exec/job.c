@@ -56,7 +56,7 @@ static void on_forgotten(GBytes *reply, GBytes *payload, const GError *error, gp
     ((Job *)data)->forgetting = false;
 }
 
-/* For a failure that leaves the link working: the command must not run on unwatched. */
+/* For a failure that leaves the connection working: the command must not run on unwatched. */
 static void abandon(const GError *error, gpointer data)
 {
     Job *job = data;
@@ -73,15 +73,15 @@ static void abandon(const GError *error, gpointer data)
 static void on_polls_failed(const GError *error, gpointer data)
 {
     Job *job = data;
-    if (error->code == LINK_ERROR_REFUSED) {
+    if (error->code == CONNECTION_ERROR_REFUSED) {
         abandon(error, job);
         return;
     }
     job->error = g_error_copy(error);
     /* An earlier try may have got through before the login expired. */
-    bool was_tried = error->code == LINK_ERROR_DENIED && poller_is_failing(job->poller) &&
+    bool was_tried = error->code == CONNECTION_ERROR_DENIED && poller_is_failing(job->poller) &&
                      !carrier_health(job->carrier).halted;
-    if (error->code == LINK_ERROR_FAILED || was_tried)
+    if (error->code == CONNECTION_ERROR_FAILED || was_tried)
         g_prefix_error(&job->error,
                        "lost touch with sandbox %s, where the command %s: ", job->task->sandbox,
                        job->patience.has_started ? "was started" : "may have started");
@@ -136,7 +136,7 @@ static void on_replied(Reply *reply, gpointer data)
 static void give_up(Job *job, int status)
 {
     job->status = status;
-    job->error = g_error_new(LINK_ERROR, LINK_ERROR_CANCELLED,
+    job->error = g_error_new(CONNECTION_ERROR, CONNECTION_ERROR_CANCELLED,
                              "sandbox %s does not answer, so the command may still be running",
                              job->task->sandbox);
     finish(job);
@@ -146,8 +146,8 @@ static void give_up(Job *job, int status)
  */
 static void explain_delay(Job *job, bool is_cut_off)
 {
-    LinkHealth health = carrier_health(job->carrier);
-    const char *cause = health.state == LINK_UP ? NULL : health.last_error;
+    ConnectionHealth health = carrier_health(job->carrier);
+    const char *cause = health.state == CONNECTION_UP ? NULL : health.last_error;
     gint64 quiet = cause || is_cut_off ? JOB_QUIET_TIME : 3 * JOB_QUIET_TIME;
     if (job->patience.has_started || job->has_explained || clock_now() - job->began_at < quiet ||
         !isatty(STDERR_FILENO))
@@ -172,15 +172,16 @@ static gboolean on_second(gpointer data)
     return G_SOURCE_CONTINUE;
 }
 
-/* A command that got the signal and carries on is waited for; a stuck link or reader is not. */
+/* A command that got the signal and carries on is waited for; a stuck connection or reader is
+ * not. */
 static void on_signal_overdue(int number, bool delivered, gpointer data)
 {
     Job *job = data;
     if (!delivered) {
         give_up(job, STATUS_SIGNALLED + number);
     } else if (job->writing_since && clock_now() - job->writing_since > SECOND) {
-        g_autoptr(GError) error =
-            g_error_new(LINK_ERROR, LINK_ERROR_CANCELLED, "the rest of the output was not read");
+        g_autoptr(GError) error = g_error_new(CONNECTION_ERROR, CONNECTION_ERROR_CANCELLED,
+                                              "the rest of the output was not read");
         job->status = STATUS_SIGNALLED + number;
         abandon(error, job);
     }

@@ -12,7 +12,7 @@
 #define STATUS_TIMED_OUT 124
 #define STATUS_SIGNALLED 128
 
-/* Returns the last reply, whose output is left for the caller to write, and closes the link.
+/* Returns the last reply, whose output is left for the caller to write, and closes the connection.
  * On failure, `status` is the one to exit with, if a signal or the time limit ended the wait. */
 Reply *job_run(Carrier *carrier, const MountInfo *mount, const Task *task, int *status,
                GError **error);

@@ -2,16 +2,16 @@
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
 #include "fs/carrier/command.h"
-#include "fs/carrier/link.h"
+#include "fs/carrier/connection.h"
 #include "fs/carrier/stream/relay.h"
 #include "fs/control/client.h"
 #include "fs/control/environment.h"
 #include "fs/control/progress.h"
 #include "fs/control/remote_shell.h"
 #include "fs/exec/identity.h"
+#include "fs/exec/io/deferred_output.h"
 #include "fs/exec/io/streams.h"
 #include "fs/exec/io/terminal.h"
-#include "fs/exec/io/withheld.h"
 #include "fs/exec/job.h"
 #include "fs/exec/options.h"
 #include "fs/exec/path_map.h"
@@ -36,10 +36,10 @@ static bool flag_in(const cJSON *answer, const char *name)
     return cJSON_IsTrue(cJSON_GetObjectItem(answer, name));
 }
 
-/* The link borrows from `begun`, the daemon's answer to exec-begin. */
-static Link *join_sandbox(const cJSON *begun, const char *scratch)
+/* The connection borrows from `begun`, the daemon's answer to exec-begin. */
+static Connection *join_sandbox(const cJSON *begun, const char *scratch)
 {
-    Link *link = link_new(&(LinkConfig){
+    Connection *connection = connection_new(&(ConnectionConfig){
         .cli = text_in(begun, "cli"),
         .sandbox = text_in(begun, "sandbox"),
         .directory = text_in(begun, "directory"),
@@ -50,17 +50,17 @@ static Link *join_sandbox(const cJSON *begun, const char *scratch)
         .way = flag_in(begun, "only_stream") ? WAY_STREAM : WAY_CLI,
         .via = text_in(begun, "via"),
     });
-    LinkIdentity identity = {text_in(begun, "id"), text_in(begun, "fingerprint"),
-                             text_in(begun, "work"), text_in(begun, "root")};
-    link_adopt(link, &identity, flag_in(begun, "verified"));
-    return link;
+    ConnectionIdentity identity = {text_in(begun, "id"), text_in(begun, "fingerprint"),
+                                   text_in(begun, "work"), text_in(begun, "root")};
+    connection_adopt(connection, &identity, flag_in(begun, "verified"));
+    return connection;
 }
 
-static Relay *borrow_stream(const MountInfo *mount, Link *own)
+static Relay *borrow_stream(const MountInfo *mount, Connection *own)
 {
     g_autoptr(Client) client = client_connect(mount, NULL);
     g_autoptr(cJSON) agreed = client ? client_ask(client, "relay", NULL, NULL, NULL, NULL) : NULL;
-    return agreed ? relay_new(client_socket(client), link_carrier(own)) : NULL;
+    return agreed ? relay_new(client_socket(client), connection_carrier(own)) : NULL;
 }
 
 static GStrv build_request(const ExecOptions *options, const PathMap *map, const char *root,
@@ -120,11 +120,11 @@ static Reply *run_in_sandbox(const ExecOptions *options, const PathMap *map, con
         .merges_streams = merges_streams,
         .expects_stream = flag_in(begun, "streams"),
     };
-    g_autoptr(Link) link = join_sandbox(begun, scratch);
+    g_autoptr(Connection) connection = join_sandbox(begun, scratch);
     g_autoptr(Relay) relay =
-        flag_in(begun, "relays") ? borrow_stream(path_map_mount(map), link) : NULL;
-    Reply *last = job_run(relay ? relay_carrier(relay) : link_carrier(link), path_map_mount(map),
-                          &task, status, error);
+        flag_in(begun, "relays") ? borrow_stream(path_map_mount(map), connection) : NULL;
+    Reply *last = job_run(relay ? relay_carrier(relay) : connection_carrier(connection),
+                          path_map_mount(map), &task, status, error);
     g_rmdir(scratch);
     return last;
 }
@@ -191,9 +191,9 @@ static int run(const ExecOptions *options, GError **error)
 
     int status = OWN_FAILURE;
     bool merges_streams = streams_are_merged();
-    Withheld withheld = {0};
+    DeferredOutput deferred = {0};
     g_autoptr(Reply) last =
-        withheld_begin(&withheld, path_map_mount(map), error)
+        deferred_output_begin(&deferred, path_map_mount(map), error)
             ? run_in_sandbox(options, map, begun, spool, merges_streams, &status, error)
             : NULL;
     /* Before the last write: that may wait on a reader for long, and the scan would grow stale. */
@@ -202,7 +202,7 @@ static int run(const ExecOptions *options, GError **error)
     if (last && streams_write_now(last, &closed, error))
         status = last->status;
     terminal_restore();
-    if (!withheld_release(&withheld, *error ? NULL : error))
+    if (!deferred_output_release(&deferred, *error ? NULL : error))
         return OWN_FAILURE;
     if (status && !*error && options->script)
         explain_local_path(map, text_in(begun, "root"), options->script);

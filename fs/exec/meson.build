@@ -1,9 +1,9 @@
 exec_sources = files(
   'delivery.c',
   'identity.c',
+  'io/deferred_output.c',
   'io/streams.c',
   'io/terminal.c',
-  'io/withheld.c',
   'job.c',
   'options.c',
   'path_map.c',

@@ -3,7 +3,7 @@
 #include "fs/base/clock.h"
 #include "fs/exec/permit.h"
 
-/* Under the link's idle spell, so that a signal needs no look at the list first. */
+/* Under the connection's idle spell, so that a signal needs no look at the list first. */
 #define LONG_WAIT (8 * SECOND)
 /* An outage is waited out only for a command that is known to run, so that is learnt early. */
 #define FIRST_WAIT (2 * SECOND)
@@ -103,7 +103,8 @@ static void take_failure(Slot *slot, const GError *error, const char *cause)
         return;
     }
     g_autoptr(GError) failure =
-        error ? g_error_copy(error) : g_error_new_literal(LINK_ERROR, LINK_ERROR_FAILED, cause);
+        error ? g_error_copy(error)
+              : g_error_new_literal(CONNECTION_ERROR, CONNECTION_ERROR_FAILED, cause);
     poller->events.failed(failure, poller->events.data);
 }
 

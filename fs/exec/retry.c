@@ -26,8 +26,8 @@ bool retry_allows_briefly(Retry *retry, const Patience *patience)
 
 bool retry_allows(Retry *retry, Patience *patience, const GError *error)
 {
-    bool is_denied = g_error_matches(error, LINK_ERROR, LINK_ERROR_DENIED);
-    if (!link_error_may_pass(error))
+    bool is_denied = g_error_matches(error, CONNECTION_ERROR, CONNECTION_ERROR_DENIED);
+    if (!connection_error_may_pass(error))
         return false;
     if (!patience->has_started)
         return !is_denied && retry_allows_briefly(retry, patience);

@@ -5,7 +5,7 @@
 
 #include <glib-unix.h>
 
-/* Enough for a look at the list and a call, with a retry, on a slow link. */
+/* Enough for a look at the list and a call, with a retry, on a slow connection. */
 #define LONGEST_PATIENCE (10 * SECOND)
 /* A second signal sooner than this is no impatience: timeout(1) sends each one twice. */
 #define LEAST_PATIENCE SECOND
@@ -45,7 +45,7 @@ static void on_sent(GBytes *reply, GBytes *payload, const GError *error, gpointe
     if (reply)
         signals->delivered++;
     /* The polls meet any other error too, and report it. */
-    if (reply || link_error_may_pass(error))
+    if (reply || connection_error_may_pass(error))
         send_next(signals);
 }
 

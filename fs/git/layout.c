@@ -57,11 +57,11 @@ GitLockKind git_lock_kind(const Node *parent, const char *name)
     if (!git)
         return GIT_LOCK_NONE;
     if (parent == git)
-        return g_strv_contains(SHARED, name) ? GIT_LOCK_GUARD : GIT_LOCK_SCRATCH;
+        return g_strv_contains(SHARED, name) ? GIT_LOCK_SHARED : GIT_LOCK_SCRATCH;
     while (parent->names->parent != git)
         parent = parent->names->parent;
     if (is_named(parent, "refs") || is_named(parent, "logs"))
-        return GIT_LOCK_GUARD;
+        return GIT_LOCK_SHARED;
     bool is_maintenance = is_named(parent, "objects") && g_str_equal(name, "maintenance.lock");
     return is_maintenance || g_strv_contains(SCRATCH, parent->names->name) ? GIT_LOCK_SCRATCH
                                                                            : GIT_LOCK_NONE;

@@ -12,7 +12,7 @@ bool git_is_index(const Entry *entry);
 typedef enum {
     GIT_LOCK_NONE,    /* the general rule for lock names applies */
     GIT_LOCK_SCRATCH, /* a means of writing a file whole, which no other git competes for */
-    GIT_LOCK_GUARD,   /* its file must not have changed when the lock takes its place */
+    GIT_LOCK_SHARED,  /* its file must not have changed when the lock takes its place */
 } GitLockKind;
 
 bool git_is_lock(const char *name);

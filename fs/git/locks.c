@@ -25,14 +25,14 @@ typedef struct {
     Node *directory, *file;
     char *name;
     guint32 edits;
-} Guard;
+} LockedName;
 
 typedef struct {
     Entry *entry; /* pinned */
     pid_t owner;  /* a process */
     LockState state;
-    Guard guards[2];
-    guint guard_count; /* zero for a GIT_LOCK_SCRATCH */
+    LockedName names[2];
+    guint name_count; /* zero for a GIT_LOCK_SCRATCH */
     Barrier barrier;
     guint64 taken_tick;
     const void *waiter;
@@ -40,16 +40,17 @@ typedef struct {
 
 struct GitLocks {
     Cache *cache;
-    Pull *pull;
+    Session *session;
     Scanner *scanner;
     Fetcher *fetcher;
     Pusher *pusher;
     GQueue granted; /* the locks that are not yet the sandbox's */
 };
 
-GitLocks *git_locks_new(Pull *pull, Scanner *scanner, Fetcher *fetcher, Pusher *pusher)
+GitLocks *git_locks_new(Session *session, Scanner *scanner, Fetcher *fetcher, Pusher *pusher)
 {
-    return g_memdup2(&(GitLocks){pull->cache, pull, scanner, fetcher, pusher}, sizeof(GitLocks));
+    return g_memdup2(&(GitLocks){session->cache, session, scanner, fetcher, pusher},
+                     sizeof(GitLocks));
 }
 
 static GitLock *find_lock(const GitLocks *git, const Entry *entry)
@@ -61,11 +62,11 @@ static GitLock *find_lock(const GitLocks *git, const Entry *entry)
     return NULL;
 }
 
-static void add_guard(GitLock *lock, Node *directory, char *name)
+static void add_name(GitLock *lock, Node *directory, char *name)
 {
     Node *file = tree_child(directory, name);
-    lock->guards[lock->guard_count++] =
-        (Guard){tree_hold(directory), file ? tree_hold(file) : NULL, name, file ? file->edits : 0};
+    lock->names[lock->name_count++] = (LockedName){
+        tree_hold(directory), file ? tree_hold(file) : NULL, name, file ? file->edits : 0};
 }
 
 Node *git_locks_grant(GitCaller caller, Node *parent, const char *name, guint32 mode)
@@ -78,17 +79,17 @@ Node *git_locks_grant(GitCaller caller, Node *parent, const char *name, guint32 
     GitLock *lock = g_new(GitLock, 1);
     *lock = (GitLock){tree_pin(node->names), lineage_process(caller.thread)};
     g_queue_push_tail(&caller.git->granted, lock);
-    if (kind == GIT_LOCK_GUARD)
-        add_guard(lock, parent, git_locked_by(name));
+    if (kind == GIT_LOCK_SHARED)
+        add_name(lock, parent, git_locked_by(name));
     Node *repository = git_directory(parent);
-    if (kind != GIT_LOCK_GUARD || parent == repository)
+    if (kind != GIT_LOCK_SHARED || parent == repository)
         return node;
     /* A ref without a file may be changed, and packed again. And `git branch -d` decides before it
      * locks, so a version that has come since must not count as read. */
-    const Node *ref = lock->guards[0].file;
+    const Node *ref = lock->names[0].file;
     if (!ref)
-        add_guard(lock, repository, g_strdup(GIT_PACKED_REFS));
-    else if (shown_is_behind(cache->shown, ref))
+        add_name(lock, repository, g_strdup(GIT_PACKED_REFS));
+    else if (shown_has_unseen_writes(cache->shown, ref))
         lock->state = LOCK_REFUSED;
     return node;
 }
@@ -97,11 +98,11 @@ static void forget(GitLocks *git, GitLock *lock)
 {
     Tree *tree = git->cache->tree;
     g_queue_remove(&git->granted, lock);
-    for (Guard *guard = lock->guards; guard < lock->guards + lock->guard_count; guard++) {
-        if (guard->file)
-            tree_release(tree, guard->file);
-        tree_release(tree, guard->directory);
-        g_free(guard->name);
+    for (LockedName *locked = lock->names; locked < lock->names + lock->name_count; locked++) {
+        if (locked->file)
+            tree_release(tree, locked->file);
+        tree_release(tree, locked->directory);
+        g_free(locked->name);
     }
     tree_unpin(tree, lock->entry);
     g_free(lock);
@@ -124,7 +125,7 @@ void git_locks_release(GitLocks *git, const Entry *entry)
 static bool has_lost_directory(const GitLocks *git, const GitLock *lock)
 {
     for (const Entry *entry = lock->entry; entry; entry = entry->parent->names) {
-        if (pull_failure(git->pull, entry->parent) == -ESTALE)
+        if (session_failure(git->session, entry->parent) == -ESTALE)
             return true;
     }
     return false;
@@ -174,30 +175,30 @@ static int compare_indexes(GitLocks *git, Node *index, Node *other, bool *are_sa
     return result;
 }
 
-static int check_guard(GitLocks *git, const Guard *guard, pid_t process)
+static int check_name(GitLocks *git, const LockedName *locked, pid_t process)
 {
-    Node *file = tree_child(guard->directory, guard->name);
-    if (file == guard->file)
-        return !file || file->edits == guard->edits ? 0 : -EBUSY;
+    Node *file = tree_child(locked->directory, locked->name);
+    if (file == locked->file)
+        return !file || file->edits == locked->edits ? 0 : -EBUSY;
     /* A `git status` in the sandbox rewrites the index, and changes nothing. */
     bool are_same = false;
-    int result = guard->file && git_is_index(tree_entry(guard->directory, guard->name))
-                     ? compare_indexes(git, file, guard->file, &are_same)
+    int result = locked->file && git_is_index(tree_entry(locked->directory, locked->name))
+                     ? compare_indexes(git, file, locked->file, &are_same)
                      : 0;
     if (are_same)
         shown_note_file(git->cache->shown, file, process);
     return result == MUST_WAIT ? result : are_same ? 0 : -EBUSY;
 }
 
-static int check_guards(GitLocks *git, const GitLock *lock)
+static int check_names(GitLocks *git, const GitLock *lock)
 {
     int result = 0;
-    for (guint i = 0; i < lock->guard_count && !result; i++) {
-        const Guard *guard = &lock->guards[i];
+    for (guint i = 0; i < lock->name_count && !result; i++) {
+        const LockedName *locked = &lock->names[i];
         if (lock->state == LOCK_CHECKING)
-            result = scanner_need_newer(git->scanner, guard->directory, lock->taken_tick);
+            result = scanner_need_newer(git->scanner, locked->directory, lock->taken_tick);
         if (!result)
-            result = check_guard(git, guard, lock->owner);
+            result = check_name(git, locked, lock->owner);
     }
     return result;
 }
@@ -217,7 +218,7 @@ static int publish(Cache *cache, const GitLock *lock, ChangeFlags flags)
 static int check_granted(GitLocks *git, GitLock *lock)
 {
     return lock->state == LOCK_REFUSED   ? -EBUSY
-           : lock->state == LOCK_GRANTED ? check_guards(git, lock)
+           : lock->state == LOCK_GRANTED ? check_names(git, lock)
                                          : 0;
 }
 
@@ -226,9 +227,9 @@ static int await_taking(GitLocks *git, GitLock *lock)
     int result = lock->state == LOCK_ASKING ? barrier_check(git->pusher, &lock->barrier, NULL) : 0;
     if (!result && lock->state == LOCK_ASKING) {
         lock->state = LOCK_CHECKING;
-        lock->taken_tick = git->pull->valid_after;
+        lock->taken_tick = git->session->valid_after;
     }
-    return result == -EEXIST ? -EBUSY : result ? result : check_guards(git, lock);
+    return result == -EEXIST ? -EBUSY : result ? result : check_names(git, lock);
 }
 
 /* One barrier covers them all, so that they leave in one batch. */
@@ -277,7 +278,7 @@ static int take_all(GitCaller caller, pid_t owner)
     g_autoptr(GPtrArray) locks = g_ptr_array_new();
     for (const GList *item = git->granted.head; item; item = item->next) {
         GitLock *lock = item->data;
-        if (lock->owner == owner && lock->guard_count) {
+        if (lock->owner == owner && lock->name_count) {
             lock->waiter = caller.request;
             g_ptr_array_add(locks, lock);
         }
@@ -287,7 +288,7 @@ static int take_all(GitCaller caller, pid_t owner)
     int result = 0;
     for (guint i = 0; i < locks->len && !result; i++)
         result = check_granted(git, locks->pdata[i]);
-    if (!result && pull_is_offline(git->pull))
+    if (!result && session_is_offline(git->session))
         return take_offline(git, locks);
     if (!result)
         result = ask_for(git, locks);
@@ -308,18 +309,18 @@ int git_locks_admit(GitCaller caller, Node *parent, const char *name)
         return 0;
     g_autofree char *lock_name = git_lock_for(name);
     const GitLock *lock = find_lock(caller.git, tree_entry(parent, lock_name));
-    if (lock && lock->guard_count)
+    if (lock && lock->name_count)
         return take_all(caller, lock->owner);
     /* A command must fail before it has changed the working tree, or removed a ref's log. */
     bool is_shared = !git_directory(parent) ||
-                     (!git_is_lock(name) && git_lock_kind(parent, lock_name) == GIT_LOCK_GUARD);
+                     (!git_is_lock(name) && git_lock_kind(parent, lock_name) == GIT_LOCK_SHARED);
     return is_shared ? take_all(caller, lineage_process(caller.thread)) : 0;
 }
 
 int git_locks_take(GitCaller caller, const Entry *entry)
 {
     const GitLock *lock = find_lock(caller.git, entry);
-    return lock && lock->guard_count ? take_all(caller, lock->owner) : 0;
+    return lock && lock->name_count ? take_all(caller, lock->owner) : 0;
 }
 
 int git_locks_take_for_hook(GitCaller caller)
@@ -365,7 +366,8 @@ int git_locks_refresh(GitLocks *git, Entry *from, Entry *to, bool *is_done)
     g_autoptr(GBytes) old = cache_bytes(git->cache, index);
     g_autoptr(GBytes) new = cache_bytes(git->cache, node);
     bool is_news = old && new && !g_bytes_equal(old, new);
-    if (is_news && index->base && index->base->changes.length && !pull_is_offline(git->pull)) {
+    if (is_news && index->base && index->base->changes.length &&
+        !session_is_offline(git->session)) {
         lock->barrier.file = index->id;
         result = barrier_check(git->pusher, &lock->barrier, NULL);
     }

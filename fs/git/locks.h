@@ -19,7 +19,7 @@ typedef struct {
     const void *request; /* tells one wait from another */
 } GitCaller;
 
-GitLocks *git_locks_new(Pull *pull, Scanner *scanner, Fetcher *fetcher, Pusher *pusher);
+GitLocks *git_locks_new(Session *session, Scanner *scanner, Fetcher *fetcher, Pusher *pusher);
 void git_locks_free(GitLocks *git);
 
 /* Makes the lock called `name` as a local file. NULL if it is not one of git's. */

@@ -55,7 +55,7 @@ struct Claim {
 
 static Cache *cache_of(const Claim *claim)
 {
-    return claim->owner->pull->cache;
+    return claim->owner->session->cache;
 }
 
 Claim *claim_new(ClaimOwner *owner, Node *file, bool is_flock)
@@ -95,12 +95,12 @@ gint64 claim_taken_at(const Claim *claim)
 
 static bool is_offline(const Claim *claim)
 {
-    return pull_is_offline(claim->owner->pull);
+    return session_is_offline(claim->owner->session);
 }
 
 static guint lapse_seconds(const Claim *claim)
 {
-    return (guint)((claim->owner->pull->carrier->timeout + SECOND - 1) / SECOND);
+    return (guint)((claim->owner->session->carrier->timeout + SECOND - 1) / SECOND);
 }
 
 /* The path that the file has once the changes so far are applied. */
@@ -181,7 +181,7 @@ static int ask(Claim *claim, const ClaimWish *wish)
     if (claim->file->names)
         tree_mark_used(cache->tree, claim->file->names->parent, clock_now());
     claim->asking.barrier.file = claim->file->id;
-    claim->asking.barrier.session = wish->session;
+    claim->asking.barrier.sid = wish->sid;
     barrier_begin(claim->owner->pusher, &claim->asking.barrier);
     return MUST_WAIT;
 }
@@ -302,7 +302,8 @@ int claim_check(Claim *claim)
         renewal_is_current(claim->owner->renewal, lock))
         return 0;
     renewal_note_use(claim->owner->renewal);
-    return carrier_health(claim->owner->pull->carrier).state == LINK_GONE ? -EHOSTDOWN : MUST_WAIT;
+    return carrier_health(claim->owner->session->carrier).state == CONNECTION_GONE ? -EHOSTDOWN
+                                                                                   : MUST_WAIT;
 }
 
 /* Takes back a release that has not left, if its lock will do. */
@@ -332,7 +333,7 @@ static int follow_release(Claim *claim, const ClaimWish *wish)
         revive(claim, wish->mode);
         return 0;
     }
-    claim->release.barrier.session = wish->session;
+    claim->release.barrier.sid = wish->sid;
     return barrier_check(claim->owner->pusher, &claim->release.barrier, NULL);
 }
 
@@ -447,7 +448,7 @@ static void on_awaited(GBytes *reply, GBytes *payload, const GError *error, gpoi
         lock->mode = claim->awaited_mode;
     }
     lock_unref(lock);
-    pull_wake(claim->owner->pull);
+    session_wake(claim->owner->session);
 }
 
 void claim_await(Claim *claim, const ClaimWish *wish)
@@ -473,7 +474,7 @@ void claim_await(Claim *claim, const ClaimWish *wish)
     call_add_all(call, (const char *[]){flags, claim->awaited->path, NULL});
     call_add_number(call, lapse_seconds(claim));
     call_add_number(call, (guint64)MAX(renewal_interval(owner->renewal) / SECOND, 1));
-    carrier_call(owner->pull->carrier, call, on_awaited, claim);
+    carrier_call(owner->session->carrier, call, on_awaited, claim);
 }
 
 LockOp *claim_test(Claim *claim, const ClaimWish *wish, Range range)
@@ -484,7 +485,7 @@ LockOp *claim_test(Claim *claim, const ClaimWish *wish, Range range)
     Lock *lock = claim->lock ? lock_ref(claim->lock) : new_lock(claim);
     Queued step = enqueue(claim, (LockOp){lock, LOCK_TEST, wish->mode, .range = range});
     lock_unref(lock);
-    step.barrier.session = wish->session;
+    step.barrier.sid = wish->sid;
     barrier_begin(claim->owner->pusher, &step.barrier);
     return step.op;
 }

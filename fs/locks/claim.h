@@ -14,7 +14,7 @@
 
 /* What the claims of one mount share. */
 typedef struct {
-    Pull *pull;
+    Session *session;
     Scanner *scanner;
     Pusher *pusher;
     Renewal *renewal;
@@ -26,7 +26,7 @@ typedef struct Claim Claim;
 typedef struct {
     LockMode mode;
     guint64 tick;      /* a refusal from before this is no answer */
-    pid_t session;     /* of the caller */
+    pid_t sid;         /* of the caller */
     bool is_writable;  /* its descriptor */
     bool follows_name; /* nothing of the file has been read, so a newer one of its name will do */
 } ClaimWish;

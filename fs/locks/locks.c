@@ -35,13 +35,13 @@ struct Locks {
 
 static void add_locks(Change *change, pid_t thread, gpointer data);
 
-Locks *locks_new(Pull *pull, Scanner *scanner, Pusher *pusher, gint64 linger)
+Locks *locks_new(Session *session, Scanner *scanner, Pusher *pusher, gint64 linger)
 {
-    Backlog *backlog = pull->cache->backlog;
+    Backlog *backlog = session->cache->backlog;
     Locks *locks = g_new(Locks, 1);
-    *locks =
-        (Locks){{pull, scanner, pusher, renewal_new(pull, pusher, backlog_locks(backlog), linger)}};
-    backlog_set_witness(backlog, (LockWitness){add_locks, locks});
+    *locks = (Locks){
+        {session, scanner, pusher, renewal_new(session, pusher, backlog_locks(backlog), linger)}};
+    backlog_set_observer(backlog, (LockObserver){add_locks, locks});
     return locks;
 }
 
@@ -56,13 +56,13 @@ static void free_file(Locks *locks, LockedFile *file)
     g_queue_remove(&locks->files, file);
     claim_free(file->claim);
     g_array_unref(file->table);
-    tree_release(locks->owner.pull->cache->tree, file->node);
+    tree_release(locks->owner.session->cache->tree, file->node);
     g_free(file);
 }
 
 void locks_free(Locks *locks)
 {
-    backlog_set_witness(locks->owner.pull->cache->backlog, (LockWitness){0});
+    backlog_set_observer(locks->owner.session->cache->backlog, (LockObserver){0});
     while (locks->files.head)
         free_file(locks, locks->files.head->data);
     renewal_free(locks->owner.renewal);
@@ -109,7 +109,7 @@ static gboolean on_wake_timer(gpointer data)
 {
     Locks *locks = data;
     locks->wake_timer = 0;
-    pull_wake(locks->owner.pull);
+    session_wake(locks->owner.session);
     return G_SOURCE_REMOVE;
 }
 
@@ -194,7 +194,7 @@ static int begin_request(Locks *locks, Node *node, LockRequest *request)
     }
     file->requests++;
     request->file = file;
-    request->tick = tree_tick(locks->owner.pull->cache->tree);
+    request->tick = tree_tick(locks->owner.session->cache->tree);
     g_queue_push_tail(&locks->requests, request);
     return 0;
 }
@@ -234,7 +234,7 @@ static int wait_for_local(Locks *locks, LockRequest *request, guint64 blocker)
     }
     request->blocked = BLOCKED_HERE;
     request->blocker = blocker;
-    request->tick = tree_tick(locks->owner.pull->cache->tree);
+    request->tick = tree_tick(locks->owner.session->cache->tree);
     return MUST_WAIT;
 }
 
@@ -253,7 +253,7 @@ static const Entry *shared_memory_name(const LockRequest *request)
 static bool is_local(const Locks *locks, const LockRequest *request)
 {
     const Node *node = request->file->node;
-    bool is_gone = !tree_is_attached(locks->owner.pull->cache->tree, node) && !node->attr.size;
+    bool is_gone = !tree_is_attached(locks->owner.session->cache->tree, node) && !node->attr.size;
     return node->is_local || node->unlinked || is_gone ||
            (shared_memory_name(request) && !request->is_writable);
 }
@@ -262,7 +262,7 @@ static ClaimWish wish_of(const LockRequest *request)
 {
     bool shares_memory = request->shares_memory || shared_memory_name(request);
     return (ClaimWish){shares_memory ? LOCK_MODE_EXCLUSIVE : request->lock.mode, request->tick,
-                       request->lock.session, request->is_writable, request->follows_name};
+                       request->lock.sid, request->is_writable, request->follows_name};
 }
 
 static int need_claim(LockRequest *request, Claim *claim, const ClaimWish *wish)
@@ -314,7 +314,7 @@ int locks_prepare(Locks *locks, Node *node, LockRequest *request)
         return wait_for_local(locks, request, conflict->owner);
     if (is_local(locks, request))
         return 0;
-    if (!claim_lock(file->claim) && !tree_is_attached(locks->owner.pull->cache->tree, node))
+    if (!claim_lock(file->claim) && !tree_is_attached(locks->owner.session->cache->tree, node))
         return -ESTALE;
     ClaimWish wish = wish_of(request);
     if (request->is_flock && wish.mode == LOCK_MODE_EXCLUSIVE && has_reader_at_hand(locks, file))
@@ -355,14 +355,13 @@ int locks_test(Locks *locks, Node *node, LockRequest *request, LocalLock *confli
     if (local || is_local(locks, request))
         return 0;
     if (!request->test)
-        request->test =
-            claim_test(request->file->claim,
-                       &(ClaimWish){request->lock.mode, .session = request->lock.session},
-                       request->lock.range);
+        request->test = claim_test(request->file->claim,
+                                   &(ClaimWish){request->lock.mode, .sid = request->lock.sid},
+                                   request->lock.range);
     const LockOp *test = request->test;
-    if (test && !test->is_answered && !pull_is_offline(locks->owner.pull))
-        return carrier_health(locks->owner.pull->carrier).state == LINK_GONE ? -EHOSTDOWN
-                                                                             : MUST_WAIT;
+    if (test && !test->is_answered && !session_is_offline(locks->owner.session))
+        return carrier_health(locks->owner.session->carrier).state == CONNECTION_GONE ? -EHOSTDOWN
+                                                                                      : MUST_WAIT;
     if (test && test->answer.error == EAGAIN)
         *conflict = (LocalLock){.range = test->answer.conflict, .mode = test->answer.conflict_mode};
     return 0;
@@ -372,10 +371,10 @@ static bool is_holder(Locks *locks, const LockedFile *file, pid_t thread)
 {
     if (thread != locks->thread || clock_now() - locks->lineage_at > LINEAGE_MEMORY)
         g_clear_pointer(&locks->lineage, g_array_unref);
-    pid_t session = lineage_session(thread);
-    for (guint i = 0; session && i < file->table->len; i++) {
+    pid_t sid = lineage_session(thread);
+    for (guint i = 0; sid && i < file->table->len; i++) {
         const LocalLock *lock = &g_array_index(file->table, LocalLock, i);
-        if (lock->session != session)
+        if (lock->sid != sid)
             continue;
         if (!locks->lineage) {
             locks->lineage = lineage_of(thread);

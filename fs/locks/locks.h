@@ -39,7 +39,7 @@ typedef struct {
     LockOp *test;
 } LockRequest;
 
-Locks *locks_new(Pull *pull, Scanner *scanner, Pusher *pusher, gint64 linger);
+Locks *locks_new(Session *session, Scanner *scanner, Pusher *pusher, gint64 linger);
 /* Queues the release of every lock, for a mount that has ended. */
 void locks_release_all(Locks *locks);
 /* Makes no more calls. Free it after closing the carrier. */

@@ -8,7 +8,7 @@
 #define RETRY_PAUSE (250 * MILLISECOND)
 
 struct Renewal {
-    Pull *pull;
+    Session *session;
     const Pusher *pusher;
     const GQueue *locks;
     gint64 linger, used_at, failed_at;
@@ -22,9 +22,9 @@ struct Renewal {
 
 static void schedule(Renewal *renewal);
 
-Renewal *renewal_new(Pull *pull, const Pusher *pusher, const GQueue *locks, gint64 linger)
+Renewal *renewal_new(Session *session, const Pusher *pusher, const GQueue *locks, gint64 linger)
 {
-    return g_memdup2(&(Renewal){pull, pusher, locks, linger}, sizeof(Renewal));
+    return g_memdup2(&(Renewal){session, pusher, locks, linger}, sizeof(Renewal));
 }
 
 void renewal_stop(Renewal *renewal)
@@ -40,7 +40,7 @@ void renewal_free(Renewal *renewal)
 
 gint64 renewal_interval(const Renewal *renewal)
 {
-    return MIN(renewal->pull->carrier->timeout / 3, LONGEST_INTERVAL);
+    return MIN(renewal->session->carrier->timeout / 3, LONGEST_INTERVAL);
 }
 
 bool renewal_is_active(const Renewal *renewal)
@@ -53,7 +53,7 @@ bool renewal_is_active(const Renewal *renewal)
 
 bool renewal_is_current(const Renewal *renewal, const Lock *lock)
 {
-    return lock->is_held && clock_now() - lock->renewed_at < renewal->pull->carrier->timeout;
+    return lock->is_held && clock_now() - lock->renewed_at < renewal->session->carrier->timeout;
 }
 
 static GHashTable *read_tokens(GBytes *reply, guint most)
@@ -88,7 +88,7 @@ static void on_renewed(GBytes *reply, GBytes *payload, const GError *error, gpoi
     g_ptr_array_unref(asked);
     renewal->failed_at = reply ? 0 : clock_now();
     schedule(renewal);
-    pull_wake(renewal->pull);
+    session_wake(renewal->session);
 }
 
 /* When the next call is due, or zero if there is nothing to renew. */
@@ -101,7 +101,7 @@ static gint64 next_due(const Renewal *renewal)
             oldest = MIN(oldest, lock->renewed_at);
     }
     if (oldest == G_MAXINT64 || !renewal_is_active(renewal) ||
-        carrier_health(renewal->pull->carrier).state == LINK_GONE)
+        carrier_health(renewal->session->carrier).state == CONNECTION_GONE)
         return 0;
     return MAX(oldest + renewal_interval(renewal), renewal->failed_at + RETRY_PAUSE);
 }
@@ -120,7 +120,7 @@ static gboolean on_timer(gpointer data)
                  clock_now() - renewal->used_at < RETRY_PAUSE ? CALL_WAITED_ON : CALL_UNASKED);
     renewal->asked = g_ptr_array_new_with_free_func((GDestroyNotify)lock_unref);
     renewal->began_at = clock_now();
-    renewal->began_time = cache_time(renewal->pull->cache);
+    renewal->began_time = cache_time(renewal->session->cache);
     for (const GList *item = renewal->locks->head; item; item = item->next) {
         Lock *lock = item->data;
         if (!lock->is_held)
@@ -128,7 +128,7 @@ static gboolean on_timer(gpointer data)
         g_ptr_array_add(renewal->asked, lock_ref(lock));
         call_add_number(call, lock->token);
     }
-    carrier_call(renewal->pull->carrier, call, on_renewed, renewal);
+    carrier_call(renewal->session->carrier, call, on_renewed, renewal);
     return G_SOURCE_REMOVE;
 }
 

@@ -1,8 +1,8 @@
 /* Keeps the sandbox's locks from lapsing, for as long as the mount is in use.
  *
  * A lock lapses there when it has not been renewed for the mount's timeout, so that a crash, a cut
- * link or a sleeping laptop frees it. One call renews them all. Those calls keep the sandbox awake,
- * so they end `linger` after the last use of the mount, and begin again with the next. */
+ * connection or a sleeping laptop frees it. One call renews them all. Those calls keep the sandbox
+ * awake, so they end `linger` after the last use of the mount, and begin again with the next. */
 #pragma once
 
 #include "fs/push/push.h"
@@ -10,7 +10,7 @@
 typedef struct Renewal Renewal;
 
 /* `locks` lists the Locks. Those that the sandbox is thought to hold are renewed. */
-Renewal *renewal_new(Pull *pull, const Pusher *pusher, const GQueue *locks, gint64 linger);
+Renewal *renewal_new(Session *session, const Pusher *pusher, const GQueue *locks, gint64 linger);
 /* Makes no more calls. Free it after closing the carrier. */
 void renewal_stop(Renewal *renewal);
 void renewal_free(Renewal *renewal);

@@ -14,7 +14,7 @@ typedef struct {
     Range range; /* it ends at G_MAXUINT64 if it reaches to the end of the file */
     LockMode mode;
     const void *handle; /* through which it was taken */
-    pid_t process, opener, session;
+    pid_t process, opener, sid;
 } LocalLock;
 
 GArray *table_new(void);

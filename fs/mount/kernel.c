@@ -2,8 +2,8 @@
 
 #include "cache/backlog/invariants.h"
 #include "fs/base/text.h"
-#include "fs/mount/handlers/links.h"
 #include "fs/mount/handlers/operations.h"
+#include "fs/mount/handlers/symlinks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -66,7 +66,7 @@ bool kernel_prepare(Mount *mount, GError **error)
     attributes_register(&operations);
     directories_register(&operations);
     files_register(&operations);
-    links_register(&operations);
+    symlinks_register(&operations);
     locking_register(&operations);
     names_register(&operations);
 
@@ -81,19 +81,19 @@ bool kernel_prepare(Mount *mount, GError **error)
     /* With io_uring, libfuse 3.18 would call the handlers from threads of its own. */
     g_setenv("FUSE_URING_ENABLE", "0", TRUE);
     Capture capture = capture_stderr();
-    mount->session = fuse_session_new(&arguments, &operations, sizeof operations, mount);
+    mount->fuse = fuse_session_new(&arguments, &operations, sizeof operations, mount);
     g_autofree char *said = release_stderr(capture);
     fuse_opt_free_args(&arguments);
-    if (!mount->session)
+    if (!mount->fuse)
         g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_FAILED, "%s; see islofs --help",
                     g_str_has_prefix(said, "fuse: ") ? said + strlen("fuse: ") : said);
-    return mount->session != NULL;
+    return mount->fuse != NULL;
 }
 
 bool kernel_mount(Mount *mount, GError **error)
 {
     Capture capture = capture_stderr();
-    int result = fuse_session_mount(mount->session, mount->options->mountpoint);
+    int result = fuse_session_mount(mount->fuse, mount->options->mountpoint);
     g_autofree char *said = release_stderr(capture);
     if (result)
         g_set_error(error, G_IO_ERROR, G_IO_ERROR_FAILED, "cannot mount at %s: %s",
@@ -102,7 +102,7 @@ bool kernel_mount(Mount *mount, GError **error)
 }
 
 typedef struct {
-    struct fuse_session *session;
+    struct fuse_session *fuse;
     Mount *mount;
     struct fuse_buf buffer;
 } Reading;
@@ -119,31 +119,31 @@ static gboolean on_readable(int fd, GIOCondition condition, gpointer data)
 {
     Reading *reading = data;
     for (int i = 0; i < REQUESTS_PER_TURN; i++) {
-        int size = fuse_session_receive_buf(reading->session, &reading->buffer);
+        int size = fuse_session_receive_buf(reading->fuse, &reading->buffer);
         if (size <= 0) {
             if (size != -EAGAIN && size != -EINTR)
-                fuse_session_exit(reading->session);
+                fuse_session_exit(reading->fuse);
             break;
         }
         if (refuse_statx(fd, reading->buffer.mem))
             continue;
         const Mount *mount = reading->mount;
         if (!mount->intercept || !mount->intercept(reading->buffer.mem, mount->intercept_data))
-            fuse_session_process_buf(reading->session, &reading->buffer);
+            fuse_session_process_buf(reading->fuse, &reading->buffer);
     }
     return G_SOURCE_CONTINUE;
 }
 
 void kernel_serve(Mount *mount, const bool *stop)
 {
-    Reading reading = {mount->session, mount};
-    int fd = fuse_session_fd(mount->session);
+    Reading reading = {mount->fuse, mount};
+    int fd = fuse_session_fd(mount->fuse);
     g_unix_set_fd_nonblocking(fd, TRUE, NULL);
     guint source = g_unix_fd_add(fd, G_IO_IN | G_IO_ERR, on_readable, &reading);
     /* Otherwise GLib takes the descriptor off its list and puts it back around each turn. */
     g_source_set_can_recurse(g_main_context_find_source_by_id(NULL, source), TRUE);
     bool checks = IS_SANITIZED || g_getenv("ISLOFS_CHECK_INVARIANTS");
-    for (guint64 events = 0; !*stop && !fuse_session_exited(mount->session); events++) {
+    for (guint64 events = 0; !*stop && !fuse_session_exited(mount->fuse); events++) {
         g_main_context_iteration(NULL, TRUE);
         if (checks && events % (1 + tree_used(mount->cache->tree) / BYTES_CHECKED_EACH_TIME) == 0)
             invariants_check(mount->cache);
@@ -158,7 +158,7 @@ void kernel_end(Mount *mount)
     g_queue_clear_full(&mount->retries, g_free);
     mount_set_busy(mount, false);
     mount_end_caching(mount);
-    fuse_session_unmount(mount->session);
+    fuse_session_unmount(mount->fuse);
     g_autoptr(GList) handles = g_hash_table_get_keys(mount->handles);
     for (GList *item = handles; item; item = item->next)
         request_remove_handle(mount, item->data);

@@ -13,9 +13,9 @@
 #define RACE_TIME SECOND
 
 struct KernelCache {
-    Pull *pull;
+    Session *session;
     const Lease *lease;
-    struct fuse_session *session;
+    struct fuse_session *fuse;
     bool can_expire;
     Notifier *notifier;
     GHashTable *directories; /* the ids of those whose entries the kernel may have */
@@ -31,13 +31,13 @@ static void free_job(gpointer job)
     g_string_free(job, TRUE);
 }
 
-KernelCache *kernel_cache_new(Pull *pull, const Lease *lease, struct fuse_session *session,
+KernelCache *kernel_cache_new(Session *session, const Lease *lease, struct fuse_session *fuse,
                               unsigned protocol)
 {
     KernelCache kernel = {
-        pull,
-        lease,
         session,
+        lease,
+        fuse,
         protocol >= PROTOCOL_TO_EXPIRE,
         .directories = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
         .jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, free_job),
@@ -74,10 +74,10 @@ static void on_notified(bool has_died, gpointer data)
         g_message("the process that updates the kernel's cache has ended, so that cache is off");
         g_clear_pointer(&kernel->notifier, notifier_free);
         if (kernel->can_expire)
-            tree_each(kernel->pull->cache->tree, expire_everything, kernel);
+            tree_each(kernel->session->cache->tree, expire_everything, kernel);
         kernel->can_expire = false;
     }
-    pull_wake(kernel->pull);
+    session_wake(kernel->session);
 }
 
 static gboolean on_check_timer(gpointer data);
@@ -86,7 +86,7 @@ static gboolean on_check_timer(gpointer data);
 static bool need_notifier(KernelCache *kernel)
 {
     if (!kernel->notifier)
-        kernel->notifier = notifier_new(fuse_session_fd(kernel->session), on_notified, kernel);
+        kernel->notifier = notifier_new(fuse_session_fd(kernel->fuse), on_notified, kernel);
     if (!kernel->check_timer)
         kernel->check_timer = clock_after(CHECK_INTERVAL, on_check_timer, kernel);
     kernel->can_expire &= kernel->notifier != NULL;
@@ -164,7 +164,7 @@ void kernel_cache_expire_attributes(KernelCache *kernel, Node *node)
 {
     node->in_kernel = false;
     expire_listing(kernel, node);
-    fuse_lowlevel_notify_inval_inode(kernel->session, node->id, -1, 0);
+    fuse_lowlevel_notify_inval_inode(kernel->fuse, node->id, -1, 0);
     if (may_race(node->names))
         notifier_add_node(kernel->repeats, node->id, false);
 }
@@ -199,11 +199,11 @@ bool kernel_cache_drop_pages(KernelCache *kernel, const Node *file)
 /* What is shown may be as old as the ttl and one call, so the scan that is under way is awaited. */
 static bool is_fresh(KernelCache *kernel, const Node *directory)
 {
-    const Pull *pull = kernel->pull;
-    gint64 left = pull_time_left(pull, directory, pull->invalidated);
+    const Session *session = kernel->session;
+    gint64 left = session_time_left(session, directory, session->invalidated);
     kernel->least_left = MIN(kernel->least_left, left);
     return left > 0 || (left < 0 && lease_is_scanning(kernel->lease) &&
-                        -left < CHECK_INTERVAL + carrier_health(pull->carrier).round_trip);
+                        -left < CHECK_INTERVAL + carrier_health(session->carrier).round_trip);
 }
 
 void kernel_cache_advance(KernelCache *kernel)
@@ -213,7 +213,7 @@ void kernel_cache_advance(KernelCache *kernel)
     GHashTableIter ids;
     g_hash_table_iter_init(&ids, kernel->directories);
     for (gpointer id; g_hash_table_iter_next(&ids, &id, NULL);) {
-        Node *directory = tree_find(kernel->pull->cache->tree, *(const guint64 *)id);
+        Node *directory = tree_find(kernel->session->cache->tree, *(const guint64 *)id);
         if (directory && directory->directory->in_kernel_at &&
             attr_allows(&directory->attr, R_OK | X_OK) && is_fresh(kernel, directory))
             continue;
@@ -242,7 +242,7 @@ static bool lend_in(KernelCache *kernel, Node *directory)
 {
     if (!kernel->can_expire || !lease_will_cover(kernel->lease, directory) ||
         !attr_allows(&directory->attr, R_OK | X_OK) || directory->directory->fresh.unborn ||
-        pull_time_left(kernel->pull, directory, kernel->pull->valid_after) <= 0 ||
+        session_time_left(kernel->session, directory, kernel->session->valid_after) <= 0 ||
         !need_notifier(kernel))
         return false;
     if (!directory->directory->in_kernel_at) {

@@ -16,7 +16,7 @@
 typedef struct KernelCache KernelCache;
 
 /* `protocol` is the kernel's minor version of FUSE. */
-KernelCache *kernel_cache_new(Pull *pull, const Lease *lease, struct fuse_session *session,
+KernelCache *kernel_cache_new(Session *session, const Lease *lease, struct fuse_session *fuse,
                               unsigned protocol);
 void kernel_cache_free(KernelCache *kernel);
 
@@ -27,7 +27,7 @@ bool kernel_cache_lend(KernelCache *kernel, Entry *entry);
  * has from the last time will do. */
 bool kernel_cache_lend_listing(KernelCache *kernel, Node *directory, bool *is_current);
 
-/* For the tree's witness. */
+/* For the tree's observer. */
 void kernel_cache_expire_name(KernelCache *kernel, Entry *entry);
 void kernel_cache_expire_attributes(KernelCache *kernel, Node *node);
 void kernel_cache_expire_entries(KernelCache *kernel, Node *directory);

@@ -14,18 +14,18 @@
 void mount_begin_calls(Mount *mount)
 {
     g_autoptr(GBytes) helper = mount->options->no_helper ? NULL : executor_built_helper();
-    mount->pull = pull_new(mount->cache, mount->carrier, mount->options->ttl, helper);
-    mount->pull->allows_offline = mount->options->offline;
-    mount->outage = outage_new(mount->pull);
-    mount->scanner = scanner_new(mount->pull);
-    mount->fetcher = fetcher_new(mount->pull);
-    mount->follower = follower_new(mount->pull, mount->options->watch);
-    mount->lease = lease_new(mount->pull, mount->follower, mount->options->linger);
+    mount->session = session_new(mount->cache, mount->carrier, mount->options->ttl, helper);
+    mount->session->allows_offline = mount->options->offline;
+    mount->outage = outage_new(mount->session);
+    mount->scanner = scanner_new(mount->session);
+    mount->fetcher = fetcher_new(mount->session);
+    mount->follower = follower_new(mount->session, mount->options->watch);
+    mount->lease = lease_new(mount->session, mount->follower, mount->options->linger);
     mount->users = users_new(mount->cache->tree);
     mount->runs = runs_new();
-    mount->pusher = pusher_new(mount->pull, mount->scanner);
-    mount->locks = locks_new(mount->pull, mount->scanner, mount->pusher, mount->options->linger);
-    mount->git_locks = git_locks_new(mount->pull, mount->scanner, mount->fetcher, mount->pusher);
+    mount->pusher = pusher_new(mount->session, mount->scanner);
+    mount->locks = locks_new(mount->session, mount->scanner, mount->pusher, mount->options->linger);
+    mount->git_locks = git_locks_new(mount->session, mount->scanner, mount->fetcher, mount->pusher);
 }
 
 static void on_name_outdated(Entry *entry, gpointer mount)
@@ -40,25 +40,25 @@ static void on_attributes_outdated(Node *node, gpointer mount)
 
 static void on_bytes_outdated(const Node *file, gpointer mount)
 {
-    handle_guard_unseen_reads(((Mount *)mount)->handles, file);
+    handle_assume_unseen_reads(((Mount *)mount)->handles, file);
 }
 
 void mount_begin_caching(Mount *mount, unsigned protocol)
 {
-    mount->kernel = kernel_cache_new(mount->pull, mount->lease, mount->session, protocol);
-    tree_set_witness(mount->cache->tree, (TreeWitness){on_name_outdated, on_attributes_outdated,
-                                                       on_bytes_outdated, mount});
+    mount->kernel = kernel_cache_new(mount->session, mount->lease, mount->fuse, protocol);
+    tree_set_observer(mount->cache->tree, (TreeObserver){on_name_outdated, on_attributes_outdated,
+                                                         on_bytes_outdated, mount});
 }
 
 void mount_end_caching(Mount *mount)
 {
-    tree_set_witness(mount->cache->tree, (TreeWitness){0});
+    tree_set_observer(mount->cache->tree, (TreeObserver){0});
     g_clear_pointer(&mount->kernel, kernel_cache_free);
 }
 
 void mount_end_calls(Mount *mount)
 {
-    mount->pull->wake = NULL;
+    mount->session->wake = NULL;
     pusher_stop(mount->pusher);
     follower_stop(mount->follower);
     lease_stop(mount->lease);
@@ -76,7 +76,7 @@ void mount_end_calls(Mount *mount)
     fetcher_free(mount->fetcher);
     scanner_free(mount->scanner);
     g_free(mount->outage);
-    g_clear_pointer(&mount->pull, pull_free);
+    g_clear_pointer(&mount->session, session_free);
 }
 
 const char *mount_place_for(const Mount *mount, pid_t pid)
@@ -92,7 +92,7 @@ SymlinkRules mount_symlink_rules(const Mount *mount, pid_t pid)
 
 bool mount_kernel_is_behind(const Mount *mount, gint64 locked_at)
 {
-    gint64 outdated_at = MIN(mount->pull->differed_at, locked_at);
+    gint64 outdated_at = MIN(mount->session->differed_at, locked_at);
     return clock_now() <
            MIN(mount->kernel_expiry, outdated_at + MOUNT_KERNEL_MEMORY + MOUNT_KERNEL_TICK);
 }
@@ -104,7 +104,7 @@ bool mount_is_resting(const Mount *mount)
 
 bool mount_is_waking(Mount *mount)
 {
-    if (clock_now() - mount->woke_at > LONGEST_WAKING || pull_is_offline(mount->pull) ||
+    if (clock_now() - mount->woke_at > LONGEST_WAKING || session_is_offline(mount->session) ||
         (!follower_is_catching_up(mount->follower) && !mount_is_replaying(mount)))
         mount->woke_at = 0;
     return mount->woke_at != 0;
@@ -129,13 +129,13 @@ void mount_update_busy(Mount *mount)
 
 bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)
 {
-    LinkHealth health = carrier_health(mount->carrier);
-    if (health.state == LINK_OFFLINE || health.denied_at > began_at)
+    ConnectionHealth health = carrier_health(mount->carrier);
+    if (health.state == CONNECTION_OFFLINE || health.denied_at > began_at)
         return true;
     gint64 timeout = mount->options->timeout;
     gint64 progress = wait != WAIT_ON_PULL
                           ? push_progress_at(mount->pusher)
-                          : MIN(mount->pull->fetched_at, began_at + MOST_TIMEOUTS * timeout);
+                          : MIN(mount->session->fetched_at, began_at + MOST_TIMEOUTS * timeout);
     if (clock_now() - MAX(began_at, progress) <= timeout)
         return outage_ends_wait(mount->outage, began_at, wait == WAIT_OF_COMMAND);
     outage_note_timeout(mount->outage);

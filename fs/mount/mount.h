@@ -6,7 +6,7 @@
 #include "fs/mount/kernel_cache.h"
 #include "fs/mount/runs.h"
 #include "fs/mount/settings.h"
-#include "fs/mount/symlinks.h"
+#include "fs/mount/symlink_rules.h"
 #include "fs/mount/users.h"
 #include "fs/pull/bytes/fetch.h"
 #include "fs/pull/listings/follower.h"
@@ -17,18 +17,18 @@
 #define MOUNT_KERNEL_MEMORY (100 * MILLISECOND)
 /* The kernel counts in jiffies, and from when it takes the reply. */
 #define MOUNT_KERNEL_TICK (20 * MILLISECOND)
-#define MOST_REFUSED_LINKS 50
+#define MOST_REFUSED_SYMLINKS 50
 
 typedef struct {
     guint64 id;
     const char *reason; /* NULL once it has been shown */
-} RefusedLink;
+} RefusedSymlink;
 
 typedef struct {
     const Options *options;
     Cache *cache;
     Carrier *carrier;
-    Pull *pull;
+    Session *session;
     Scanner *scanner;
     Fetcher *fetcher;
     Pusher *pusher;
@@ -50,7 +50,7 @@ typedef struct {
     gint64 woke_at; /* when a watch last came back from its rest */
     void (*on_wait)(
         gpointer data); /* something has begun to wait, and its deadline needs watching */
-    struct fuse_session *session;
+    struct fuse_session *fuse;
     gpointer on_wait_data;
     GQueue parked;        /* Requests */
     GHashTable *handles;  /* of open files and directories, each with its destructor */
@@ -61,8 +61,8 @@ typedef struct {
     GQueue lock_names; /* the paths of the latest that were made here */
     pid_t renamer;     /* the last caller of rename */
     gint64 renamed_at, successor_wait;
-    char *device;                                  /* MAJOR:MINOR, once it is mounted */
-    RefusedLink refused_links[MOST_REFUSED_LINKS]; /* the latest */
+    char *device;                                           /* MAJOR:MINOR, once it is mounted */
+    RefusedSymlink refused_symlinks[MOST_REFUSED_SYMLINKS]; /* the latest */
     guint refusals;
     bool stopping, ended;
 } Mount;

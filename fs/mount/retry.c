@@ -7,7 +7,7 @@
 typedef struct {
     pid_t caller;
     gint64 since;
-    guint64 found;     /* the last file or link that its lookups found */
+    guint64 found;     /* the last file or symlink that its lookups found */
     guint64 missed_in; /* the last directory in which they found nothing */
 } Retry;
 
@@ -60,7 +60,7 @@ bool retry_is_last(Mount *mount, pid_t caller, const Node *node)
         return false;
     const Retry *retry = item->data;
     bool is_last = node->id == retry->found || node->id == retry->missed_in;
-    /* The path goes on through a link. */
+    /* The path goes on through a symlink. */
     if (!node->target)
         forget(mount, item);
     return is_last;

@@ -1,7 +1,7 @@
 /* What the command line asks for. */
 #pragma once
 
-#include "fs/carrier/standing.h"
+#include "fs/carrier/sandbox_state.h"
 
 typedef enum {
     ACTION_MOUNT,
@@ -38,9 +38,9 @@ typedef struct {
     GString *fuse; /* the options for libfuse, each after a comma */
 } Options;
 
-static inline LinkConfig options_link(const Options *options)
+static inline ConnectionConfig options_connection(const Options *options)
 {
-    return (LinkConfig){options->cli,     options->sandbox, options->directory,    NULL,
-                        options->timeout, options->create,  options->inline_bytes, options->way,
-                        options->via};
+    return (ConnectionConfig){
+        options->cli,    options->sandbox,      options->directory, NULL,        options->timeout,
+        options->create, options->inline_bytes, options->way,       options->via};
 }

@@ -6,18 +6,18 @@ pull_sources = files(
   'bytes/prefill.c',
   'databases.c',
   'executor.c',
+  'lease_term.c',
   'listings/follower.c',
   'listings/lease.c',
-  'listings/moves.c',
+  'listings/renames.c',
   'listings/reuse.c',
   'listings/scan.c',
   'listings/scanner.c',
   'outage.c',
-  'outward.c',
-  'pull.c',
   'query.c',
   'records.c',
-  'term.c',
+  'session.c',
+  'walk.c',
 )
 pull_dependencies = [git, cache, carrier]
 pull = declare_dependency(

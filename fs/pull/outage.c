@@ -9,20 +9,20 @@
 #define PROBING_TIMEOUTS 2
 
 struct Outage {
-    Pull *pull;
+    Session *session;
     gint64 began_at; /* it lasts until the sandbox next answers */
     gint64 used_at, probing_since;
     bool probing;
 };
 
-Outage *outage_new(Pull *pull)
+Outage *outage_new(Session *session)
 {
-    return g_memdup2(&(Outage){.pull = pull}, sizeof(Outage));
+    return g_memdup2(&(Outage){.session = session}, sizeof(Outage));
 }
 
 static bool is_on(const Outage *outage)
 {
-    return outage->began_at > carrier_health(outage->pull->carrier).answered_at;
+    return outage->began_at > carrier_health(outage->session->carrier).answered_at;
 }
 
 static void probe(Outage *outage);
@@ -30,9 +30,9 @@ static void probe(Outage *outage);
 static void on_probed(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     Outage *outage = data;
-    gint64 timeout = outage->pull->carrier->timeout;
+    gint64 timeout = outage->session->carrier->timeout;
     outage->probing = false;
-    if (reply || !link_error_may_pass(error))
+    if (reply || !connection_error_may_pass(error))
         outage->began_at = 0;
     if (is_on(outage) && clock_now() - outage->used_at < PROBING_TIMEOUTS * timeout)
         probe(outage);
@@ -41,12 +41,12 @@ static void on_probed(GBytes *reply, GBytes *payload, const GError *error, gpoin
 static void probe(Outage *outage)
 {
     outage->probing = true;
-    carrier_call(outage->pull->carrier, call_new("wake", CALL_WAITED_ON), on_probed, outage);
+    carrier_call(outage->session->carrier, call_new("wake", CALL_WAITED_ON), on_probed, outage);
 }
 
 void outage_note_timeout(Outage *outage)
 {
-    const Carrier *carrier = outage->pull->carrier;
+    const Carrier *carrier = outage->session->carrier;
     gint64 now = clock_now();
     if (now - carrier_health(carrier).answered_at < carrier->timeout / 2)
         return;
@@ -76,5 +76,5 @@ bool outage_ends_wait(Outage *outage, gint64 began_at, bool patient)
     }
     gint64 since = patient ? MAX(began_at, outage->probing_since) : outage->probing_since;
     return outage->used_at - since >
-           TRY_PAUSE + TRY_CALLS * carrier_health(outage->pull->carrier).round_trip;
+           TRY_PAUSE + TRY_CALLS * carrier_health(outage->session->carrier).round_trip;
 }

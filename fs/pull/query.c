@@ -8,7 +8,7 @@
 #define LONGEST_ANSWER 8192
 
 struct Query {
-    Pull *pull;
+    Session *session;
     guint64 tick;
     bool ended;
     int error;
@@ -29,22 +29,22 @@ void query_drop(Query **query)
 static void on_answered(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
 {
     Query *query = data;
-    Pull *pull = query->pull;
+    Session *session = query->session;
     gsize size = reply ? MIN(g_bytes_get_size(reply), LONGEST_ANSWER) : 0;
     query->ended = true;
-    query->error = reply ? 0 : pull_link_errno(error);
+    query->error = reply ? 0 : session_errno(error);
     if (reply)
         query->answer = g_strndup(size ? g_bytes_get_data(reply, NULL) : "", size);
     query_drop(&query);
-    pull_wake(pull);
+    session_wake(session);
 }
 
-static int start(Pull *pull, Query **query, Call *call)
+static int start(Session *session, Query **query, Call *call)
 {
     query_drop(query);
     *query = g_rc_box_new0(Query);
-    **query = (Query){pull, tree_tick(pull->cache->tree)};
-    carrier_call(pull->carrier, call, on_answered, g_rc_box_acquire(*query));
+    **query = (Query){session, tree_tick(session->cache->tree)};
+    carrier_call(session->carrier, call, on_answered, g_rc_box_acquire(*query));
     return MUST_WAIT;
 }
 
@@ -59,35 +59,35 @@ static int finish(Query **query, int result)
     return result;
 }
 
-int query_flush(Pull *pull, Query **query, Node *node)
+int query_flush(Session *session, Query **query, Node *node)
 {
     /* Linux reports a failed write once, so a second flush would pass. */
     if (node->flush_failed) {
         node->flush_failed = false;
         return finish(query, -EIO);
     }
-    g_autofree char *path = backlog_sandbox_path(pull->cache->backlog, node);
+    g_autofree char *path = backlog_sandbox_path(session->cache->backlog, node);
     if (node->flushed || node->unlinked || !path)
         return finish(query, 0);
     if (needs_call(*query)) {
         Call *call = call_new("flush_file", CALL_PATIENT);
         call_add(call, path);
         call_add_number(call, node->attr.inode);
-        return start(pull, query, call);
+        return start(session, query, call);
     }
     const Query *asked = *query;
     if (!asked->answer)
         return asked->ended ? finish(query, asked->error) : MUST_WAIT;
     if (!g_str_equal(asked->answer, "ok"))
         return finish(query, -text_errno(asked->answer));
-    node->flushed = pull->last_settled < asked->tick;
+    node->flushed = session->last_settled < asked->tick;
     return finish(query, 0);
 }
 
-int query_start_is(Pull *pull, Query **query, Node *file, guint64 length, const char *md5)
+int query_start_is(Session *session, Query **query, Node *file, guint64 length, const char *md5)
 {
-    g_autofree char *path = backlog_sandbox_path(pull->cache->backlog, file);
-    g_autofree char *holder = holders_token(pull, file, false);
+    g_autofree char *path = backlog_sandbox_path(session->cache->backlog, file);
+    g_autofree char *holder = holders_token(session, file, false);
     if (!path && !*holder)
         return finish(query, -ESTALE);
     if (needs_call(*query)) {
@@ -95,7 +95,7 @@ int query_start_is(Pull *pull, Query **query, Node *file, guint64 length, const 
         call_add(call, holder);
         call_add(call, path ? path : ".");
         call_add_number(call, length);
-        return start(pull, query, call);
+        return start(session, query, call);
     }
     const Query *asked = *query;
     if (!asked->answer)

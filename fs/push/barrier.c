@@ -48,15 +48,15 @@ static int finish_drafts(Cache *cache, const Barrier *barrier, Node *file)
 
 int barrier_begin(Pusher *pusher, Barrier *barrier)
 {
-    const Pull *pull = push_pull(pusher);
-    Cache *cache = pull->cache;
+    const Session *session = push_session(pusher);
+    Cache *cache = session->cache;
     Node *file = tree_find(cache->tree, barrier->file);
     int result = finish_drafts(cache, barrier, file);
     if (!barrier->asked_at)
         barrier->asked_at = journal_next_number(cache->journal);
     /* On a full local disk, sending what is journalled makes room for the rest. */
     if (result) {
-        barrier->tried_at = pull->last_settled;
+        barrier->tried_at = session->last_settled;
         push_now(pusher);
         return push_is_sending(pusher) ? 0 : result;
     }
@@ -78,7 +78,7 @@ int barrier_begin(Pusher *pusher, Barrier *barrier)
     if (barrier->general)
         push_retry_held(pusher);
     else
-        plan_spread_urgency(cache, barrier->session);
+        plan_spread_urgency(cache, barrier->sid);
     push_now(pusher);
     return 0;
 }
@@ -91,17 +91,17 @@ static bool has_failed(const Barrier *barrier, const Change *change)
 
 int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused)
 {
-    const Pull *pull = push_pull(pusher);
+    const Session *session = push_session(pusher);
     bool awaits_room =
-        barrier->asked_at && barrier->tried_at == pull->last_settled && push_is_sending(pusher);
+        barrier->asked_at && barrier->tried_at == session->last_settled && push_is_sending(pusher);
     int result = barrier->upto || awaits_room ? 0 : barrier_begin(pusher, barrier);
     if (result || !barrier->upto)
         return result ? result : MUST_WAIT;
-    const Node *file = tree_find(pull->cache->tree, barrier->file);
+    const Node *file = tree_find(session->cache->tree, barrier->file);
     const Change *failure = NULL;
     int failure_error = 0;
     g_autoptr(Order) failed = order_new();
-    for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
+    for (const GList *item = backlog_first(session->cache->backlog); item; item = item->next) {
         const Change *change = item->data;
         int error =
             has_failed(barrier, change) ? change->error : (int)order_rank_loosely(failed, change);
@@ -109,12 +109,13 @@ int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused)
             order_add(failed, change, (guint)error);
         /* A lock that cannot be released lapses, so nobody need wait out an outage for that. */
         bool will_lapse = change->lock_op && !is_own(barrier, change) &&
-                          carrier_health(pull->carrier).state != LINK_UP;
+                          carrier_health(session->carrier).state != CONNECTION_UP;
         if (will_lapse || !concerns(barrier, file, change))
             continue;
         /* A call takes its own change back when it fails, which it cannot during a try. */
         if (!error || (change->state == CHANGE_SENT && (!change->error || is_own(barrier, change))))
-            return carrier_health(pull->carrier).state == LINK_GONE ? -EHOSTDOWN : MUST_WAIT;
+            return carrier_health(session->carrier).state == CONNECTION_GONE ? -EHOSTDOWN
+                                                                             : MUST_WAIT;
         if (!failure) {
             failure = change;
             failure_error = error;
@@ -127,21 +128,21 @@ int barrier_check(Pusher *pusher, Barrier *barrier, const Change **refused)
 
 void barrier_take_back(Pusher *pusher, const Barrier *barrier)
 {
-    const Pull *pull = push_pull(pusher);
+    const Session *session = push_session(pusher);
     g_autoptr(GPtrArray) failed = g_ptr_array_new();
-    plan_mark_stuck(pull->cache);
-    for (const GList *item = backlog_first(pull->cache->backlog); item; item = item->next) {
+    plan_mark_blocked(session->cache);
+    for (const GList *item = backlog_first(session->cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        if (is_own(barrier, change) && change->stuck && change->state != CHANGE_SENT &&
+        if (is_own(barrier, change) && change->blocked && change->state != CHANGE_SENT &&
             change->state != CHANGE_DRAFT && change->born > barrier->after)
             g_ptr_array_add(failed, change);
     }
-    backlog_discard(pull->cache->backlog, failed);
+    backlog_discard(session->cache->backlog, failed);
 }
 
 int barrier_keep_locally(Pusher *pusher, const Barrier *barrier)
 {
-    Cache *cache = push_pull(pusher)->cache;
+    Cache *cache = push_session(pusher)->cache;
     Node *file = tree_find(cache->tree, barrier->file);
     int result = finish_drafts(cache, barrier, file);
     push_soon(pusher);

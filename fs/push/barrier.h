@@ -8,7 +8,7 @@ typedef struct {
     guint64 file;  /* or for this node and the names that lead to it */
     guint64 after; /* and for the changes numbered above this, if it is set */
     bool durable;  /* the sandbox flushes the file to its disk too */
-    pid_t session; /* of the caller of an fsync, which may pass the changes of other sessions */
+    pid_t sid;     /* of the caller of an fsync, which may pass the changes of other sessions */
 
     guint64 asked_at, upto; /* numbers of changes; the second is zero until it has begun */
     guint64 tried_at;       /* the last settling of a batch, as of its last try to begin */

@@ -37,7 +37,7 @@ typedef enum {
 
 struct Batch {
     BatchOwner *owner;
-    Pull *pull;
+    Session *session;
     PlanKind kind;
     GPtrArray *changes;
     StepList steps;
@@ -142,11 +142,11 @@ static char *describe_settings(const Batch *batch, bool has_payload)
     quote_assign_number(settings, "floor", floor);
     quote_assign(settings, "earlier", earlier->str);
     quote_assign_number(settings, "seconds",
-                        (guint64)(batch->pull->carrier->timeout / SECOND / 3 + 1));
+                        (guint64)(batch->session->carrier->timeout / SECOND / 3 + 1));
     quote_assign(settings, "mode", batch->is_cancelled ? "cancel" : "run");
     quote_assign(settings, "meets_closed", has_flag(batch, CHANGE_OVERRIDES) ? "1" : "");
     quote_assign(settings, "helper_sum",
-                 batch->asks_for_helper ? executor_helper_sum(batch->pull->executor) : NULL);
+                 batch->asks_for_helper ? executor_helper_sum(batch->session->executor) : NULL);
     if (has_payload) {
         quote_assign(settings, "packed", batch->archive.packed ? "1" : "");
         quote_assign(settings, "original", batch->archive.is_delta ? batch->original.path : NULL);
@@ -174,7 +174,7 @@ static void end_trailing(Batch *batch, GBytes *reply)
 
 static void settle(Batch *batch, GArray *outcomes, const GArray *conflicts)
 {
-    Cache *cache = batch->pull->cache;
+    Cache *cache = batch->session->cache;
     if (outcomes->len) {
         batch->owner->judged(outcomes, conflicts, batch->owner->data);
         backlog_settle(cache->backlog, (const Outcome *)(gconstpointer)outcomes->data,
@@ -187,12 +187,12 @@ static void settle(Batch *batch, GArray *outcomes, const GArray *conflicts)
 static void finish(Batch *batch, bool is_whole, GBytes *scan)
 {
     BatchOwner *owner = batch->owner;
-    guint64 settled_before = batch->pull->last_settled;
+    guint64 settled_before = batch->session->last_settled;
     owner->progress_at = clock_now();
-    batch->pull->last_settled = tree_tick(batch->pull->cache->tree);
+    batch->session->last_settled = tree_tick(batch->session->cache->tree);
     end_trailing(batch, scan);
     g_ptr_array_remove(owner->batches, batch);
-    batch->pull->batches--;
+    batch->session->batches--;
     for (guint i = 0; i < owner->batches->len; i++) {
         Batch *later = owner->batches->pdata[i];
         if (!g_ptr_array_remove(later->earlier, batch))
@@ -201,7 +201,7 @@ static void finish(Batch *batch, bool is_whole, GBytes *scan)
             cancel(later);
         else if (later->trailing && !batch->moves_a_directory &&
                  settled_before <= MAX(scan_tick(later->trailing), later->followed_tick))
-            later->followed_tick = batch->pull->last_settled;
+            later->followed_tick = batch->session->last_settled;
         if (later->state == BATCH_WAITING && !later->earlier->len)
             rest(later, 0);
     }
@@ -229,7 +229,7 @@ static void shrink_payload(Batch *batch, GArray *outcomes)
     for (guint i = 0; i < outcomes->len; i++)
         largest = MAX(largest, g_array_index(outcomes, Outcome, i).change->bytes);
     if (batch->helper && largest < g_bytes_get_size(batch->helper)) {
-        executor_note_no_room(batch->pull->executor);
+        executor_note_no_room(batch->session->executor);
         return;
     }
     if (!largest)
@@ -245,19 +245,19 @@ static void shrink_payload(Batch *batch, GArray *outcomes)
 
 static void conclude(Batch *batch, GBytes *reply, Ledger *ledger)
 {
-    Pull *pull = batch->pull;
+    Session *session = batch->session;
     bool trailing_holds =
         batch->trailing &&
         scanner_trailing_holds(batch->owner->scanner, batch->trailing, batch->followed_tick);
     decide_about_locks(ledger);
     if (refreshes(batch))
-        pull_invalidate(pull);
+        session_invalidate(session);
     struct statvfs space = {0};
     if (ledger->space && record_space(ledger->space, &space))
-        pull_take_space(pull, ledger->space, batch->tick);
-    decide_about_backups(pull->cache, ledger->reports);
+        session_take_space(session, ledger->space, batch->tick);
+    decide_about_backups(session->cache, ledger->reports);
     settle(batch, decide_done(ledger->reports), ledger->conflicts);
-    GArray *rest = decide_rest(pull->cache, ledger, (guint64)space.f_bavail * space.f_frsize);
+    GArray *rest = decide_rest(session->cache, ledger, (guint64)space.f_bavail * space.f_frsize);
     if (batch->no_payload && rest->len == batch->changes->len)
         shrink_payload(batch, rest);
     else if (ledger->is_whole)
@@ -290,14 +290,14 @@ static void take_failure(Batch *batch, const GError *error)
 {
     const Payload *payload = batch->archive.payload;
     batch->brings_payload = payload && payload->stored_as;
-    if (error->code == LINK_ERROR_GONE) {
+    if (error->code == CONNECTION_ERROR_GONE) {
         set_state(batch, BATCH_STRANDED);
-        pull_wake(batch->pull);
+        session_wake(batch->session);
         return;
     }
-    if (error->code != LINK_ERROR_LOST)
+    if (error->code != CONNECTION_ERROR_LOST)
         batch->past = MAX(batch->past, PAST_TRIED);
-    if (error->code == LINK_ERROR_UNDELIVERED)
+    if (error->code == CONNECTION_ERROR_UNDELIVERED)
         give_up_payload(batch, g_strdup(error->message));
     try_again(batch);
 }
@@ -346,7 +346,7 @@ static void on_applied(GBytes *reply, GBytes *payload, const GError *error, gpoi
     g_autoptr(GBytes) records = reply ? g_bytes_ref(reply) : g_bytes_new(NULL, 0);
     g_auto(Ledger) ledger = ledger_read(records, batch->changes);
     if (ledger.state && batch->asks_for_helper)
-        executor_take_answer(batch->pull->executor, batch->work,
+        executor_take_answer(batch->session->executor, batch->work,
                              batch->helper && ledger.state != LEDGER_NEEDS_PAYLOAD &&
                                  batch->brings_payload && !batch->is_cancelled,
                              ledger.helper_fault);
@@ -367,7 +367,7 @@ static void on_applied(GBytes *reply, GBytes *payload, const GError *error, gpoi
 
 static void apply(Batch *batch, Payload *payload)
 {
-    const Executor *executor = batch->pull->executor;
+    const Executor *executor = batch->session->executor;
     set_state(batch, BATCH_CALLING);
     batch->asks_for_helper =
         executor_helper_sum(executor) &&
@@ -388,8 +388,8 @@ static void apply(Batch *batch, Payload *payload)
     if (payload && !payload->stored_as)
         batch->arrived = 0;
     call->payload = payload;
-    batch->tick = tree_tick(batch->pull->cache->tree);
-    carrier_call(batch->pull->carrier, call, on_applied, batch);
+    batch->tick = tree_tick(batch->session->cache->tree);
+    carrier_call(batch->session->carrier, call, on_applied, batch);
 }
 
 static void pack_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
@@ -421,8 +421,8 @@ static void pack(Batch *batch)
 {
     g_autoptr(GTask) task = g_task_new(NULL, NULL, on_packed, batch);
     g_task_set_task_data(task, batch, NULL);
-    batch->helper = executor_helper_to_bring(batch->pull->executor, batch->work);
-    batch->goes_by_cli = carrier_health(batch->pull->carrier).no_stream != NULL;
+    batch->helper = executor_helper_to_bring(batch->session->executor, batch->work);
+    batch->goes_by_cli = carrier_health(batch->session->carrier).no_stream != NULL;
     set_state(batch, BATCH_PACKING);
     g_task_run_in_thread(task, pack_in_thread);
 }
@@ -433,7 +433,7 @@ static void try_next(Batch *batch)
         g_autoptr(GBytes) reply = g_steal_pointer(&batch->reply);
         g_auto(Ledger) ledger = ledger_read(reply, batch->changes);
         conclude(batch, reply, &ledger);
-    } else if (g_strcmp0(batch->work, carrier_health(batch->pull->carrier).work) != 0) {
+    } else if (g_strcmp0(batch->work, carrier_health(batch->session->carrier).work) != 0) {
         give_up(batch);
     } else if (!batch->brings_payload || batch->is_cancelled) {
         apply(batch, NULL);
@@ -450,7 +450,7 @@ static Batch *batch_new(BatchOwner *owner, PlanKind kind, GPtrArray *changes)
     Batch *batch = g_new(Batch, 1);
     *batch = (Batch){
         .owner = owner,
-        .pull = owner->pull,
+        .session = owner->session,
         .kind = kind,
         .changes = g_ptr_array_ref(changes),
         .number = first->batch,
@@ -460,7 +460,7 @@ static Batch *batch_new(BatchOwner *owner, PlanKind kind, GPtrArray *changes)
     };
     batch->moves_a_directory = moves_a_directory(batch);
     g_ptr_array_add(owner->batches, batch);
-    owner->pull->batches++;
+    owner->session->batches++;
     rest(batch, 0);
     return batch;
 }
@@ -476,7 +476,7 @@ static bool holds_any(const Batch *batch, const GPtrArray *changes)
 
 void batch_start(BatchOwner *owner, PlanKind kind, const Plan *plan)
 {
-    Cache *cache = owner->pull->cache;
+    Cache *cache = owner->session->cache;
     Batch *batch = batch_new(owner, kind, plan->changes);
     for (guint i = 0; i < owner->batches->len; i++) {
         Batch *other = owner->batches->pdata[i];

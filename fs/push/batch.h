@@ -14,7 +14,7 @@ typedef struct Batch Batch;
 
 /* What the batches of one mount share. */
 typedef struct {
-    Pull *pull;
+    Session *session;
     Scanner *scanner;
     GPtrArray *batches; /* under way, oldest first */
     gpointer data;

@@ -119,7 +119,7 @@ static void guard_victim(Compiler *compiler, Step *step, guint32 links)
         return;
     }
     bool is_regular = S_ISREG(victim.attr.mode);
-    bool is_unseen = victim.has_unseen_writes || (change->flags & CHANGE_STALE);
+    bool is_unseen = victim.has_unseen_writes || (change->flags & CHANGE_OVER_UNSEEN);
     bool is_expendable = is_regular && needs_no_copy(change, &victim);
     step->copy = name_copy(compiler, change);
     set_flag(step, STEP_KEEPS, is_unseen && !is_expendable);
@@ -265,10 +265,11 @@ static void compile_patch(Compiler *compiler, Step *step)
         step->guard = intern(compiler, version_type_guard(S_IFREG, 0));
         return;
     }
-    step->guard = change_misfits(change) ? GUARD_NEVER : guard_subject(compiler, step, GUARD_NEVER);
+    step->guard =
+        change_mixes_versions(change) ? GUARD_NEVER : guard_subject(compiler, step, GUARD_NEVER);
     ask_for_digest(step, change->subject, &version);
     step->copy = name_copy(compiler, change);
-    set_flag(step, STEP_KEEPS, change->flags & CHANGE_STALE);
+    set_flag(step, STEP_KEEPS, change->flags & CHANGE_OVER_UNSEEN);
 }
 
 static void compile_put(Compiler *compiler, Step *step)
@@ -422,7 +423,7 @@ static bool find_conflict(const Compiler *compiler, const Change *change, Versio
 {
     bool patches = change->kind == CHANGE_PATCH && !(change->flags & CHANGE_APPENDS);
     *version = forecast_version(compiler->forecast, patches ? change->subject : change->victim);
-    return version->exists && (version->has_unseen_writes || (change->flags & CHANGE_STALE));
+    return version->exists && (version->has_unseen_writes || (change->flags & CHANGE_OVER_UNSEEN));
 }
 
 /* A change runs only while the sandbox has its locks. One that has lapsed is taken again for the

@@ -91,7 +91,7 @@ static void take_victim(Cache *cache, Change *change, const Report *report)
     bool is_rewrite = victim && change_is_rewrite(change);
     bool loses_nothing = evidence_has_our_bytes(report);
     if (loses_nothing)
-        change->flags &= ~CHANGE_STALE;
+        change->flags &= ~CHANGE_OVER_UNSEEN;
     if (!is_present(found) && is_rewrite) {
         victim->exists = false;
     } else if (!is_present(found)) {
@@ -131,7 +131,7 @@ static Outcome decide_append(Cache *cache, Change *change, const Report *report)
 static Outcome decide_patch(Cache *cache, Change *change, const Report *report)
 {
     Base *base = change->subject;
-    if (change_misfits(change))
+    if (change_mixes_versions(change))
         return refuse(change, ESTALE, PATCH_CAUSE);
     if (!base->has_unseen_writes && evidence_is_version(base, &report->found) &&
         change->misses < CHANGE_BUSY_MISSES) {

@@ -11,18 +11,19 @@
 #define BARRIER_PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define RECHECK_INTERVAL (50 * G_TIME_SPAN_MILLISECOND)
 
-BacklogTotals plan_mark_stuck(Cache *cache)
+BacklogTotals plan_mark_blocked(Cache *cache)
 {
     BacklogTotals totals = {0};
-    g_autoptr(Order) stuck = order_new();
+    g_autoptr(Order) blocked = order_new();
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
-        change->stuck = change->state == CHANGE_SENT ? 0 : (int)order_rank_loosely(stuck, change);
+        change->blocked =
+            change->state == CHANGE_SENT ? 0 : (int)order_rank_loosely(blocked, change);
         if (change->state == CHANGE_HELD)
-            change->stuck = change->error;
-        if (!change->stuck)
+            change->blocked = change->error;
+        if (!change->blocked)
             continue;
-        order_add(stuck, change, (guint)change->stuck);
+        order_add(blocked, change, (guint)change->blocked);
         totals.changes++;
         totals.bytes += change->bytes;
     }
@@ -38,11 +39,11 @@ GPtrArray *plan_choose_salvage(Cache *cache, bool everything)
         if (change->error && change->state == CHANGE_READY)
             change_set_state(change, CHANGE_HELD);
     }
-    plan_mark_stuck(cache);
+    plan_mark_blocked(cache);
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         Change *change = item->data;
         if (change->state != CHANGE_DRAFT &&
-            (everything || change->stuck || spill_is_stuck_piece(change)))
+            (everything || change->blocked || spill_is_blocked_piece(change)))
             g_ptr_array_add(changes, change);
     }
     return changes;
@@ -56,23 +57,23 @@ static bool has_no_place(const Change *change)
 
 /* `bound` holds the sessions that cannot be passed: those that have ended, and those with a change
  * that the fsync needs. It maps the others that have been met to FALSE. */
-static bool may_be_passed(GHashTable *bound, pid_t session)
+static bool may_be_passed(GHashTable *bound, pid_t sid)
 {
     gpointer is_bound = NULL;
-    if (!g_hash_table_lookup_extended(bound, GINT_TO_POINTER(session), NULL, &is_bound)) {
-        is_bound = GINT_TO_POINTER(!session || getsid(session) != session);
-        g_hash_table_insert(bound, GINT_TO_POINTER(session), is_bound);
+    if (!g_hash_table_lookup_extended(bound, GINT_TO_POINTER(sid), NULL, &is_bound)) {
+        is_bound = GINT_TO_POINTER(!sid || getsid(sid) != sid);
+        g_hash_table_insert(bound, GINT_TO_POINTER(sid), is_bound);
     }
     return !is_bound;
 }
 
-void plan_spread_urgency(Cache *cache, pid_t session)
+void plan_spread_urgency(Cache *cache, pid_t sid)
 {
     g_autoptr(Order) needed = order_new();
     g_autoptr(GHashTable) bound = g_hash_table_new(NULL, NULL);
-    g_hash_table_insert(bound, GINT_TO_POINTER(session), GINT_TO_POINTER(TRUE));
+    g_hash_table_insert(bound, GINT_TO_POINTER(sid), GINT_TO_POINTER(TRUE));
     bool has_urgent = false;
-    bool passes_others = session != 0;
+    bool passes_others = sid != 0;
     for (const GList *item = backlog_last(cache->backlog); item; item = item->prev) {
         Change *change = item->data;
         if (has_no_place(change))
@@ -80,16 +81,16 @@ void plan_spread_urgency(Cache *cache, pid_t session)
         if (change->urgency == URGENCY_FSYNC || order_rank_loosely(needed, change)) {
             change->urgency = URGENCY_FSYNC;
             change_retry(change);
-        } else if (has_urgent && !change->error && !change->stuck && !change_is_piece(change) &&
+        } else if (has_urgent && !change->error && !change->blocked && !change_is_piece(change) &&
                    !(passes_others && !change->locks && !change->lock_op &&
-                     may_be_passed(bound, change->session))) {
+                     may_be_passed(bound, change->sid))) {
             change->urgency = MAX(change->urgency, URGENCY_PRECEDES);
         } else {
             continue;
         }
         has_urgent = true;
         order_add(needed, change, 1);
-        g_hash_table_insert(bound, GINT_TO_POINTER(change->session), GINT_TO_POINTER(TRUE));
+        g_hash_table_insert(bound, GINT_TO_POINTER(change->sid), GINT_TO_POINTER(TRUE));
     }
 }
 
@@ -216,7 +217,7 @@ Plan plan_choose(const Cache *cache, PlanRequest request)
                 order_add(parallel, change, 1);
             continue;
         }
-        bool is_ready = change->state == CHANGE_READY && !change->stuck;
+        bool is_ready = change->state == CHANGE_READY && !change->blocked;
         bool waits = is_ready && (is_wanted || binds) && must_wait(&planner, change);
         if (is_wanted && is_ready && !waits && !order_rank_loosely(skipped, change)) {
             if (!has_room(&planner, change))

@@ -30,14 +30,14 @@ Plan plan_choose(const Cache *cache, PlanRequest request);
 void plan_clear(Plan *plan);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Plan, plan_clear)
 
-/* Sets `stuck` on every change that is held, or depends on one that is. Returns their count and
+/* Sets `blocked` on every change that is held, or depends on one that is. Returns their count and
  * bytes. */
-BacklogTotals plan_mark_stuck(Cache *cache);
+BacklogTotals plan_mark_blocked(Cache *cache);
 
 /* What a salvage takes: all that is held or depends on that, or `everything`. */
 GPtrArray *plan_choose_salvage(Cache *cache, bool everything);
 
 /* Makes urgent whatever must be applied before an urgent change. For an fsync, pass its caller's
- * `session`: the changes of other sessions that still exist then stay behind, unless they were
+ * `sid`: the changes of other sessions that still exist then stay behind, unless they were
  * made under a lock. Otherwise pass zero. */
-void plan_spread_urgency(Cache *cache, pid_t session);
+void plan_spread_urgency(Cache *cache, pid_t sid);

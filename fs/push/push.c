@@ -1,7 +1,7 @@
 #include "fs/push/push.h"
 
 #include "cache/backlog/fold.h"
-#include "cache/backlog/needless.h"
+#include "cache/backlog/prune.h"
 #include "cache/write/draft.h"
 #include "cache/write/open_file.h"
 #include "cache/write/spill.h"
@@ -35,15 +35,15 @@
 #define SMALL_FILE (256 << 10)
 
 struct Pusher {
-    Pull *pull;
+    Session *session;
     BatchOwner owner;
     Conflicts *conflicts;
     guint timer, draft_timer;
     gint64 first_change_at, last_change_at, launched_at, retried_at, editor_waited_at;
     gint64 burst_began_at, linger_until;
-    gint64 editor_pause; /* how long after a wait it may take to go on with the save */
-    BacklogTotals stuck; /* as of the last launch */
-    bool is_behind;      /* the last launch left changes that were ready */
+    gint64 editor_pause;   /* how long after a wait it may take to go on with the save */
+    BacklogTotals blocked; /* as of the last launch */
+    bool is_behind;        /* the last launch left changes that were ready */
     bool editor_waits, frees_space, grants_rights, stopped;
 };
 
@@ -59,7 +59,7 @@ static void note_conflicts(Pusher *pusher, const GArray *conflicts, const Outcom
         const LedgerConflict *conflict = &g_array_index(conflicts, LedgerConflict, i);
         if (conflict->change == change) {
             conflicts_add(pusher->conflicts, change->path, conflict->copy);
-            pull_invalidate(pusher->pull);
+            session_invalidate(pusher->session);
         }
     }
     if (outcome->applied && change->kind == CHANGE_RENAME && S_ISDIR(change->mode))
@@ -97,7 +97,7 @@ static void on_judged(const GArray *outcomes, const GArray *conflicts, gpointer 
 
 static void mark_retries(Pusher *pusher, int only_error)
 {
-    const Backlog *backlog = pusher->pull->cache->backlog;
+    const Backlog *backlog = pusher->session->cache->backlog;
     pusher->retried_at = clock_now();
     for (const GList *item = backlog_first(backlog); item && backlog_totals(backlog).held;
          item = item->next) {
@@ -115,14 +115,14 @@ static void mark_retries(Pusher *pusher, int only_error)
 
 static gint64 linger_end(const Pusher *pusher)
 {
-    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
+    gint64 latency = carrier_health(pusher->session->carrier).round_trip;
     return MIN(pusher->linger_until, pusher->first_change_at + 2 * latency);
 }
 
 /* When the changes that have gathered are to leave, unless someone asks for them sooner. */
 static gint64 gathering_end(const Pusher *pusher)
 {
-    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
+    gint64 latency = carrier_health(pusher->session->carrier).round_trip;
     gint64 patience = MIN((pusher->last_change_at - pusher->burst_began_at) / 4, LONGEST_GATHERING);
     gint64 quiet = MAX(pusher->owner.batches->len ? 4 * QUIET : QUIET, patience / 8);
     gint64 latest = pusher->first_change_at + MAX(MAX(latency / 4, LEAST_GATHERING), patience);
@@ -143,17 +143,17 @@ static void on_ended(gpointer data)
         mark_retries(pusher, EACCES);
     pusher->frees_space = pusher->grants_rights = false;
     pusher->retried_at = clock_now();
-    if (!backlog_first(pusher->pull->cache->backlog))
+    if (!backlog_first(pusher->session->cache->backlog))
         original_close(&pusher->owner.original);
     if (pusher->first_change_at && clock_now() < gathering_end(pusher) && !pusher->is_behind &&
-        !backlog_totals(pusher->pull->cache->backlog).held) {
+        !backlog_totals(pusher->session->cache->backlog).held) {
         launch_kind(pusher, PLAN_URGENT);
         launch_kind(pusher, PLAN_PIECES);
         launch_after(pusher, QUIET);
     } else {
         launch(pusher);
     }
-    pull_wake(pusher->pull);
+    session_wake(pusher->session);
 }
 
 static gboolean on_timer(gpointer data)
@@ -177,21 +177,21 @@ static void launch_after(Pusher *pusher, gint64 delay)
 
 static bool launch_one(Pusher *pusher, PlanKind kind)
 {
-    Pull *pull = pusher->pull;
+    Session *session = pusher->session;
     PlanRequest request = {kind, pusher->owner.most_changes};
     if (push_why_shell(pusher))
         request.most_changes = MIN(request.most_changes, MOST_IN_SHELL_BATCH);
     if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
-        request.editor_delay = pull->carrier->timeout + SECOND;
-    g_auto(Plan) plan = plan_choose(pull->cache, request);
+        request.editor_delay = session->carrier->timeout + SECOND;
+    g_auto(Plan) plan = plan_choose(session->cache, request);
     if (plan.due)
         launch_after(pusher, MIN(plan.due - g_get_monotonic_time(), LEAST_GATHERING));
     if (!plan.changes->len)
         return false;
     fold_orphaned_backups(plan.changes);
-    int failure = backlog_mark_sent(pull->cache->backlog, plan.changes,
-                                    journal_next_number(pull->cache->journal),
-                                    carrier_health(pull->carrier).work);
+    int failure = backlog_mark_sent(session->cache->backlog, plan.changes,
+                                    journal_next_number(session->cache->journal),
+                                    carrier_health(session->carrier).work);
     if (failure) {
         g_message("cannot write the journal: %s", g_strerror(-failure));
         launch_after(pusher, JOURNAL_RETRY);
@@ -223,23 +223,23 @@ static void launch_kind(Pusher *pusher, PlanKind kind)
     for (guint i = 0; i < pusher->owner.batches->len; i++)
         count += batch_kind(pusher->owner.batches->pdata[i]) == kind;
     bool may_launch =
-        !pusher->stopped && carrier_health(pusher->pull->carrier).state != LINK_OFFLINE;
+        !pusher->stopped && carrier_health(pusher->session->carrier).state != CONNECTION_OFFLINE;
     while (count < MOST_BATCHES && may_launch &&
-           has_changes_of(pusher->pull->cache->backlog, kind) && launch_one(pusher, kind))
+           has_changes_of(pusher->session->cache->backlog, kind) && launch_one(pusher, kind))
         count++;
 }
 
 static void launch(Pusher *pusher)
 {
-    Cache *cache = pusher->pull->cache;
+    Cache *cache = pusher->session->cache;
     g_clear_handle_id(&pusher->timer, g_source_remove);
     pusher->first_change_at = 0;
     open_file_finish_followed(cache);
     spill_release_spare_pieces(cache);
     if (backlog_totals(cache->backlog).held)
-        needless_drop_held(cache);
-    if (backlog_totals(cache->backlog).held || pusher->stuck.changes)
-        pusher->stuck = plan_mark_stuck(cache);
+        prune_held(cache);
+    if (backlog_totals(cache->backlog).held || pusher->blocked.changes)
+        pusher->blocked = plan_mark_blocked(cache);
     launch_kind(pusher, PLAN_URGENT);
     launch_kind(pusher, PLAN_PIECES);
     launch_kind(pusher, PLAN_ORDERED);
@@ -264,7 +264,8 @@ static void recall_batches(Pusher *pusher)
 {
     g_autoptr(GTree) sent =
         g_tree_new_full(compare_batches, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
-    for (const GList *item = backlog_first(pusher->pull->cache->backlog); item; item = item->next) {
+    for (const GList *item = backlog_first(pusher->session->cache->backlog); item;
+         item = item->next) {
         Change *change = item->data;
         if (change->batch && !g_tree_lookup(sent, &change->batch))
             g_tree_insert(sent, &change->batch, g_ptr_array_new());
@@ -274,19 +275,19 @@ static void recall_batches(Pusher *pusher)
     g_tree_foreach(sent, recall, &pusher->owner);
 }
 
-Pusher *pusher_new(Pull *pull, Scanner *scanner)
+Pusher *pusher_new(Session *session, Scanner *scanner)
 {
     Pusher *pusher = g_new(Pusher, 1);
-    *pusher = (Pusher){.pull = pull, .conflicts = conflicts_new(pull->cache)};
-    pusher->owner = (BatchOwner){pull,
+    *pusher = (Pusher){.session = session, .conflicts = conflicts_new(session->cache)};
+    pusher->owner = (BatchOwner){session,
                                  scanner,
                                  g_ptr_array_new(),
                                  pusher,
                                  on_judged,
                                  on_ended,
                                  .most_changes = BATCH_MOST_CHANGES};
-    needless_release_locks(pull->cache);
-    pusher->stuck = plan_mark_stuck(pull->cache);
+    prune_stale_locks(session->cache);
+    pusher->blocked = plan_mark_blocked(session->cache);
     recall_batches(pusher);
     return pusher;
 }
@@ -311,7 +312,7 @@ void pusher_free(Pusher *pusher)
 void push_abandon(Pusher *pusher)
 {
     GPtrArray *batches = pusher->owner.batches;
-    for (; batches->len; pusher->pull->batches--) {
+    for (; batches->len; pusher->session->batches--) {
         batch_stop(batches->pdata[0]);
         batch_free(g_ptr_array_steal_index(batches, 0));
     }
@@ -320,7 +321,7 @@ void push_abandon(Pusher *pusher)
 static gboolean on_draft_timer(gpointer data)
 {
     Pusher *pusher = data;
-    if (!open_file_finish_overdue(pusher->pull->cache))
+    if (!open_file_finish_overdue(pusher->session->cache))
         pusher->draft_timer = 0;
     launch_after(pusher, 0);
     return pusher->draft_timer != 0;
@@ -334,13 +335,13 @@ void push_soon(Pusher *pusher)
     if (!pusher->first_change_at)
         pusher->first_change_at = pusher->last_change_at;
     launch_after(pusher, QUIET);
-    if (!pusher->draft_timer && !pusher->stopped && pusher->pull->cache->open_files.length)
+    if (!pusher->draft_timer && !pusher->stopped && pusher->session->cache->open_files.length)
         pusher->draft_timer = clock_after(DRAFT_INTERVAL, on_draft_timer, pusher);
 }
 
 void push_linger(Pusher *pusher)
 {
-    gint64 latency = carrier_health(pusher->pull->carrier).round_trip;
+    gint64 latency = carrier_health(pusher->session->carrier).round_trip;
     pusher->linger_until = clock_now() + MIN(latency / 2, LONGEST_LINGER);
 }
 
@@ -354,7 +355,7 @@ void push_hurry(Pusher *pusher)
 {
     for (guint i = 0; i < pusher->owner.batches->len; i++)
         batch_hurry(pusher->owner.batches->pdata[i]);
-    carrier_hurry(pusher->pull->carrier);
+    carrier_hurry(pusher->session->carrier);
 }
 
 void push_retry_held(Pusher *pusher)
@@ -364,11 +365,11 @@ void push_retry_held(Pusher *pusher)
 
 void push_note_use(Pusher *pusher)
 {
-    if (!backlog_first(pusher->pull->cache->backlog))
+    if (!backlog_first(pusher->session->cache->backlog))
         return;
-    if (carrier_health(pusher->pull->carrier).state != LINK_GONE)
+    if (carrier_health(pusher->session->carrier).state != CONNECTION_GONE)
         push_hurry(pusher);
-    if (backlog_totals(pusher->pull->cache->backlog).held &&
+    if (backlog_totals(pusher->session->cache->backlog).held &&
         clock_now() - pusher->retried_at > HELD_RETRY) {
         mark_retries(pusher, 0);
         launch_after(pusher, 0);
@@ -377,7 +378,7 @@ void push_note_use(Pusher *pusher)
 
 void push_note_open(Pusher *pusher, const Node *file)
 {
-    original_note_open(&pusher->owner.original, pusher->pull->cache, file);
+    original_note_open(&pusher->owner.original, pusher->session->cache, file);
 }
 
 void push_set_editor_waiting(Pusher *pusher, bool waiting)
@@ -393,9 +394,9 @@ void push_note_rename(Pusher *pusher, gint64 successor_wait)
     pusher->editor_waited_at = 0;
 }
 
-const Pull *push_pull(const Pusher *pusher)
+const Session *push_session(const Pusher *pusher)
 {
-    return pusher->pull;
+    return pusher->session;
 }
 
 gint64 push_progress_at(const Pusher *pusher)
@@ -445,14 +446,14 @@ static bool drains(Pusher *pusher)
 
 static int admit_to_backlog(Pusher *pusher, guint64 own_bytes)
 {
-    Cache *cache = pusher->pull->cache;
+    Cache *cache = pusher->session->cache;
     BacklogTotals totals = backlog_totals(cache->backlog);
     guint64 limit =
         cache->unsent_limit * (own_bytes < MIN(SMALL_FILE, cache->unsent_limit / 4) ? 2 : 1);
     /* What is held does not stop other changes, until it is twice what may be unsent. */
     bool is_bearable = totals.bytes <= 2 * limit && totals.changes <= 2 * MOST_CHANGES;
-    if (is_bearable && totals.bytes <= limit + pusher->stuck.bytes &&
-        totals.changes <= MOST_CHANGES + pusher->stuck.changes)
+    if (is_bearable && totals.bytes <= limit + pusher->blocked.bytes &&
+        totals.changes <= MOST_CHANGES + pusher->blocked.changes)
         return 0;
     if (!drains(pusher))
         open_file_end_pieces(cache);
@@ -475,10 +476,10 @@ static bool has_sent_change(const Base *file)
 static int admit_to_shared_log(Pusher *pusher, Node *file)
 {
     const Change *last = file->base ? g_queue_peek_tail(&file->base->changes) : NULL;
-    if (!last || !file->base->has_unseen_writes || !(last->flags & CHANGE_APPENDS) || last->stuck ||
-        carrier_health(pusher->pull->carrier).state != LINK_UP)
+    if (!last || !file->base->has_unseen_writes || !(last->flags & CHANGE_APPENDS) ||
+        last->blocked || carrier_health(pusher->session->carrier).state != CONNECTION_UP)
         return 0;
-    int result = draft_finish(pusher->pull->cache, file);
+    int result = draft_finish(pusher->session->cache, file);
     if (result)
         return result;
     launch(pusher);
@@ -487,12 +488,13 @@ static int admit_to_shared_log(Pusher *pusher, Node *file)
 
 static int admit_to_disk(Pusher *pusher, guint64 own_bytes, guint64 bytes, guint64 tick)
 {
-    Pull *pull = pusher->pull;
-    Node *root = tree_root(pull->cache->tree);
-    guint64 blocks = root->attr.access & ACCESS_ROOT ? pull->space.f_bfree : pull->space.f_bavail;
+    Session *session = pusher->session;
+    Node *root = tree_root(session->cache->tree);
+    guint64 blocks =
+        root->attr.access & ACCESS_ROOT ? session->space.f_bfree : session->space.f_bavail;
     guint64 room = 0;
-    if (!pull->space.f_blocks || !g_uint64_checked_mul(&room, blocks, pull->space.f_frsize) ||
-        backlog_totals(pull->cache->backlog).bytes + bytes <= room)
+    if (!session->space.f_blocks || !g_uint64_checked_mul(&room, blocks, session->space.f_frsize) ||
+        backlog_totals(session->cache->backlog).bytes + bytes <= room)
         return 0;
     /* What is under way may be counted twice, or may free space. */
     if (drains(pusher))
@@ -500,7 +502,7 @@ static int admit_to_disk(Pusher *pusher, guint64 own_bytes, guint64 bytes, guint
     if (own_bytes + bytes <= room)
         return 0;
     int result =
-        pull->space_tick > tick ? 0 : scanner_need_newer(pusher->owner.scanner, root, tick);
+        session->space_tick > tick ? 0 : scanner_need_newer(pusher->owner.scanner, root, tick);
     return result ? result : -ENOSPC;
 }
 
@@ -508,14 +510,14 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
 {
     OpenFile *open = file ? file->open : NULL;
     guint64 own_bytes = open && open->draft ? open->draft->bytes : 0;
-    if ((file && (file->unlinked || file->is_local)) || pull_is_offline(pusher->pull))
+    if ((file && (file->unlinked || file->is_local)) || session_is_offline(pusher->session))
         return 0;
     int result = admit_to_backlog(pusher, open && open->spill_to ? G_MAXUINT64 : own_bytes);
     if (!result && file)
         result = admit_to_shared_log(pusher, file);
     if (!result && file && bytes && !tree_filesystem(file))
         result = admit_to_disk(pusher, own_bytes, bytes, tick);
-    if (result == MUST_WAIT && carrier_health(pusher->pull->carrier).state == LINK_GONE)
+    if (result == MUST_WAIT && carrier_health(pusher->session->carrier).state == CONNECTION_GONE)
         return -EHOSTDOWN;
     /* A writer that we hold up has not paused, and its file is no more complete for the wait. */
     if (result == MUST_WAIT && open)
@@ -530,10 +532,10 @@ Conflicts *push_conflicts(const Pusher *pusher)
 
 const char *push_helper_sum(const Pusher *pusher)
 {
-    return executor_helper_sum(pusher->pull->executor);
+    return executor_helper_sum(pusher->session->executor);
 }
 
 const char *push_why_shell(const Pusher *pusher)
 {
-    return executor_why_shell(pusher->pull->executor);
+    return executor_why_shell(pusher->session->executor);
 }

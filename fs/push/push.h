@@ -6,7 +6,7 @@
 typedef struct Pusher Pusher;
 
 /* Takes up the batches that an earlier mount left under way. */
-Pusher *pusher_new(Pull *pull, Scanner *scanner);
+Pusher *pusher_new(Session *session, Scanner *scanner);
 void pusher_stop(Pusher *pusher);
 void pusher_free(Pusher *pusher);
 
@@ -37,7 +37,7 @@ void push_set_editor_waiting(Pusher *pusher, bool waiting);
 /* Waits that have ended by now are no part of a save that begins with this rename. */
 void push_note_rename(Pusher *pusher, gint64 successor_wait);
 
-const Pull *push_pull(const Pusher *pusher);
+const Session *push_session(const Pusher *pusher);
 /* When a batch, or part of one, last arrived. */
 gint64 push_progress_at(const Pusher *pusher);
 /* About how many bytes of the backlog have reached the sandbox, in batches that are under way. */

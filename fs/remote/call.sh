@@ -8,7 +8,7 @@ export LC_ALL=C
 # Settings of the sandbox that would change what its tools do.
 export -n TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
 shopt -s nullglob
-# A lane ends with its sandbox, so it checks the boot mark only once.
+# A channel ends with its sandbox, so it checks the boot mark only once.
 checked_work=''
 
 # The service keeps the last 1,048,576 bytes of a stream; the rest is room for noise.

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Descriptors are opened by name; other scripts read the rest.
-# The sandbox's end of a lane: takes requests on stdin and answers on stdout, in any order.
+# The sandbox's end of a channel: takes requests on stdin and answers on stdout, in any order.
 # docs/protocol.md has the format. Anything on stderr is a sign of life.
 
-# A command's payload comes along with its reply up to this size. fs/carrier/stream/lane.h has the same.
+# A command's payload comes along with its reply up to this size. fs/carrier/stream/channel.h has the same.
 largest_along=$((256 << 10))
 
 # reply ID TEXT [SIZE COMMAND...]: COMMAND prints SIZE bytes. The lock is a pipe that holds one byte,
@@ -53,7 +53,7 @@ serve_put() {
 
 # serve TOKEN [WORK]
 serve() {
-    local token=$1 is_lane=1 mark verb id size offset file line requests lock
+    local token=$1 is_channel=1 mark verb id size offset file line requests lock
     exec {requests}<&0 </dev/null {lock}<> <(:)
     printf . >&"$lock"
     if [[ $2 && ! -O $2/clock ]]; then

@@ -1,5 +1,5 @@
-/* Fuzzes the reader of a lane. The first byte says in what steps the rest arrives. */
-#include "fs/carrier/stream/lane_reader.h"
+/* Fuzzes the reader of a channel. The first byte says in what steps the rest arrives. */
+#include "fs/carrier/stream/channel_reader.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MOST_BYTES 1000
@@ -18,11 +18,11 @@ static void take(guint64 id, GBytes *text, GBytes *file, gpointer data)
 static char *read_in_steps(const uint8_t *data, size_t size, size_t step)
 {
     GString *messages = g_string_new(NULL);
-    LaneReader *reader = lane_reader_new("ab", &(LaneListener){admits, take, messages});
-    for (size_t at = 0; at < size && lane_reader_feed(reader, data + at, MIN(step, size - at));
+    ChannelReader *reader = channel_reader_new("ab", &(ChannelListener){admits, take, messages});
+    for (size_t at = 0; at < size && channel_reader_feed(reader, data + at, MIN(step, size - at));
          at += step)
         continue;
-    lane_reader_free(reader);
+    channel_reader_free(reader);
     return g_string_free(messages, FALSE);
 }
 

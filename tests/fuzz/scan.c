@@ -64,10 +64,10 @@ static void check_tree(const Tree *tree, const Node *directory)
 }
 
 /* Asks for the root and the first directory in it, and offers the other ones there. */
-static void take_reply(Pull *pull, const uint8_t *data, size_t size)
+static void take_reply(Session *session, const uint8_t *data, size_t size)
 {
-    Node *root = tree_root(pull->cache->tree);
-    g_autoptr(Scan) scan = scan_new(pull, CAPACITY / TREE_ENTRY_BYTES);
+    Node *root = tree_root(session->cache->tree);
+    g_autoptr(Scan) scan = scan_new(session, CAPACITY / TREE_ENTRY_BYTES);
     scan_add(scan, root, true);
     g_autoptr(GPtrArray) entries = tree_sorted_entries(root);
     for (guint i = 0, asked = 0; i < entries->len; i++) {
@@ -80,7 +80,7 @@ static void take_reply(Pull *pull, const uint8_t *data, size_t size)
     scan_announce(scan);
     g_autoptr(GBytes) reply = fuzz_records(data, size);
     scan_take(scan, reply, scan_tick(scan));
-    pull_wake(pull);
+    session_wake(session);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -90,19 +90,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Cache cache = {.journal = journal, .store = store_new(journal_directory(journal), 0)};
     cache.tree = tree_new(cache.store, CAPACITY);
     cache.backlog = backlog_new(cache.tree, journal);
-    Pull *pull = pull_new(&cache, &(Carrier){0}, 0, NULL);
+    Session *session = session_new(&cache, &(Carrier){0}, 0, NULL);
 
     for (size_t start = 0, end; start < size; start = end + 1) {
         const uint8_t *separator = memchr(data + start, '\f', size - start);
         end = separator ? (size_t)(separator - data) : size;
-        take_reply(pull, data + start, end - start);
+        take_reply(session, data + start, end - start);
         check_tree(cache.tree, tree_root(cache.tree));
         g_assert_cmpuint(tree_used(cache.tree), <=, OVERSHOOT * CAPACITY + size);
     }
     /* Nothing that a reply says makes a listing impossible to evict. */
     g_assert_true(tree_make_room(cache.tree, CAPACITY / TREE_ENTRY_BYTES / 2));
 
-    pull_free(pull);
+    session_free(session);
     backlog_free(cache.backlog);
     tree_free(cache.tree);
     store_free(cache.store);

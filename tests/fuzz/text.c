@@ -2,7 +2,7 @@
 #include "fs/carrier/cli/sandboxes.h"
 #include "fs/cli/options.h"
 #include "fs/control/mounts.h"
-#include "fs/mount/symlinks.h"
+#include "fs/mount/symlink_rules.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

@@ -140,7 +140,7 @@ def held(mount):
     return {row["path"]: row["errno"] for row in mount.status()["held"]}
 
 
-def litter(sandbox):
+def leftovers(sandbox):
     """What islofs has left in the sandbox."""
     return [*sandbox.var_tmp.iterdir(), *sandbox.tmp.iterdir(), *sandbox.path.rglob(".islofs-*")]
 

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from faulting import (
-    LONG_TTL, SHORT_TIMEOUT, await_strike, files, fill, fsync, journal, litter, outwait, settle,
+    LONG_TTL, SHORT_TIMEOUT, await_strike, files, fill, fsync, journal, leftovers, outwait, settle,
     start, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, random_bytes
@@ -33,7 +33,7 @@ def test_a_writer_waits_for_a_stalled_link_and_then_finishes(sandbox, mounter, c
     assert copy.wait(60) == 0
     mount.unmount()
     assert_same_tree(sandbox.path / "copy", sandbox.local, mtimes=False)
-    assert journal_bytes(sandbox) == 0 and litter(sandbox) == []
+    assert journal_bytes(sandbox) == 0 and leftovers(sandbox) == []
 
 
 def test_a_save_larger_than_the_cache_that_times_out_leaves_the_old_file(sandbox, mounter):

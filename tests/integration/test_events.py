@@ -145,7 +145,7 @@ def test_a_quiet_watch_ends_and_the_next_use_catches_up(sandbox, mounter, watch)
 
 def test_a_watch_works_without_inotify_in_the_sandbox(sandbox):
     script = "".join((Path(__file__).parents[2] / "fs/remote" / name).read_text()
-                     for name in ("records.sh", "watch.sh"))
+                     for name in ("records.sh", "read/watch.sh"))
     sandbox.run("mkdir a b")
     output = sandbox.run(f"""{script}
         work=/tmp nonce=n HOSTTYPE=other; enter_root() {{ :; }}

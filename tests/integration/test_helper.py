@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from faulting import NO_LEASE, CHANGES, LONG_TTL, SEED, files, journal, litter
+from faulting import NO_LEASE, CHANGES, LONG_TTL, SEED, files, journal, leftovers
 from harness import assert_same_tree, eventually
 from hooks import hooked
 
@@ -45,7 +45,7 @@ def test_the_helper_is_used_by_default_and_leaves_with_the_mount(sandbox, seeded
     assert_changes_arrive(sandbox, mount)
     assert executor_of(mount) == ("helper", None) and list(sandbox.var_tmp.glob("*/helper"))
     mount.unmount()
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_nohelper_sends_no_program(sandbox, seeded, mounter):

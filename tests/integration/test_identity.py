@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 from islo_local import container, disk
 
-from faulting import (LONG_TTL, NO_LEASE, append, await_quiet, await_strike, files, journal, litter,
+from faulting import (LONG_TTL, NO_LEASE, append, await_quiet, await_strike, files, journal, leftovers,
                       strike, striking)
 from harness import assert_same_tree, eventually
 
@@ -147,7 +147,7 @@ def test_the_ledger_outlives_a_restart(executor, sandbox, mounter):
     mount.sync()
     assert sandbox.read("log") == b"theirs\nstart\nonce\n" and "restarted" in mount.log()
     mount.unmount()
-    eventually(lambda: litter(sandbox) == [])
+    eventually(lambda: leftovers(sandbox) == [])
 
 
 def test_a_command_runs_after_a_restart(carrier, sandbox, mounter):

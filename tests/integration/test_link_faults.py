@@ -6,7 +6,7 @@ import os
 import pytest
 
 from faulting import (
-    LONG_TTL, SHORT_TIMEOUT, append, await_quiet, await_strike, files, litter, opened, outwait,
+    LONG_TTL, SHORT_TIMEOUT, append, await_quiet, await_strike, files, leftovers, opened, outwait,
     outwait_ttl, patiently, settle, strike, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, random_bytes
@@ -88,7 +88,7 @@ def test_mounting_waking_and_unmounting_survive_a_failed_call(sandbox, mounter, 
     mount.unmount()
     assert sandbox.faults_struck().count(action) == 4
     assert files(sandbox.path) == {"f": b"new"}
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_a_late_call_does_not_undo_the_changes_after_it(sandbox, mounter):
@@ -112,7 +112,7 @@ def test_a_call_that_starts_after_the_unmount_does_nothing(sandbox, mounter):
         mount.unmount()
     await_quiet(mount)
     assert files(sandbox.path) == {"log": b"start\nonce\n"}
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_half_an_upload_leaves_the_old_file_whole_until_the_link_heals(sandbox, mounter):

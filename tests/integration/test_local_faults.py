@@ -10,7 +10,7 @@ import pytest
 
 from faulting import (
     CHANGES, LONG_TTL, SEED, SHORT_TIMEOUT, append, await_quiet, await_request, await_strike, files,
-    fill, held, journal, litter, opened, outwait, patiently, settle, small_disk, start, striking,
+    fill, held, journal, leftovers, opened, outwait, patiently, settle, small_disk, start, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
@@ -44,7 +44,7 @@ def test_a_new_mount_finishes_what_a_killed_daemon_began(sandbox, mounter, step,
     assert_same_tree(mount.path, sandbox.path)
     mount.unmount()
     await_quiet(mount)
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_a_daemon_killed_during_its_replay_leaves_the_same_work(sandbox, mounter):
@@ -116,7 +116,7 @@ def test_an_ending_mount_waits_for_the_link_and_sends_the_rest(sandbox, mounter,
         assert mount.is_running()
     assert mount.wait() == 0
     assert files(sandbox.path) == {"d/f": b"precious\n"}
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_what_an_ending_mount_cannot_send_is_named_and_goes_with_the_next(sandbox, mounter):

@@ -167,7 +167,7 @@ class Game:
         (self.sandbox.path / self.rng.choice(FOLDERS[1:])).chmod(self.rng.choice([0o555, 0o755]))
 
     def clean(self):
-        """Kills litter as `git clean -ffdx` does, and spares what the oracle counts on."""
+        """Kills leftovers as `git clean -ffdx` does, and spares what the oracle counts on."""
         subprocess.run(["rm", "-rf", *self.sandbox.path.glob(".islofs-*"), "--"],
                        capture_output=True)
 

@@ -9,13 +9,13 @@ import pytest
 
 from faulting import (
     CHANGES, LONG_TTL, SEED, SHORT_TIMEOUT, aim, append, await_request, await_strike, files, fill,
-    fsync, held, litter, outwait, outwait_ttl, small_disk, strike, striking,
+    fsync, held, leftovers, outwait, outwait_ttl, small_disk, strike, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, mount_table, random_bytes
 from hooks import hooked
 
 MIB = 1 << 20
-# How long fs/carrier/link.c trusts that the sandbox still exists.
+# How long fs/carrier/connection.c trusts that the sandbox still exists.
 IDLE_SPELL = 10
 # Goes ahead of each command's text. Kills it once /tmp/left tools have run.
 COUNTDOWN = """
@@ -126,7 +126,7 @@ def test_a_deletion_that_races_a_call_makes_one_sandbox_and_says_so(sandbox, mou
         sandbox.remove()
     refused = mount.sync(check=False)
     assert refused.returncode and "billed" in refused.stderr
-    assert os.listdir(sandbox.path) == [] and litter(sandbox) == []
+    assert os.listdir(sandbox.path) == [] and leftovers(sandbox) == []
 
     sandbox.remove()
     assert mount.sync(check=False).returncode
@@ -147,7 +147,7 @@ def test_a_replaced_sandbox_is_neither_shown_nor_changed(sandbox, mounter):
     mount.islofs("--salvage", sandbox.local, check=True)
     mount.unmount()
     assert files(sandbox.path) == {"f": b"of the second"}
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_work_goes_on_after_our_temporary_files_are_wiped(sandbox, mounter):

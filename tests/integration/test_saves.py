@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from faulting import (
-    LONG_TTL, await_strike, files, fill, held, litter, opened, outwait, pieces, start, striking,
+    LONG_TTL, await_strike, files, fill, held, leftovers, opened, outwait, pieces, start, striking,
 )
 from harness import eventually, random_bytes
 
@@ -102,7 +102,7 @@ def test_salvage_names_a_large_file_that_lacks_only_its_place(sandbox, mounter):
     with open(named, "rb") as file:
         assert file.read() == random_bytes(3 * MIB)
     mount.unmount()
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
 
 
 def test_writes_to_the_same_bytes_are_sent_once(sandbox, mounter):

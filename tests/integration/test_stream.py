@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from faulting import (CHANGES, NO_LEASE, SEED, await_strike, litter, other_terminal, patiently,
+from faulting import (CHANGES, NO_LEASE, SEED, await_strike, leftovers, other_terminal, patiently,
                       settle)
 from harness import assert_same_tree, eventually, processes, random_bytes
 
@@ -46,7 +46,7 @@ def test_with_ssh_set_up_nothing_goes_by_the_cli(sandbox, streaming):
     assert len(cli_calls(sandbox)) == before
     assert "calls go by ssh" in mount.islofs("--status").stdout
     mount.unmount()
-    assert litter(sandbox) == []
+    assert leftovers(sandbox) == []
     eventually(lambda: sandbox.open_ssh_connections() == 0)
 
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from faulting import LONG_TTL, append, files, held, litter, looping, opened, pieces, striking
+from faulting import LONG_TTL, append, files, held, leftovers, looping, opened, pieces, striking
 from harness import eventually, fails_with, random_bytes
 from hooks import before_moves, hooked
 
@@ -46,7 +46,7 @@ def test_a_large_save_is_sent_again_when_its_pieces_are_removed(sandbox, mounter
         sandbox.run("rm -rf .islofs-*")
         os.write(fd, data[3 * MIB:])
     mount.unmount()
-    assert files(sandbox.path) == {"big": data} and litter(sandbox) == []
+    assert files(sandbox.path) == {"big": data} and leftovers(sandbox) == []
 
 
 def test_a_save_too_large_to_send_again_fails_and_leaves_the_old_file(sandbox, mounter):

@@ -27,7 +27,7 @@ typedef struct {
     GBytes *payload;
     bool has_run;
     GBytes *reply, *back;
-} Trip;
+} Response;
 
 /* These two take the place of GLib's, so that neither a thread nor the date can alter a run. */
 void g_task_run_in_thread(GTask *task, GTaskThreadFunc function)
@@ -53,29 +53,29 @@ void world_note(World *world, const char *format, ...)
 
 static void trip_free(gpointer data)
 {
-    Trip *trip = data;
-    g_clear_pointer(&trip->call, call_free);
-    g_bytes_unref(trip->payload);
-    g_bytes_unref(trip->reply);
-    g_bytes_unref(trip->back);
-    g_free(trip->words);
-    g_free(trip->work);
-    g_free(trip);
+    Response *response = data;
+    g_clear_pointer(&response->call, call_free);
+    g_bytes_unref(response->payload);
+    g_bytes_unref(response->reply);
+    g_bytes_unref(response->back);
+    g_free(response->words);
+    g_free(response->work);
+    g_free(response);
 }
 
 static void take_call(Carrier *carrier, Call *call, CallDone done, gpointer data)
 {
     World *world = (World *)carrier;
-    Trip trip = {call,
-                 done,
-                 data,
-                 sandbox_words(call),
-                 g_strdup(world->sandbox->work),
-                 call->payload ? g_bytes_ref(call->payload->bytes) : NULL};
-    g_ptr_array_add(world->calls, g_memdup2(&trip, sizeof trip));
+    Response response = {call,
+                         done,
+                         data,
+                         sandbox_words(call),
+                         g_strdup(world->sandbox->work),
+                         call->payload ? g_bytes_ref(call->payload->bytes) : NULL};
+    g_ptr_array_add(world->calls, g_memdup2(&response, sizeof response));
 }
 
-static LinkHealth tell_health(const Carrier *carrier)
+static ConnectionHealth tell_health(const Carrier *carrier)
 {
     return ((const World *)carrier)->health;
 }
@@ -85,25 +85,26 @@ static void ignore_hurry(Carrier *carrier)
 }
 
 /* A batch that was not answered may yet run, or run again. */
-static void end_trip(World *world, guint index, LinkError code, bool lingers)
+static void end_trip(World *world, guint index, ConnectionError code, bool lingers)
 {
-    Trip *trip = g_ptr_array_steal_index(world->calls, index);
-    g_autoptr(GError) error = trip->reply ? NULL : g_error_new(LINK_ERROR, (int)code, "failed");
-    *(trip->reply ? &world->health.answered_at : &world->health.failed_at) = clock_now();
-    bool is_batch = g_str_equal(trip->call->operation, "apply");
-    trip->done(trip->reply, trip->back, error, trip->data);
+    Response *response = g_ptr_array_steal_index(world->calls, index);
+    g_autoptr(GError) error =
+        response->reply ? NULL : g_error_new(CONNECTION_ERROR, (int)code, "failed");
+    *(response->reply ? &world->health.answered_at : &world->health.failed_at) = clock_now();
+    bool is_batch = g_str_equal(response->call->operation, "apply");
+    response->done(response->reply, response->back, error, response->data);
     if (lingers && is_batch && world->late->len < MOST_LATE)
-        g_ptr_array_add(world->late, trip);
+        g_ptr_array_add(world->late, response);
     else
-        trip_free(trip);
+        trip_free(response);
 }
 
 static void close_calls(Carrier *carrier)
 {
     World *world = (World *)carrier;
     while (world->calls->len) {
-        g_clear_pointer(&((Trip *)world->calls->pdata[0])->reply, g_bytes_unref);
-        end_trip(world, 0, LINK_ERROR_CANCELLED, world->mishaps.repeat > 0);
+        g_clear_pointer(&((Response *)world->calls->pdata[0])->reply, g_bytes_unref);
+        end_trip(world, 0, CONNECTION_ERROR_CANCELLED, world->mishaps.repeat > 0);
     }
 }
 
@@ -113,23 +114,24 @@ static void discard_files(Carrier *carrier, const char *name)
     unlink(path);
 }
 
-static bool reaches_sandbox(const World *world, const Trip *trip)
+static bool reaches_sandbox(const World *world, const Response *response)
 {
-    return g_str_equal(trip->work, world->sandbox->work);
+    return g_str_equal(response->work, world->sandbox->work);
 }
 
-static void run_trip(World *world, Trip *trip)
+static void run_trip(World *world, Response *response)
 {
-    g_clear_pointer(&trip->reply, g_bytes_unref);
-    g_clear_pointer(&trip->back, g_bytes_unref);
-    trip->reply = sandbox_call(world->sandbox, trip->words, trip->payload, &trip->back);
+    g_clear_pointer(&response->reply, g_bytes_unref);
+    g_clear_pointer(&response->back, g_bytes_unref);
+    response->reply =
+        sandbox_call(world->sandbox, response->words, response->payload, &response->back);
     gsize size = 0;
-    const char *reply = trip->reply ? g_bytes_get_data(trip->reply, &size) : NULL;
+    const char *reply = response->reply ? g_bytes_get_data(response->reply, &size) : NULL;
     /* A batch that follows another would have waited for it, more often than not. */
     bool is_queued = size >= 2 && memcmp(reply + size - 2, "Q", 2) == 0;
-    trip->has_run = !is_queued || world_chance(world, 0.05);
-    if (g_getenv("ISLOFS_SIM_VERBOSE") && g_str_equal(trip->call->operation, "apply")) {
-        world_note(world, "    %s", trip->words);
+    response->has_run = !is_queued || world_chance(world, 0.05);
+    if (g_getenv("ISLOFS_SIM_VERBOSE") && g_str_equal(response->call->operation, "apply")) {
+        world_note(world, "    %s", response->words);
         for (const char *record = reply; record < reply + size; record += strlen(record) + 1)
             world_note(world, "      %s", record);
     }
@@ -139,22 +141,22 @@ static void advance_call(World *world)
 {
     guint choices = world_chance(world, 0.3) ? world->calls->len : 1;
     guint index = (guint)g_rand_int_range(world->random, 0, (gint32)choices);
-    Trip *trip = world->calls->pdata[index];
-    const char *name = trip->call->operation;
-    if (!trip->has_run && !reaches_sandbox(world, trip)) {
-        g_clear_pointer(&trip->reply, g_bytes_unref);
-        end_trip(world, index, LINK_ERROR_LOST, false);
-    } else if (world_chance(world,
-                            trip->has_run ? world->mishaps.lose_reply : world->mishaps.lose_call)) {
-        world_note(world, "  lose %s %s", trip->has_run ? "the reply to" : "the call", name);
-        g_clear_pointer(&trip->reply, g_bytes_unref);
-        end_trip(world, index, LINK_ERROR_FAILED, world_chance(world, 0.5));
-    } else if (trip->has_run) {
+    Response *response = world->calls->pdata[index];
+    const char *name = response->call->operation;
+    if (!response->has_run && !reaches_sandbox(world, response)) {
+        g_clear_pointer(&response->reply, g_bytes_unref);
+        end_trip(world, index, CONNECTION_ERROR_LOST, false);
+    } else if (world_chance(world, response->has_run ? world->mishaps.lose_reply
+                                                     : world->mishaps.lose_call)) {
+        world_note(world, "  lose %s %s", response->has_run ? "the reply to" : "the call", name);
+        g_clear_pointer(&response->reply, g_bytes_unref);
+        end_trip(world, index, CONNECTION_ERROR_FAILED, world_chance(world, 0.5));
+    } else if (response->has_run) {
         world_note(world, "  answer %s", name);
-        end_trip(world, index, LINK_ERROR_FAILED, world_chance(world, world->mishaps.repeat));
+        end_trip(world, index, CONNECTION_ERROR_FAILED, world_chance(world, world->mishaps.repeat));
     } else {
         world_note(world, "  run %s", name);
-        run_trip(world, trip);
+        run_trip(world, response);
     }
 }
 
@@ -174,11 +176,11 @@ void world_step(World *world)
 {
     fake_clock_advance(0);
     if (world->late->len && world_chance(world, 0.1)) {
-        Trip *trip = g_ptr_array_steal_index(world->late, 0);
+        Response *response = g_ptr_array_steal_index(world->late, 0);
         world_note(world, "  run a late call");
-        if (reaches_sandbox(world, trip))
-            run_trip(world, trip);
-        trip_free(trip);
+        if (reaches_sandbox(world, response))
+            run_trip(world, response);
+        trip_free(response);
     }
     bool is_idle = !world->calls->len;
     if (!is_idle)
@@ -222,8 +224,8 @@ static void start_daemon(World *world)
         .busy = -1,
     };
     mount_begin_calls(&world->mount);
-    world->mount.pull->wake = on_wake;
-    world->mount.pull->wake_data = world;
+    world->mount.session->wake = on_wake;
+    world->mount.session->wake_data = world;
     world_sync(world);
     restore_pending(world->mount.cache);
 }

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     Carrier carrier;
-    LinkHealth health;
+    ConnectionHealth health;
     Options options;
     Mount mount;
     Sandbox *sandbox;

@@ -16,7 +16,7 @@ static void take_call(Carrier *carrier, Call *call, CallDone done, gpointer data
                       g_memdup2(&(Pending){call, done, data}, sizeof(Pending)));
 }
 
-static LinkHealth tell_health(const Carrier *carrier)
+static ConnectionHealth tell_health(const Carrier *carrier)
 {
     return ((const Rig *)carrier)->health;
 }
@@ -46,9 +46,9 @@ void rig_answer(Rig *rig, const char *records, const char *payload)
     end_call(rig, reply, bytes, NULL);
 }
 
-void rig_fail(Rig *rig, LinkError code)
+void rig_fail(Rig *rig, ConnectionError code)
 {
-    g_autoptr(GError) error = g_error_new(LINK_ERROR, (int)code, "No space left on device");
+    g_autoptr(GError) error = g_error_new(CONNECTION_ERROR, (int)code, "No space left on device");
     end_call(rig, NULL, NULL, error);
 }
 
@@ -97,7 +97,7 @@ const Call *rig_expect(Rig *rig, const char *operation)
 void rig_assert_calls(Rig *rig, gint64 time, guint count)
 {
     fake_clock_advance(time);
-    while (rig->calls.length < MIN(count, rig->pull->batches) && push_is_calling(rig->pusher))
+    while (rig->calls.length < MIN(count, rig->session->batches) && push_is_calling(rig->pusher))
         g_main_context_iteration(NULL, TRUE);
     g_assert_cmpuint(rig->calls.length, ==, count);
     g_assert_true(count || !push_is_calling(rig->pusher));
@@ -115,21 +115,21 @@ bool rig_mentions(Rig *rig, const char *text)
 
 static void start(Rig *rig)
 {
-    rig->pull = pull_new(rig->scene->cache, &rig->carrier, RIG_TTL, NULL);
-    rig->scanner = scanner_new(rig->pull);
-    rig->fetcher = fetcher_new(rig->pull);
-    rig->pusher = pusher_new(rig->pull, rig->scanner);
+    rig->session = session_new(rig->scene->cache, &rig->carrier, RIG_TTL, NULL);
+    rig->scanner = scanner_new(rig->session);
+    rig->fetcher = fetcher_new(rig->session);
+    rig->pusher = pusher_new(rig->session, rig->scanner);
 }
 
 static void stop(Rig *rig)
 {
     pusher_stop(rig->pusher);
     while (rig->calls.length)
-        rig_fail(rig, LINK_ERROR_CANCELLED);
+        rig_fail(rig, CONNECTION_ERROR_CANCELLED);
     pusher_free(rig->pusher);
     fetcher_free(rig->fetcher);
     scanner_free(rig->scanner);
-    pull_free(rig->pull);
+    session_free(rig->session);
 }
 
 void rig_restart(Rig *rig)

@@ -12,10 +12,10 @@
 
 typedef struct {
     Carrier carrier;
-    LinkHealth health; /* for the test to change */
-    GQueue calls;      /* unanswered, oldest first */
+    ConnectionHealth health; /* for the test to change */
+    GQueue calls;            /* unanswered, oldest first */
     Scene *scene;
-    Pull *pull;
+    Session *session;
     Scanner *scanner;
     Fetcher *fetcher;
     Pusher *pusher;
@@ -38,6 +38,6 @@ bool rig_mentions(Rig *rig, const char *text);
 
 /* These end the oldest call. In `records`, a newline stands for a NUL. `payload` may be NULL. */
 void rig_answer(Rig *rig, const char *records, const char *payload);
-void rig_fail(Rig *rig, LinkError code);
+void rig_fail(Rig *rig, ConnectionError code);
 /* Answers a batch: all of it is refused with the errno `error`, or applied if that is zero. */
 void rig_judge(Rig *rig, int error);

@@ -13,7 +13,7 @@ static const Call *send_save(Rig *rig)
 static void test_after_a_failure_the_ledger_is_asked_before_the_bytes_go_again(Rig *rig)
 {
     g_assert_true(send_save(rig)->payload->is_private);
-    rig_fail(rig, LINK_ERROR_FAILED);
+    rig_fail(rig, CONNECTION_ERROR_FAILED);
     g_assert_null(rig_expect(rig, "apply")->payload);
     rig_answer(rig, "W 4096 1000\n", NULL);
     g_assert_nonnull(rig_expect(rig, "apply")->payload);
@@ -25,7 +25,7 @@ static void test_a_payload_that_has_arrived_serves_the_next_try(Rig *rig)
 {
     Payload *payload = send_save(rig)->payload;
     payload->stored_as = g_strdup("name");
-    rig_fail(rig, LINK_ERROR_FAILED);
+    rig_fail(rig, CONNECTION_ERROR_FAILED);
     g_assert_true(rig_expect(rig, "apply")->payload == payload);
 }
 
@@ -42,7 +42,7 @@ static void test_a_payload_with_no_room_is_given_up(Rig *rig)
 static void test_a_wipe_after_a_failed_try_leaves_the_changes_in_doubt(Rig *rig)
 {
     send_save(rig);
-    rig_fail(rig, LINK_ERROR_FAILED);
+    rig_fail(rig, CONNECTION_ERROR_FAILED);
     rig->health.work = "/tmp/other";
     rig_expect(rig, "apply");
     g_assert_true(scene_change(rig->scene, 0)->flags & CHANGE_DOUBTFUL);
@@ -52,7 +52,7 @@ static void test_a_wipe_before_any_try_leaves_no_doubt(Rig *rig)
 {
     send_save(rig);
     rig->health.work = "/tmp/other";
-    rig_fail(rig, LINK_ERROR_LOST);
+    rig_fail(rig, CONNECTION_ERROR_LOST);
     g_assert_nonnull(rig_expect(rig, "apply")->payload);
     g_assert_false(scene_change(rig->scene, 0)->flags & CHANGE_DOUBTFUL);
 }
@@ -72,10 +72,10 @@ static void test_tries_slow_down_until_someone_waits(Rig *rig)
 {
     send_save(rig);
     for (int tries = 0; tries < 12; tries++) {
-        rig_fail(rig, LINK_ERROR_FAILED);
+        rig_fail(rig, CONNECTION_ERROR_FAILED);
         rig_assert_calls(rig, 30 * SECOND, 1);
     }
-    rig_fail(rig, LINK_ERROR_FAILED);
+    rig_fail(rig, CONNECTION_ERROR_FAILED);
     rig_assert_calls(rig, 20 * SECOND, 0);
     push_hurry(rig->pusher);
     rig_assert_calls(rig, 0, 1);
@@ -84,7 +84,7 @@ static void test_tries_slow_down_until_someone_waits(Rig *rig)
 static void test_a_sandbox_that_is_gone_is_not_tried_unasked(Rig *rig)
 {
     send_save(rig);
-    rig_fail(rig, LINK_ERROR_GONE);
+    rig_fail(rig, CONNECTION_ERROR_GONE);
     rig_assert_calls(rig, 120 * SECOND, 0);
     push_hurry(rig->pusher);
     rig_assert_calls(rig, 0, 1);

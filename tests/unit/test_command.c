@@ -135,7 +135,7 @@ static void test_the_longest_command_that_fits_is_under_the_cap(void)
     assert_command_returns(longest, expected, true);
 }
 
-/* A lane loads them all into one shell. */
+/* A channel loads them all into one shell. */
 static void test_no_two_scripts_define_the_same_function(void)
 {
     g_autofree char *scripts = command_all_scripts();

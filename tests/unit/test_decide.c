@@ -126,7 +126,7 @@ static void test_such_a_patch_is_held_without_the_cached_bytes(Scene *scene)
 
 static void test_a_patch_for_an_older_version_is_held(Scene *scene)
 {
-    patch(scene, true, CHANGE_STALE | CHANGE_MISFITS);
+    patch(scene, true, CHANGE_OVER_UNSEEN | CHANGE_OVER_UNSEEN_AFTER_READ);
     report(scene, "L # 0 @ 3 1000.0 1000.0 o: ");
     assert_held(scene, ESTALE);
 }

@@ -180,7 +180,7 @@ static void assert_sent_put(const Change *put)
 
 static void assert_held_patch(const Change *patch)
 {
-    g_assert_cmpint(patch->flags, ==, CHANGE_FORCED | CHANGE_STALE);
+    g_assert_cmpint(patch->flags, ==, CHANGE_FORCED | CHANGE_OVER_UNSEEN);
     g_assert_cmpint(patch->error, ==, EACCES);
     g_assert_cmpstr(patch->cause, ==, "Permission denied");
     g_assert_true(patch->subject->has_unseen_writes);

@@ -22,13 +22,13 @@ static bool is_fresh(Rig *rig)
 static void begin(Rig *rig, bool has_stream)
 {
     g_autoptr(GBytes) helper = g_bytes_new_static("helper", 6);
-    executor_free(rig->pull->executor);
-    rig->pull->executor = executor_new(helper);
+    executor_free(rig->session->executor);
+    rig->session->executor = executor_new(helper);
     rig->health.work = "/work";
     rig->health.no_stream = has_stream ? NULL : "no SSH";
-    follower = follower_new(rig->pull, 0);
-    lease = lease_new(rig->pull, follower, LINGER);
-    rig->pull->wake = on_wake;
+    follower = follower_new(rig->session, 0);
+    lease = lease_new(rig->session, follower, LINGER);
+    rig->session->wake = on_wake;
     scanner_need(rig->scanner, scene_node(rig->scene, ""), G_MAXUINT64);
     rig_expect(rig, "scan");
     rig_answer(rig, LISTING, NULL);
@@ -44,8 +44,8 @@ static void end(Rig *rig)
 {
     lease_stop(lease);
     while (rig->calls.length)
-        rig_fail(rig, LINK_ERROR_CANCELLED);
-    rig->pull->wake = NULL;
+        rig_fail(rig, CONNECTION_ERROR_CANCELLED);
+    rig->session->wake = NULL;
     lease_free(lease);
     follower_free(follower);
 }
@@ -109,10 +109,10 @@ static void test_an_answer_that_has_lain_unread_vouches_for_nothing(Rig *rig)
 static void test_after_a_command_only_a_later_report_counts(Rig *rig)
 {
     begin(rig, false);
-    pull_invalidate(rig->pull);
+    session_invalidate(rig->session);
     rig_answer(rig, "R 7 0\n", NULL);
     g_assert_false(is_fresh(rig));
-    pull_take_report(rig->pull, "7 0", tree_tick(rig->scene->cache->tree), clock_now());
+    session_take_report(rig->session, "7 0", tree_tick(rig->scene->cache->tree), clock_now());
     g_assert_true(is_fresh(rig));
     end(rig);
 }

@@ -29,7 +29,7 @@ static void test_paths_depend_when_one_holds_the_other(void)
 static void assert_plan_after(Scene *scene, PlanKind kind, const char *earlier,
                               const char *expected)
 {
-    plan_mark_stuck(scene->cache);
+    plan_mark_blocked(scene->cache);
     g_auto(Plan) plan = plan_choose(scene->cache, (PlanRequest){kind, G_MAXUINT});
     scene_assert_changes(plan.changes, expected);
     scene_assert_changes(plan.earlier, earlier);
@@ -67,7 +67,7 @@ static void test_a_refusal_holds_only_what_depends_on_it(Scene *scene)
     Outcome refusal = {scene_change(scene, 0), .error = EACCES, .cause = "Permission denied"};
     backlog_settle(scene->cache->backlog, &refusal, 1, 0, tree_tick(scene->cache->tree));
     assert_plan(scene, PLAN_ORDERED, "put c");
-    g_assert_cmpint(scene_change(scene, 1)->stuck, ==, EACCES);
+    g_assert_cmpint(scene_change(scene, 1)->blocked, ==, EACCES);
 
     change_retry(refusal.change);
     assert_plan(scene, PLAN_ORDERED, "put c");
@@ -86,7 +86,7 @@ static void test_a_refusal_holds_the_later_changes_under_its_lock(Scene *scene)
     Outcome refusal = {scene_change(scene, 0), .error = ENOSPC, .cause = "No space"};
     backlog_settle(scene->cache->backlog, &refusal, 1, 0, tree_tick(scene->cache->tree));
     assert_plan(scene, PLAN_ORDERED, "put c");
-    g_assert_cmpint(scene_change(scene, 1)->stuck, ==, ENOSPC);
+    g_assert_cmpint(scene_change(scene, 1)->blocked, ==, ENOSPC);
 }
 
 /* One change comes from the session `other`, and the rest from that of the fsync. */
@@ -98,7 +98,7 @@ static void assert_fsync_plan(Scene *scene, pid_t other, const char *expected)
     scene_save(scene, "mine", "new");
     scene_save(scene, "e/x", "new");
     for (guint i = 0; i < 4; i++)
-        scene_change(scene, i)->session = i == 1 ? other : own;
+        scene_change(scene, i)->sid = i == 1 ? other : own;
     scene_change(scene, 3)->urgency = URGENCY_FSYNC;
     plan_spread_urgency(scene->cache, own);
     assert_plan(scene, PLAN_URGENT, expected);
@@ -108,15 +108,15 @@ static void test_an_fsync_passes_only_the_unlocked_changes_of_another_session(Sc
 {
     g_autoptr(GSubprocess) leader =
         g_subprocess_new(G_SUBPROCESS_FLAGS_STDIN_PIPE, NULL, "setsid", "cat", NULL);
-    pid_t session = (pid_t)g_ascii_strtoll(g_subprocess_get_identifier(leader), NULL, 10);
-    while (getsid(session) != session)
+    pid_t sid = (pid_t)g_ascii_strtoll(g_subprocess_get_identifier(leader), NULL, 10);
+    while (getsid(sid) != sid)
         g_usleep(1000);
-    assert_fsync_plan(scene, session, "mkdir e, put mine, put e/x");
+    assert_fsync_plan(scene, sid, "mkdir e, put mine, put e/x");
 
     Lock *lock = backlog_new_lock(scene->cache->backlog, true, "./a");
     change_add_lock(scene_change(scene, 1), lock);
     lock_unref(lock);
-    plan_spread_urgency(scene->cache, scene_change(scene, 0)->session);
+    plan_spread_urgency(scene->cache, scene_change(scene, 0)->sid);
     assert_plan(scene, PLAN_URGENT, "mkdir e, put copied, put mine, put e/x");
     g_assert_true(g_subprocess_communicate_utf8(leader, "", NULL, NULL, NULL, NULL));
 }

@@ -117,7 +117,7 @@ static void test_a_short_or_missing_payload_gives_no_bytes(Rig *rig)
 
 static void test_after_one_timeout_waits_end_at_once_until_the_sandbox_answers(Rig *rig)
 {
-    g_autofree Outage *outage = outage_new(rig->pull);
+    g_autofree Outage *outage = outage_new(rig->session);
     outage_note_timeout(outage);
     rig_assert_calls(rig, SECOND, 1);
     g_assert_true(outage_ends_wait(outage, clock_now(), false));
@@ -127,11 +127,11 @@ static void test_after_one_timeout_waits_end_at_once_until_the_sandbox_answers(R
 
 static void test_probes_of_an_outage_stop_when_the_mount_is_idle(Rig *rig)
 {
-    g_autofree Outage *outage = outage_new(rig->pull);
+    g_autofree Outage *outage = outage_new(rig->session);
     outage_note_timeout(outage);
-    rig_fail(rig, LINK_ERROR_FAILED);
+    rig_fail(rig, CONNECTION_ERROR_FAILED);
     rig_assert_calls(rig, 3 * RIG_TIMEOUT, 1);
-    rig_fail(rig, LINK_ERROR_FAILED);
+    rig_fail(rig, CONNECTION_ERROR_FAILED);
     rig_assert_calls(rig, RIG_TIMEOUT, 0);
 }
 

@@ -102,7 +102,7 @@ static void test_an_fsync_passes_a_held_change_of_another_file(Rig *rig)
 static void test_a_barrier_fails_at_once_when_the_sandbox_is_gone(Rig *rig)
 {
     save(rig, "x");
-    rig->health.state = LINK_GONE;
+    rig->health.state = CONNECTION_GONE;
     g_assert_cmpint(barrier_check(rig->pusher, &(Barrier){.general = true}, NULL), ==, -EHOSTDOWN);
 }
 

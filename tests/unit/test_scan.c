@@ -24,13 +24,13 @@ static int take_reply(Scene *scene, GString *text)
 {
     gsize size = g_string_append(text, "E\n")->len;
     g_autoptr(GBytes) reply = g_bytes_new(g_strdelimit(text->str, "\n", '\0'), size);
-    Pull *pull = pull_new(scene->cache, &(Carrier){0}, 0, NULL);
-    Scan *scan = scan_new(pull, 0);
+    Session *session = session_new(scene->cache, &(Carrier){0}, 0, NULL);
+    Scan *scan = scan_new(session, 0);
     scan_add(scan, scene_node(scene, ""), true);
     scan_take(scan, reply, scan_tick(scan));
-    int result = pull_failure(pull, scene_node(scene, ""));
+    int result = session_failure(session, scene_node(scene, ""));
     scan_free(scan);
-    pull_free(pull);
+    session_free(session);
     return result;
 }
 

@@ -1,5 +1,5 @@
 /* Which symlink targets are shown, and how absolute ones are translated. */
-#include "fs/mount/symlinks.h"
+#include "fs/mount/symlink_rules.h"
 
 static const SymlinkRules RULES = {"/mnt/box", "/workspace", "/data/w"};
 

@@ -6,15 +6,15 @@
 #include <glib/gstdio.h>
 
 typedef struct {
-    const LinkConfig *config;
-    Errand *errand;
+    const ConnectionConfig *config;
+    CarrierRequest *request;
     char *directory, *file; /* the local end of a copy */
     int error;
-    TripDone done;
+    ResponseDone done;
     gpointer data;
 } Run;
 
-static void finish(Run *run, const Trip *trip)
+static void finish(Run *run, const Response *response)
 {
     g_autoptr(GDir) directory = run->directory ? g_dir_open(run->directory, 0, NULL) : NULL;
     for (const char *name; directory && (name = g_dir_read_name(directory));) {
@@ -23,7 +23,7 @@ static void finish(Run *run, const Trip *trip)
     }
     if (directory)
         g_rmdir(run->directory);
-    run->done(trip, run->data);
+    run->done(response, run->data);
     g_free(run->directory);
     g_free(run->file);
     g_free(run);
@@ -36,7 +36,7 @@ static GBytes *read_copy(const Run *run)
     char *bytes = NULL;
     gsize size = 0;
     if (g_lstat(run->file, &status) == 0 && S_ISREG(status.st_mode) &&
-        (guint64)status.st_size <= run->errand->size)
+        (guint64)status.st_size <= run->request->size)
         g_file_get_contents(run->file, &bytes, &size, NULL);
     return g_bytes_new_take(bytes, size);
 }
@@ -45,11 +45,13 @@ static void on_ended(const ProcessResult *result, gpointer data)
 {
     Run *run = data;
     g_autofree char *cause = process_explain(result);
-    g_autoptr(GBytes) output = run->errand->kind == ERRAND_GET
+    g_autoptr(GBytes) output = run->request->kind == REQUEST_GET
                                    ? read_copy(run)
                                    : g_bytes_new_static(result->out->str, result->out->len);
-    TripEnd end = result->stopped ? TRIP_TIMED_OUT : result->status ? TRIP_FAILED : TRIP_ARRIVED;
-    finish(run, &(Trip){end, output, cause, result->elapsed});
+    ResponseEnd end = result->stopped  ? RESPONSE_TIMED_OUT
+                      : result->status ? RESPONSE_FAILED
+                                       : RESPONSE_ARRIVED;
+    finish(run, &(Response){end, output, cause, result->elapsed});
 }
 
 static gboolean on_refused(gpointer data)
@@ -57,7 +59,7 @@ static gboolean on_refused(gpointer data)
     Run *run = data;
     g_autofree char *cause =
         g_strdup_printf("cannot write in %s: %s", run->config->scratch, g_strerror(run->error));
-    finish(run, &(Trip){TRIP_REFUSED, .cause = cause});
+    finish(run, &(Response){RESPONSE_REFUSED, .cause = cause});
     return G_SOURCE_REMOVE;
 }
 
@@ -69,10 +71,10 @@ static int prepare_copy(Run *run)
     run->file = g_build_filename(run->directory, "blob", NULL);
     if (g_mkdir_with_parents(run->directory, 0700) != 0)
         return errno;
-    if (run->errand->kind == ERRAND_GET)
+    if (run->request->kind == REQUEST_GET)
         return 0;
     gsize size = 0;
-    const char *bytes = g_bytes_get_data(run->errand->bytes, &size);
+    const char *bytes = g_bytes_get_data(run->request->bytes, &size);
     g_autoptr(GError) error = NULL;
     if (!g_file_set_contents_full(run->file, bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0644,
                                   &error))
@@ -83,52 +85,53 @@ static int prepare_copy(Run *run)
 
 static bool on_grown(guint64 bytes, gpointer data)
 {
-    return errand_note_moved(((Run *)data)->errand, bytes);
+    return carrier_request_note_moved(((Run *)data)->request, bytes);
 }
 
 static Process *start_copy(Run *run)
 {
-    const Errand *errand = run->errand;
+    const CarrierRequest *request = run->request;
     run->error = prepare_copy(run);
     if (run->error) {
         g_idle_add_full(G_PRIORITY_DEFAULT, on_refused, run, NULL);
         return NULL;
     }
     g_autofree char *remote =
-        g_strdup_printf("%s:%s/%s", run->config->sandbox, errand->work, errand->name);
-    bool gets = errand->kind == ERRAND_GET;
+        g_strdup_printf("%s:%s/%s", run->config->sandbox, request->work, request->name);
+    bool gets = request->kind == REQUEST_GET;
     const char *argv[] = {run->config->cli, "cp", gets ? remote : run->file,
                           gets ? run->file : remote, NULL};
-    Process *process = process_start(argv, errand->time_limit, on_ended, run);
+    Process *process = process_start(argv, request->time_limit, on_ended, run);
     /* The CLI may hold a temporary copy beside the file. */
     if (gets) {
-        process_limit_directory(process, run->directory, 2 * errand->size);
+        process_limit_directory(process, run->directory, 2 * request->size);
         process_follow_directory(process, on_grown);
     }
     return process;
 }
 
-Process *cli_start(const LinkConfig *config, Errand *errand, TripDone done, gpointer data)
+Process *cli_start(const ConnectionConfig *config, CarrierRequest *request, ResponseDone done,
+                   gpointer data)
 {
     Run *run = g_new(Run, 1);
-    *run = (Run){config, errand, .done = done, .data = data};
-    if (errand->kind == ERRAND_LIST && g_str_equal(errand->name, config->sandbox))
+    *run = (Run){config, request, .done = done, .data = data};
+    if (request->kind == REQUEST_LIST && g_str_equal(request->name, config->sandbox))
         return process_start(
             (const char *[]){config->cli, "status", config->sandbox, "--output", "json", NULL},
-            errand->time_limit, on_ended, run);
-    if (errand->kind == ERRAND_LIST)
+            request->time_limit, on_ended, run);
+    if (request->kind == REQUEST_LIST)
         return process_start((const char *[]){config->cli, "--output", "json", "ls", "--all", NULL},
-                             errand->time_limit, on_ended, run);
-    if (errand->kind != ERRAND_RUN)
+                             request->time_limit, on_ended, run);
+    if (request->kind != REQUEST_RUN)
         return start_copy(run);
-    g_autofree char *text = g_strconcat(remote_hide_call, errand->prelude, errand->line, NULL);
+    g_autofree char *text = g_strconcat(remote_hide_call, request->prelude, request->line, NULL);
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
     g_strv_builder_add_many(words, config->cli, "--output", "json", "use", config->sandbox,
                             "--no-config", "--", NULL);
-    if (g_str_equal(command_operation(errand->command), "hello"))
-        g_strv_builder_add_many(words, "sh", "-c", remote_find_bash, errand->name, text, NULL);
+    if (g_str_equal(command_operation(request->command), "hello"))
+        g_strv_builder_add_many(words, "sh", "-c", remote_find_bash, request->name, text, NULL);
     else
         g_strv_builder_add_many(words, "bash", "-c", text, NULL);
     g_auto(GStrv) argv = g_strv_builder_end(words);
-    return process_start((const char *const *)argv, errand->time_limit, on_ended, run);
+    return process_start((const char *const *)argv, request->time_limit, on_ended, run);
 }

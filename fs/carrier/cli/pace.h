@@ -1,13 +1,13 @@
 /* Learns how many bytes one copy may carry, in one direction, and still end well within its limit.
  *
- * The CLI shows nothing of an upload until it ends, so a large one on a slow link looks like a
- * hang. Copies share the link, so its rate is judged by all that arrived while one was under way.
- */
+ * The CLI shows nothing of an upload until it ends, so a large one on a slow connection looks like
+ * a hang. Copies share the connection, so its rate is judged by all that arrived while one was
+ * under way. */
 #pragma once
 
 #include <glib.h>
 
-/* So many copies may share the link. At 1 Mbit/s, that many of the least size take 8 s. */
+/* So many copies may share the connection. At 1 Mbit/s, that many of the least size take 8 s. */
 #define PACE_COPIES 4
 #define PACE_LEAST (256 << 10)
 #define PACE_MOST (16 << 20)

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #define INTERFACE "islofs.Relay"
-/* Beside the link's errors. */
+/* Beside the connection's errors. */
 #define ANSWERED (-1)
 #define NO_STREAM (-2)
 
@@ -45,13 +45,13 @@ static GBytes *unwrap(GUnixFDList *list)
 }
 
 struct RelayServer {
-    Link *link;
-    GDBusConnection *connection;
+    Connection *connection;
+    GDBusConnection *bus;
     guint registration;
 };
 
 typedef struct {
-    Link *link;
+    Connection *connection;
     GDBusMethodInvocation *invocation;
     Payload *payload;
 } Served;
@@ -63,7 +63,7 @@ static void answer(const Served *served, int code, GBytes *bytes, GBytes *payloa
         served->invocation,
         g_variant_new("((i@ayx))", code,
                       g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING, bytes, TRUE),
-                      carrier_health(link_carrier(served->link)).round_trip),
+                      carrier_health(connection_carrier(served->connection)).round_trip),
         list);
 }
 
@@ -74,21 +74,21 @@ static void on_served(GBytes *reply, GBytes *payload, const GError *error, gpoin
         reply ? g_bytes_ref(reply) : g_bytes_new(error->message, strlen(error->message));
     /* A daemon that ends cancels calls that their caller still wants. */
     answer(served,
-           reply                                 ? ANSWERED
-           : error->code == LINK_ERROR_CANCELLED ? LINK_ERROR_FAILED
-                                                 : error->code,
+           reply                                       ? ANSWERED
+           : error->code == CONNECTION_ERROR_CANCELLED ? CONNECTION_ERROR_FAILED
+                                                       : error->code,
            bytes, payload);
     if (served->payload && served->payload->stored_as)
-        carrier_discard(link_carrier(served->link), served->payload->stored_as);
+        carrier_discard(connection_carrier(served->connection), served->payload->stored_as);
     g_clear_pointer(&served->payload, payload_free);
 }
 
-static void on_asked(GDBusConnection *connection, const char *sender, const char *path,
+static void on_asked(GDBusConnection *bus, const char *sender, const char *path,
                      const char *interface, const char *method, GVariant *parameters,
                      GDBusMethodInvocation *invocation, gpointer data)
 {
     Served served = {data, invocation};
-    if (!link_offer_stream(served.link)) {
+    if (!connection_offer_stream(served.connection)) {
         g_autoptr(GBytes) nothing = g_bytes_new(NULL, 0);
         answer(&served, NO_STREAM, nothing, NULL);
         return;
@@ -103,29 +103,30 @@ static void on_asked(GDBusConnection *connection, const char *sender, const char
     g_autoptr(GBytes) bytes =
         unwrap(g_dbus_message_get_unix_fd_list(g_dbus_method_invocation_get_message(invocation)));
     call->payload = served.payload = bytes ? payload_new(bytes, is_private) : NULL;
-    carrier_call(link_carrier(served.link), call, on_served, g_memdup2(&served, sizeof served));
+    carrier_call(connection_carrier(served.connection), call, on_served,
+                 g_memdup2(&served, sizeof served));
 }
 
 static void on_connected(GObject *source, GAsyncResult *result, gpointer data)
 {
     static const GDBusInterfaceVTable METHODS = {on_asked};
     RelayServer *server = data;
-    g_autoptr(GDBusConnection) connection = g_dbus_connection_new_finish(result, NULL);
-    if (connection && server->link) {
+    g_autoptr(GDBusConnection) bus = g_dbus_connection_new_finish(result, NULL);
+    if (bus && server->connection) {
         g_autoptr(GDBusNodeInfo) description = g_dbus_node_info_new_for_xml(DESCRIPTION, NULL);
         server->registration = g_dbus_connection_register_object(
-            connection, "/", description->interfaces[0], &METHODS, server->link, NULL, NULL);
-        g_dbus_connection_start_message_processing(connection);
-        server->connection = g_steal_pointer(&connection);
+            bus, "/", description->interfaces[0], &METHODS, server->connection, NULL, NULL);
+        g_dbus_connection_start_message_processing(bus);
+        server->bus = g_steal_pointer(&bus);
     }
     g_rc_box_release(server);
 }
 
-RelayServer *relay_server_new(Link *link, int socket)
+RelayServer *relay_server_new(Connection *connection, int socket)
 {
     g_autoptr(GIOStream) stream = stream_on(socket);
     g_autofree char *guid = g_dbus_generate_guid();
-    RelayServer *server = g_rc_box_dup(sizeof(RelayServer), &(RelayServer){link});
+    RelayServer *server = g_rc_box_dup(sizeof(RelayServer), &(RelayServer){connection});
     /* The handshake is what lets descriptors pass. */
     if (stream)
         g_dbus_connection_new(stream, guid,
@@ -137,19 +138,19 @@ RelayServer *relay_server_new(Link *link, int socket)
 
 void relay_server_free(RelayServer *server)
 {
-    if (server->connection) {
-        g_dbus_connection_unregister_object(server->connection, server->registration);
-        g_dbus_connection_close(server->connection, NULL, NULL, NULL);
-        g_object_unref(server->connection);
+    if (server->bus) {
+        g_dbus_connection_unregister_object(server->bus, server->registration);
+        g_dbus_connection_close(server->bus, NULL, NULL, NULL);
+        g_object_unref(server->bus);
     }
-    server->link = NULL;
+    server->connection = NULL;
     g_rc_box_release(server);
 }
 
 struct Relay {
     Carrier carrier;
     Carrier *own;
-    GDBusConnection *connection;
+    GDBusConnection *bus;
     GCancellable *closing;
     guint unanswered;
     gint64 round_trip; /* of the stream, or zero if the last call found none */
@@ -169,10 +170,10 @@ static void on_relayed(GObject *source, GAsyncResult *result, gpointer data)
     g_autoptr(Call) call = relayed->call;
     g_autoptr(GUnixFDList) list = NULL;
     g_autoptr(GVariant) answered =
-        g_dbus_connection_call_with_unix_fd_list_finish(relay->connection, &list, result, NULL);
+        g_dbus_connection_call_with_unix_fd_list_finish(relay->bus, &list, result, NULL);
     g_autoptr(GVariant) text = NULL;
-    int code =
-        g_cancellable_is_cancelled(relay->closing) ? LINK_ERROR_CANCELLED : LINK_ERROR_FAILED;
+    int code = g_cancellable_is_cancelled(relay->closing) ? CONNECTION_ERROR_CANCELLED
+                                                          : CONNECTION_ERROR_FAILED;
     relay->unanswered--;
     if (answered)
         g_variant_get(answered, "((i@ayx))", &code, &text, &relay->round_trip);
@@ -188,7 +189,7 @@ static void on_relayed(GObject *source, GAsyncResult *result, gpointer data)
         g_autofree char *message =
             bytes ? g_strndup(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)) : NULL;
         g_autoptr(GError) error =
-            g_error_new_literal(LINK_ERROR, code, message ? message : "the mount has ended");
+            g_error_new_literal(CONNECTION_ERROR, code, message ? message : "the mount has ended");
         relayed->done(NULL, NULL, error, relayed->data);
     }
 }
@@ -196,7 +197,7 @@ static void on_relayed(GObject *source, GAsyncResult *result, gpointer data)
 static void relay_call(Carrier *carrier, Call *call, CallDone done, gpointer data)
 {
     Relay *relay = (Relay *)carrier;
-    if (!relay->connection || g_dbus_connection_is_closed(relay->connection)) {
+    if (!relay->bus || g_dbus_connection_is_closed(relay->bus)) {
         carrier_call(relay->own, call, done, data);
         return;
     }
@@ -205,17 +206,17 @@ static void relay_call(Carrier *carrier, Call *call, CallDone done, gpointer dat
     g_autoptr(GUnixFDList) list = wrap(call->payload ? call->payload->bytes : NULL);
     relay->unanswered++;
     g_dbus_connection_call_with_unix_fd_list(
-        relay->connection, NULL, "/", INTERFACE, "Call",
+        relay->bus, NULL, "/", INTERFACE, "Call",
         g_variant_new("((su@aayutb))", call->operation, call->flags, arguments, call->optional,
                       call->most_back, call->payload && call->payload->is_private),
         G_VARIANT_TYPE("((iayx))"), G_DBUS_CALL_FLAGS_NONE, G_MAXINT, list, relay->closing,
         on_relayed, g_memdup2(&(Relayed){relay, call, done, data}, sizeof(Relayed)));
 }
 
-static LinkHealth relay_health(const Carrier *carrier)
+static ConnectionHealth relay_health(const Carrier *carrier)
 {
     const Relay *relay = (const Relay *)carrier;
-    LinkHealth health = carrier_health(relay->own);
+    ConnectionHealth health = carrier_health(relay->own);
     if (relay->round_trip) {
         health.round_trip = relay->round_trip;
         health.no_stream = NULL;
@@ -240,13 +241,13 @@ static void relay_close(Carrier *carrier)
 Relay *relay_new(int socket, Carrier *own)
 {
     g_autoptr(GIOStream) stream = stream_on(socket);
-    GDBusConnection *connection =
+    GDBusConnection *bus =
         stream ? g_dbus_connection_new_sync(
                      stream, NULL, G_DBUS_CONNECTION_FLAGS_AUTHENTICATION_CLIENT, NULL, NULL, NULL)
                : NULL;
     Relay relay = {{relay_call, relay_health, relay_hurry, relay_close, own->timeout},
                    own,
-                   connection,
+                   bus,
                    g_cancellable_new()};
 
     return g_memdup2(&relay, sizeof relay);
@@ -255,9 +256,9 @@ Relay *relay_new(int socket, Carrier *own)
 void relay_free(Relay *relay)
 {
     relay_close(&relay->carrier);
-    if (relay->connection)
-        g_dbus_connection_close_sync(relay->connection, NULL, NULL);
-    g_clear_object(&relay->connection);
+    if (relay->bus)
+        g_dbus_connection_close_sync(relay->bus, NULL, NULL);
+    g_clear_object(&relay->bus);
     g_object_unref(relay->closing);
     g_free(relay);
 }

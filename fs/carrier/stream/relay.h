@@ -3,11 +3,11 @@
  */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/connection.h"
 
 /* Makes the calls that come over `socket`, until that closes or the result is freed. */
 typedef struct RelayServer RelayServer;
-RelayServer *relay_server_new(Link *link, int socket);
+RelayServer *relay_server_new(Connection *connection, int socket);
 void relay_server_free(RelayServer *server);
 
 /* A carrier that uses the daemon's stream whenever that is open, and otherwise `own`. */

@@ -34,7 +34,7 @@ char *ssh_refuse_answer(const ProcessResult *answer)
 }
 
 /* The sandbox is untrusted, so nothing is forwarded to it, whatever the user's configuration says.
- * Each lane has a connection of its own, or a bulk transfer would delay a save. */
+ * Each channel has a connection of its own, or a bulk transfer would delay a save. */
 GStrv ssh_connection(const char *sandbox, const char *answer)
 {
     g_autofree char *host = g_strconcat(sandbox, ".islo", NULL);

@@ -1,17 +1,18 @@
-/* The quick way to the sandbox: one lane for commands, and a few for bulk. It opens when there is
- * work, closes when there has been none for a while, and is tried ever more rarely if it fails. */
+/* The quick way to the sandbox: one channel for commands, and a few for bulk. It opens when there
+ * is work, closes when there has been none for a while, and is tried ever more rarely if it
+ * fails. */
 #pragma once
 
-#include "fs/carrier/errand.h"
-#include "fs/carrier/standing.h"
+#include "fs/carrier/carrier_request.h"
+#include "fs/carrier/sandbox_state.h"
 
 typedef struct Stream Stream;
 
 /* It has opened, or it has failed with `cause`. */
 typedef void (*StreamChanged)(const char *cause, gpointer data);
 
-Stream *stream_new(Standing *standing, StreamChanged changed, gpointer data);
-/* For good. Runs the main loop until its errands have failed. */
+Stream *stream_new(SandboxState *sandbox_state, StreamChanged changed, gpointer data);
+/* For good. Runs the main loop until its requests have failed. */
 void stream_close(Stream *stream);
 void stream_free(Stream *stream);
 
@@ -30,5 +31,5 @@ bool stream_is_resting(const Stream *stream);
 /* Why it is not open, with the cure. NULL if it is. */
 const char *stream_obstacle(const Stream *stream);
 
-/* It is open, and `errand` lasts until `done`. */
-void stream_start(Stream *stream, Errand *errand, TripDone done, gpointer data);
+/* It is open, and `request` lasts until `done`. */
+void stream_start(Stream *stream, CarrierRequest *request, ResponseDone done, gpointer data);

@@ -22,7 +22,7 @@ static void print_row(const char *name, const char *result, const char *detail)
     fflush(stdout);
 }
 
-static void print_heading(const LinkConfig *config)
+static void print_heading(const ConnectionConfig *config)
 {
     struct utsname system;
     uname(&system);
@@ -32,17 +32,18 @@ static void print_heading(const LinkConfig *config)
 }
 
 /* NULL if the trial is to run. */
-static const char *reason_to_skip(const Trial *trial, Link *link, bool stopped, guint failures)
+static const char *reason_to_skip(const Trial *trial, Connection *connection, bool stopped,
+                                  guint failures)
 {
     if (trial->flags & TRIAL_CLEANS_UP)
-        return link_identity(link)->work ? NULL : "nothing was made";
-    if (!(trial->flags & TRIAL_TAKES_ANY_CARRIER) && link_config(link)->via)
+        return connection_identity(connection)->work ? NULL : "nothing was made";
+    if (!(trial->flags & TRIAL_TAKES_ANY_CARRIER) && connection_config(connection)->via)
         return "not used with -o via";
-    if ((trial->flags & TRIAL_USES_STREAM) && link_config(link)->way == WAY_CLI)
+    if ((trial->flags & TRIAL_USES_STREAM) && connection_config(connection)->way == WAY_CLI)
         return "not used with -o carrier=cli";
-    if ((trial->flags & TRIAL_USES_LIST) && link_config(link)->create)
+    if ((trial->flags & TRIAL_USES_LIST) && connection_config(connection)->create)
         return "not used with -o create";
-    if ((trial->flags & TRIAL_USES_CP) && link_config(link)->inline_bytes)
+    if ((trial->flags & TRIAL_USES_CP) && connection_config(connection)->inline_bytes)
         return "not used with -o inline";
     if ((trial->flags & TRIAL_NEEDS_THE_REST) && failures)
         return "an earlier row failed";
@@ -50,14 +51,14 @@ static const char *reason_to_skip(const Trial *trial, Link *link, bool stopped, 
 }
 
 /* Returns how many failed. */
-static guint run_trials(Bench *bench, bool *stopped)
+static guint run_trials(CheckState *check, bool *stopped)
 {
     static const char *const RESULTS[] = {"ok", "note", "FAILED", "skipped"};
     guint failures = 0;
     for (const Trial *trial = TRIALS; trial->name; trial++) {
-        const char *skipped = reason_to_skip(trial, bench->link, *stopped, failures);
-        Finding finding = skipped ? FINDING_SKIPPED : trial->run(bench);
-        print_row(trial->name, RESULTS[finding], skipped ? skipped : bench->detail->str);
+        const char *skipped = reason_to_skip(trial, check->connection, *stopped, failures);
+        Finding finding = skipped ? FINDING_SKIPPED : trial->run(check);
+        print_row(trial->name, RESULTS[finding], skipped ? skipped : check->detail->str);
         if (finding == FINDING_NOTE || finding == FINDING_FAILED)
             printf("%-22s workaround: %s\n", "", trial->remedy);
         failures += finding == FINDING_FAILED;
@@ -66,7 +67,7 @@ static guint run_trials(Bench *bench, bool *stopped)
     return failures;
 }
 
-int check_run(const LinkConfig *config, bool no_helper)
+int check_run(const ConnectionConfig *config, bool no_helper)
 {
     g_autoptr(GError) error = NULL;
     g_autofree char *folder = g_dir_make_tmp("islofs-check-XXXXXX", &error);
@@ -82,11 +83,11 @@ int check_run(const LinkConfig *config, bool no_helper)
     signal(SIGPIPE, SIG_IGN);
 
     g_autoptr(Probe) probe = probe_new(config);
-    g_autoptr(Link) link = link_new(config);
+    g_autoptr(Connection) connection = connection_new(config);
     g_autoptr(GString) detail = g_string_new(NULL);
     print_heading(config);
-    guint failures =
-        run_trials(&(Bench){probe, link, folder, detail, .no_helper = no_helper}, &stopped);
+    guint failures = run_trials(
+        &(CheckState){probe, connection, folder, detail, .no_helper = no_helper}, &stopped);
     if (failures)
         printf("\n%u failed. If the advice does not help, put this table in a bug report.\n",
                failures);

@@ -10,7 +10,7 @@
 extern const char remote_trials[];
 
 struct Probe {
-    const LinkConfig *config;
+    const ConnectionConfig *config;
     char *id;
     bool in_doubt; /* a call has failed since the list last showed the sandbox */
 };
@@ -101,7 +101,7 @@ char *probe_find(Probe *probe, GError **error)
         sandbox = sandboxes_find(shown, name, NULL);
     if (sandbox && sandbox_halt(sandbox)) {
         g_autofree char *why = sandbox_explain_halt(sandbox);
-        g_set_error_literal(error, LINK_ERROR, LINK_ERROR_DENIED, why);
+        g_set_error_literal(error, CONNECTION_ERROR, CONNECTION_ERROR_DENIED, why);
         probe->in_doubt = true;
         return NULL;
     }
@@ -112,17 +112,17 @@ char *probe_find(Probe *probe, GError **error)
         return g_strdup(sandbox->status);
     }
     if (!sandboxes) {
-        g_set_error_literal(error, LINK_ERROR, LINK_ERROR_FAILED,
+        g_set_error_literal(error, CONNECTION_ERROR, CONNECTION_ERROR_FAILED,
                             list->failure ? list->failure
                                           : "not an array of objects with id, name and status");
     } else if (probe->id) {
-        g_set_error(error, LINK_ERROR, LINK_ERROR_GONE,
+        g_set_error(error, CONNECTION_ERROR, CONNECTION_ERROR_GONE,
                     "%s was deleted during the check; see `islo ls` for a new one, which is billed",
                     name);
     } else {
         g_autofree char *names = sandboxes_describe(sandboxes);
-        g_set_error(error, LINK_ERROR, LINK_ERROR_GONE, "no sandbox is named %s (there are: %s)",
-                    name, names);
+        g_set_error(error, CONNECTION_ERROR, CONNECTION_ERROR_GONE,
+                    "no sandbox is named %s (there are: %s)", name, names);
     }
     return NULL;
 }
@@ -185,7 +185,7 @@ GPtrArray *probe_use_together(Probe *probe, const char *const *words, guint coun
     return attempts;
 }
 
-Probe *probe_new(const LinkConfig *config)
+Probe *probe_new(const ConnectionConfig *config)
 {
     Probe *probe = g_new(Probe, 1);
     *probe = (Probe){.config = config, .in_doubt = true};

@@ -1,7 +1,7 @@
 /* Bare calls of the CLI, which are neither framed nor retried, so that every fault shows. */
 #pragma once
 
-#include "fs/carrier/link.h"
+#include "fs/carrier/connection.h"
 
 typedef struct Probe Probe;
 
@@ -17,7 +17,7 @@ void attempt_free(Attempt *attempt);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Attempt, attempt_free)
 
 /* `config` must outlive the probe. */
-Probe *probe_new(const LinkConfig *config);
+Probe *probe_new(const ConnectionConfig *config);
 void probe_free(Probe *probe);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Probe, probe_free)
 

@@ -1,7 +1,7 @@
 /* The assumptions that --check tries, in the order in which they build on each other. */
 #pragma once
 
-#include "fs/cli/check/bench.h"
+#include "fs/cli/check/check_state.h"
 
 typedef enum {
     TRIAL_IS_VITAL = 1 << 0, /* if it fails, the later ones cannot run */
@@ -15,7 +15,7 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    Finding (*run)(Bench *bench);
+    Finding (*run)(CheckState *check);
     TrialFlags flags;
     const char *remedy; /* for a note or a failure */
 } Trial;

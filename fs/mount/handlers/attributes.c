@@ -169,7 +169,7 @@ static int handle_statfs(Request *request)
     int result = request_need_listing(request, request->node, 0);
     if (result && result != -EACCES && result != -EFBIG)
         return result;
-    fuse_reply_statfs(request->req, &request->mount->pull->space);
+    fuse_reply_statfs(request->req, &request->mount->session->space);
     return 0;
 }
 

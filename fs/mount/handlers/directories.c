@@ -112,7 +112,7 @@ static int handle_readdir(Request *request)
         if (needed > room)
             break;
         used += needed;
-        if (shown_is_behind(request->mount->cache->shown, node))
+        if (shown_has_unseen_writes(request->mount->cache->shown, node))
             shown_note_file(request->mount->cache->shown, node, fuse_req_ctx(request->req)->pid);
         node->lookups += request->flags && i >= 2;
     }

@@ -41,11 +41,11 @@ static void add_handle(Request *request, Node *node)
                        .opener = fuse_req_ctx(request->req)->pid, .edits = node->edits};
     bool reads = (request->file.flags & O_ACCMODE) != O_WRONLY;
     node->open->is_read |= reads;
-    node->moved_unread &= !reads;
+    node->has_unseen_writes &= !reads;
     Shown *shown = request->mount->cache->shown;
     if (reads && !(request->file.flags & O_TRUNC))
         shown_note_file(shown, node, handle->opener);
-    if (shown_is_behind(shown, node)) {
+    if (shown_has_unseen_writes(shown, node)) {
         handle->edits--;
         handle->was_shown = shown_was_read(shown, node);
     }
@@ -68,11 +68,12 @@ static void close_handle(Mount *mount, Handle *handle)
 }
 
 /* A descriptor that has not read the sandbox's latest version writes over it unseen. */
-static ChangeFlags take_staleness(Handle *handle)
+static ChangeFlags take_unseen_flags(Handle *handle)
 {
     bool is_stale = handle->edits != handle->node->edits;
     handle->edits = handle->node->edits;
-    return is_stale ? CHANGE_STALE | (handle->was_shown ? CHANGE_MISFITS : 0) : 0;
+    return is_stale ? CHANGE_OVER_UNSEEN | (handle->was_shown ? CHANGE_OVER_UNSEEN_AFTER_READ : 0)
+                    : 0;
 }
 
 static int need_head(Request *request, Node *node)
@@ -81,7 +82,7 @@ static int need_head(Request *request, Node *node)
     Range gap;
     Range head = {0, MIN(node->attr.size, HEAD_BYTES)};
     Content *content = cache_content(mount->cache, node);
-    if (!request->checked && !pull_is_offline(mount->pull) &&
+    if (!request->checked && !session_is_offline(mount->session) &&
         content_is_due(content, clock_now() - mount->options->ttl)) {
         tree_outdate_bytes(mount->cache->tree, node);
         content_forget(content);
@@ -102,7 +103,8 @@ static int need_index(Request *request)
     Mount *mount = request->mount;
     if (!git_is_index(tree_visible_name(request->node)) ||
         git_index_show(mount->cache, request->node) ||
-        carrier_health(mount->carrier).state == LINK_RETRYING || pull_is_offline(mount->pull))
+        carrier_health(mount->carrier).state == CONNECTION_RETRYING ||
+        session_is_offline(mount->session))
         return 0;
     GitTranslator translator = {mount->cache, mount->scanner, mount->fetcher, mount->options->uid,
                                 mount->options->gid};
@@ -167,25 +169,24 @@ static bool store_pages(Request *request, bool is_shared)
     g_autoptr(GBytes) bytes = cache_bytes(request->mount->cache, node);
     struct fuse_bufvec pages = FUSE_BUFVEC_INIT(node->attr.size);
     pages.buf[0].mem = bytes ? (void *)g_bytes_get_data(bytes, NULL) : NULL;
-    return bytes &&
-           fuse_lowlevel_notify_store(request->mount->session, node->id, 0, &pages, 0) == 0;
+    return bytes && fuse_lowlevel_notify_store(request->mount->fuse, node->id, 0, &pages, 0) == 0;
 }
 
-/* The guard cannot follow the reader of a large file whom the kernel serves from its own pages. But
- * dropping those waits for any read that another descriptor has parked here. */
+/* The read pass cannot follow the reader of a large file whom the kernel serves from its own pages.
+ * But dropping those waits for any read that another descriptor has parked here. */
 static void choose_pages(Request *request, bool is_shared)
 {
     Node *node = request->node;
     Handle *handle = request_handle(&request->file);
     bool is_same =
         node->opened_generation == node->generation + 1 || store_pages(request, is_shared);
-    handle->has_pages = is_same && node->content && node->attr.size <= GUARD_UNREAD_BYTES;
+    handle->has_pages = is_same && node->content && node->attr.size <= PASS_UNREAD_BYTES;
     request->file.keep_cache = is_same && (is_shared || handle->has_pages);
     /* Its text depends on where its reader has the mount. */
     request->file.direct_io = pointers_is_one(node);
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
     if (!is_same && node->generation)
-        fuse_lowlevel_notify_inval_inode(request->mount->session, node->id, -1, 0);
+        fuse_lowlevel_notify_inval_inode(request->mount->fuse, node->id, -1, 0);
     node->opened_generation = node->generation + 1;
 }
 
@@ -202,8 +203,8 @@ static int handle_open(Request *request)
     open_file_acquire(mount->cache, node, opens_for_writing(&request->file));
     add_handle(request, node);
     if (request->file.flags & O_TRUNC) {
-        result =
-            draft_truncate(mount->cache, node, 0, take_staleness(request_handle(&request->file)));
+        result = draft_truncate(mount->cache, node, 0,
+                                take_unseen_flags(request_handle(&request->file)));
         push_soon(mount->pusher);
     }
     choose_pages(request, is_shared);
@@ -316,28 +317,27 @@ static int handle_read(Request *request)
     gsize size = range.end - range.start;
     g_autofree char *buffer = g_malloc(size);
     Range needed;
-    result =
-        read_guard_check(&handle->guard, node, (Range){offset, MAX(offset, range.end)}, &needed);
+    result = read_pass_check(&handle->pass, node, (Range){offset, MAX(offset, range.end)}, &needed);
     if (!result)
         result = content_read(node->content, buffer, size, range.start);
     if (result == -ENODATA)
-        result = fetch_need(fetcher, node, needed, handle->appetite);
+        result = fetch_need(fetcher, node, needed, handle->bytes_read);
     if (!result)
         result =
-            read_guard_confirm(&handle->guard, request->mount->pull, &request->query, node, range);
+            read_pass_confirm(&handle->pass, request->mount->session, &request->query, node, range);
     if (result)
         return result == -ENOENT ? request_follow_file(request) : result;
     fuse_reply_buf(request->req, buffer, size);
 
-    handle->appetite += size;
+    handle->bytes_read += size;
     handle->has_pages &= offset > 0;
     handle->was_shown = true;
     handle->is_changing |= handle->edits != node->edits;
     if (offset == handle->next_offset && !handle->is_changing)
-        fetch_ahead(fetcher, node, range.end, handle->appetite);
+        fetch_ahead(fetcher, node, range.end, handle->bytes_read);
     handle->edits = node->edits;
     if (size)
-        read_guard_note_read(&handle->guard, node, range, buffer);
+        read_pass_note_read(&handle->pass, node, range, buffer);
     handle->next_offset = range.end;
     return 0;
 }
@@ -351,7 +351,7 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 int files_check_end(Request *request)
 {
     Handle *handle = request_handle(&request->file);
-    return read_guard_check_end(&handle->guard, handle->node, fuse_req_ctx(request->req)->pid);
+    return read_pass_check_end(&handle->pass, handle->node, fuse_req_ctx(request->req)->pid);
 }
 
 static void give_up_save(Request *request, int error)
@@ -374,7 +374,7 @@ static int handle_write(Request *request)
         return result;
     /* The kernel's idea of the end may be older than ours. */
     bool appends = (request->file.flags & O_APPEND) && !request->file.writepage;
-    ChangeFlags flags = appends ? CHANGE_APPENDS : take_staleness(handle);
+    ChangeFlags flags = appends ? CHANGE_APPENDS : take_unseen_flags(handle);
     guint64 offset = appends ? node->attr.size : (guint64)request->offset;
     result = pointers_take(request, offset + request->size)
                  ? pointers_write(request, flags)
@@ -407,9 +407,10 @@ int files_truncate(Request *request, guint64 size)
     Node *node = request->node;
     Handle *handle = request_handle(&request->file);
     if (handle)
-        return resize(request, size, take_staleness(handle));
+        return resize(request, size, take_unseen_flags(handle));
     open_file_acquire(cache, node, true);
-    int result = resize(request, size, shown_is_behind(cache->shown, node) ? CHANGE_STALE : 0);
+    int result =
+        resize(request, size, shown_has_unseen_writes(cache->shown, node) ? CHANGE_OVER_UNSEEN : 0);
     if (!result)
         result = draft_flush(cache, node);
     open_file_release(cache, node, true);
@@ -452,7 +453,7 @@ static int handle_fsync(Request *request)
         return result ? result : request_reply_ok(request);
     request->barrier = (Barrier){.file = request->node->id,
                                  .durable = true,
-                                 .session = lineage_session(fuse_req_ctx(request->req)->pid)};
+                                 .sid = lineage_session(fuse_req_ctx(request->req)->pid)};
     return request_await_barrier(request, request_reply_flushed);
 }
 

@@ -2,7 +2,7 @@
 
 void handle_free(gpointer handle)
 {
-    read_guard_clear(&((Handle *)handle)->guard);
+    read_pass_clear(&((Handle *)handle)->pass);
     g_free(handle);
 }
 
@@ -16,7 +16,7 @@ static Handle *next_handle(GHashTableIter *handles)
     return NULL;
 }
 
-void handle_guard_unseen_reads(GHashTable *handles, const Node *file)
+void handle_assume_unseen_reads(GHashTable *handles, const Node *file)
 {
     GHashTableIter all;
     g_hash_table_iter_init(&all, handles);
@@ -25,7 +25,7 @@ void handle_guard_unseen_reads(GHashTable *handles, const Node *file)
             continue;
         handle->has_pages = false;
         handle->was_shown = true;
-        read_guard_assume_read(&handle->guard, file);
+        read_pass_assume_read(&handle->pass, file);
     }
 }
 
@@ -37,7 +37,7 @@ void handle_forget_reads(GHashTable *handles, const Handle *locked, pid_t thread
         if (handle == locked || handle->opener == thread) {
             handle->edits = handle->node->edits;
             handle->has_pages = false;
-            read_guard_clear(&handle->guard);
+            read_pass_clear(&handle->pass);
         }
     }
 }

@@ -1,7 +1,7 @@
 /* One open file description of a regular file. */
 #pragma once
 
-#include "fs/mount/handlers/read_guard.h"
+#include "fs/mount/handlers/read_pass.h"
 
 typedef struct {
     Node *node;
@@ -12,15 +12,15 @@ typedef struct {
     pid_t opener;
     guint32 edits;       /* of the version that this descriptor last saw */
     guint64 next_offset; /* where its last read ended */
-    guint64 appetite;
-    ReadGuard guard;
+    guint64 bytes_read;
+    ReadPass pass;
     Range refused; /* of its last lock request, if that was a write lock and was refused */
 } Handle;
 
 void handle_free(gpointer handle);
-/* The file is about to change. The guards of `handles` are told of what the kernel may have served.
- */
-void handle_guard_unseen_reads(GHashTable *handles, const Node *file);
+/* The file is about to change. The read passes of `handles` are told of what the kernel may have
+ * served. */
+void handle_assume_unseen_reads(GHashTable *handles, const Node *file);
 /* `thread` has taken a lock through `locked`. It cannot rely on what it read before, on a local
  * disk either. So a newer version of that file, or of another that it has open, is no surprise to
  * it. */

@@ -11,7 +11,7 @@ ChangeFlags lock_names_flags(const Request *request);
 /* Call when such a name has been made, as the request's result. Runs `then` once the sandbox has
  * it. The request's `on_failure` must remove it again. */
 int lock_names_confirm(Request *request, Handler then);
-/* For `then`: MUST_WAIT until the kernel has forgotten what the lock may guard. */
+/* For `then`: MUST_WAIT until the kernel has forgotten what the lock may read pass. */
 int lock_names_await_kernel(Request *request);
 /* Whether the name may be a lock that the sandbox has released since the last look. */
 bool lock_names_may_linger(const Mount *mount, const Entry *entry);

@@ -29,7 +29,7 @@ static LockRequest *describe(Request *request)
     if (wanted->lock.handle)
         return wanted;
     wanted->lock.handle = handle;
-    wanted->lock.session = lineage_session(thread_of(request));
+    wanted->lock.sid = lineage_session(thread_of(request));
     wanted->lock.opener = handle->opener;
     if (wanted->is_flock) {
         wanted->lock.process = lineage_process(thread_of(request));
@@ -44,7 +44,7 @@ static LockRequest *describe(Request *request)
     return wanted;
 }
 
-/* A wait for another program's lock may last for ever, as long as the link works. */
+/* A wait for another program's lock may last for ever, as long as the connection works. */
 static void excuse_wait(Request *request)
 {
     if (request->lock->blocked == BLOCKED_HERE)
@@ -89,7 +89,7 @@ static int handle_lock(Request *request)
     if (result)
         request->locked_at = 0;
     if (!result && !request->locked_at && !locks_is_held_by(wanted) &&
-        !pull_is_offline(mount->pull))
+        !session_is_offline(mount->session))
         drop_doubtful_bytes(request->node, wanted);
     if (!result &&
         (mount_kernel_is_behind(mount, wanted->taken_at) ||

@@ -6,9 +6,9 @@
 #include "cache/write/open_file.h"
 #include "fs/base/clock.h"
 #include "fs/git/locks.h"
-#include "fs/mount/handlers/links.h"
 #include "fs/mount/handlers/lock_names.h"
 #include "fs/mount/handlers/pointers.h"
+#include "fs/mount/handlers/symlinks.h"
 #include "fs/mount/handlers/view.h"
 #include "fs/mount/old_names.h"
 #include "fs/mount/retry.h"
@@ -124,7 +124,7 @@ static int make_node(Request *request, ChangeFlags flags)
         open_file_release(cache, node, true);
         return result;
     }
-    int result = request->other_name ? links_make(request, flags, &node)
+    int result = request->other_name ? symlinks_make(request, flags, &node)
                                      : edit_make(cache, request->node, request->name, request->mode,
                                                  NULL, flags, &node);
     if (!result)

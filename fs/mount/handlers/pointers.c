@@ -85,7 +85,7 @@ static GString *begin_edit(const Request *request)
 static int store(Cache *cache, Node *node, const GString *text, ChangeFlags flags)
 {
     node->generation++;
-    int result = draft_truncate(cache, node, 0, flags & CHANGE_STALE);
+    int result = draft_truncate(cache, node, 0, flags & CHANGE_OVER_UNSEEN);
     return result ? result : draft_write(cache, node, text->str, text->len, 0, 0);
 }
 

@@ -105,7 +105,7 @@ static int judge_wait(const Request *request)
 {
     if (request->lock && request->lock->blocked == BLOCKED_HERE)
         return MUST_WAIT;
-    if (pull_is_offline(request->mount->pull))
+    if (session_is_offline(request->mount->session))
         return request->waits_on_push && clock_now() - request->began_at < LONGEST_LOCAL_WAIT
                    ? MUST_WAIT
                    : -EHOSTUNREACH;
@@ -139,7 +139,7 @@ void request_run(Request *request)
     request->is_poll = mount->is_poll;
     if (!request->is_poll)
         locks_note_use(mount->locks);
-    if (!request->is_poll && mount->options->offline && pull_is_offline(mount->pull))
+    if (!request->is_poll && mount->options->offline && session_is_offline(mount->session))
         outage_keep_probing(mount->outage);
     request->node = hold_by_id(tree, request->id);
     request->other = hold_by_id(tree, request->other_id);
@@ -279,7 +279,7 @@ static bool is_reachable(const Request *request, const Node *node)
 int request_check_database(Request *request, Node *directory, const char *name)
 {
     Mount *mount = request->mount;
-    const Node *locked = databases_find_locked(mount->pull, directory, name);
+    const Node *locked = databases_find_locked(mount->session, directory, name);
     if (!locked || locks_may_be_ours(mount->locks, locked))
         return 0;
     request->waits_on_push = false;
@@ -331,7 +331,7 @@ static int check_barrier(Request *request)
 {
     Mount *mount = request->mount;
     const Change *refused = NULL;
-    int result = pull_is_offline(mount->pull)
+    int result = session_is_offline(mount->session)
                      ? barrier_keep_locally(mount->pusher, &request->barrier)
                      : barrier_check(mount->pusher, &request->barrier, &refused);
     if (refused && request->takes_back)
@@ -350,7 +350,7 @@ int request_await_barrier(Request *request, Handler then)
     /* The barrier starts a batch before this request is parked. */
     if (may_be_saving(request, fuse_req_ctx(request->req)->pid))
         push_set_editor_waiting(request->mount->pusher, true);
-    int result = pull_is_offline(request->mount->pull)
+    int result = session_is_offline(request->mount->session)
                      ? 0
                      : barrier_begin(request->mount->pusher, &request->barrier);
     excuse_callers(request->mount);
@@ -369,8 +369,9 @@ int request_confirm(Request *request, Handler then)
 
 int request_reply_flushed(Request *request)
 {
-    Pull *pull = request->mount->pull;
-    int result = pull_is_offline(pull) ? 0 : query_flush(pull, &request->query, request->node);
+    Session *session = request->mount->session;
+    int result =
+        session_is_offline(session) ? 0 : query_flush(session, &request->query, request->node);
     return result ? result : request_reply_ok(request);
 }
 

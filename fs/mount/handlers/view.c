@@ -4,8 +4,8 @@
 #include "cache/write/inodes.h"
 #include "cache/write/open_state.h"
 #include "fs/base/clock.h"
-#include "fs/mount/handlers/links.h"
 #include "fs/mount/handlers/pointers.h"
+#include "fs/mount/handlers/symlinks.h"
 #include "fs/pull/listings/scanner.h"
 
 #include <string.h>
@@ -27,7 +27,7 @@ static nlink_t directory_links(const Node *node)
 struct stat view_stat(Mount *mount, Node *node)
 {
     const Attr *attr = &node->attr;
-    g_autofree char *target = node->target ? links_target(mount, node) : NULL;
+    g_autofree char *target = node->target ? symlinks_target(mount, node) : NULL;
     g_autoptr(GString) pointer = pointers_shown(mount, node);
     guint64 size = target ? strlen(target) : pointer ? pointer->len : attr->size;
     if (node->directory)
@@ -55,7 +55,8 @@ static bool may_lend(Mount *mount, Node *node, const Entry *name)
 {
     return mount->kernel && name && !mount_is_replaying(mount) && !pointers_is_one(node) &&
            !(node->open && node->open->first_generation != node->generation) &&
-           !programs_is_surely_lock(name->name) && !shown_is_behind(mount->cache->shown, node);
+           !programs_is_surely_lock(name->name) &&
+           !shown_has_unseen_writes(mount->cache->shown, node);
 }
 
 static double timeout_for(Mount *mount, Node *node)
@@ -65,7 +66,7 @@ static double timeout_for(Mount *mount, Node *node)
         return KERNEL_CACHE_SECONDS;
     const Node *directory = name ? name->parent : node;
     gint64 left = directory->directory ? scanner_time_left(mount->scanner, directory) : 0;
-    if (pull_is_offline(mount->pull))
+    if (session_is_offline(mount->session))
         left = MOUNT_KERNEL_MEMORY;
     left = mount_is_replaying(mount) ? 0 : CLAMP(left, 0, MOUNT_KERNEL_MEMORY);
     if (left)
@@ -73,7 +74,8 @@ static double timeout_for(Mount *mount, Node *node)
     return (double)left / SECOND;
 }
 
-/* Each read of a file that has changed under its readers must then ask, for their guards' sake. */
+/* Each read of a file that has changed under its readers must then ask, for their read passes'
+ * sake. */
 static double attributes_timeout(const Node *node, double timeout)
 {
     return node->open && node->open->first_generation != node->generation ? 0 : timeout;
@@ -83,7 +85,7 @@ struct fuse_entry_param view_entry(Mount *mount, Node *node)
 {
     double timeout = timeout_for(mount, node);
     /* A stat must then ask, which tells it from the lookup of a call that destroys the file. */
-    bool is_unseen = shown_is_behind(mount->cache->shown, node);
+    bool is_unseen = shown_has_unseen_writes(mount->cache->shown, node);
     return (struct fuse_entry_param){
         .ino = node->id,
         .attr = view_stat(mount, node),

@@ -23,7 +23,7 @@
 #define LEAST_LONG_WRITE (128 << 10)
 
 struct Download {
-    Pull *pull;
+    Session *session;
     guint64 tick, looks;
     gint64 began_at;
     Range range;
@@ -63,16 +63,16 @@ static char *path_to_read(const Cache *cache, const Node *file)
     return g_strconcat(above, "/", file->home->name, NULL);
 }
 
-Download *download_new(Pull *pull, Node *file, Range range)
+Download *download_new(Session *session, Node *file, Range range)
 {
-    char *path = path_to_read(pull->cache, file);
+    char *path = path_to_read(session->cache, file);
     if (!path)
         return NULL;
     Download *download = g_new(Download, 1);
     *download = (Download){
-        .pull = pull,
-        .tick = tree_tick(pull->cache->tree),
-        .looks = pull->looks,
+        .session = session,
+        .tick = tree_tick(session->cache->tree),
+        .looks = session->looks,
         .range = range,
         .budget = BUDGET_SLACK,
         .ids = g_array_new(FALSE, FALSE, sizeof(guint64)),
@@ -85,7 +85,7 @@ Download *download_new(Pull *pull, Node *file, Range range)
 
 gsize download_add_neighbour(Download *download, Node *file)
 {
-    char *path = backlog_sandbox_path(download->pull->cache->backlog, file);
+    char *path = backlog_sandbox_path(download->session->cache->backlog, file);
     if (!path)
         return 0;
     add_file(download, file, path);
@@ -121,7 +121,7 @@ bool download_is_awaited(const Download *download)
 
 static Node *file_at(const Download *download, guint index)
 {
-    return tree_find(download->pull->cache->tree, g_array_index(download->ids, guint64, index));
+    return tree_find(download->session->cache->tree, g_array_index(download->ids, guint64, index));
 }
 
 static void finish(Download *download, int error)
@@ -130,8 +130,8 @@ static void finish(Download *download, int error)
     if (file)
         file->fetches -= download->has_priority;
     if (file && error)
-        pull_fail(download->pull, file, error);
-    pull_announce(download->pull, tree_tick(download->pull->cache->tree));
+        session_fail(download->session, file, error);
+    session_announce(download->session, tree_tick(download->session->cache->tree));
     download->done(download, download->data);
     download_reply_clear(&download->reply);
     g_hash_table_destroy(download->neighbours);
@@ -144,14 +144,15 @@ static void finish(Download *download, int error)
 /* What to tell a reader when the file is not as the cache has it. Zero asks for another try. */
 static int report_mismatch(const Download *download, Node *file, int error)
 {
-    if (!file || pull_may_have_raced(download->pull, file, download->tick))
+    if (!file || session_may_have_raced(download->session, file, download->tick))
         return 0;
     for (const Node *node = file; node->names; node = node->names->parent)
         tree_distrust(node->names->parent);
     /* Another of its names may still reach it. */
     bool has_another =
         (error == -ESTALE || error == -ENOENT) && file->names && file->names->next_name;
-    return has_another && tree_drop_entry(download->pull->cache->tree, file->names, download->tick)
+    return has_another &&
+                   tree_drop_entry(download->session->cache->tree, file->names, download->tick)
                ? 0
                : error;
 }
@@ -184,13 +185,13 @@ static bool accept_beneath_changes(const Download *download, Node *file, const A
     /* A patch over the bytes of another version would show a file that nobody wrote. */
     if ((is_other || file->base->has_unseen_writes) && base_has_patch(file->base, NULL)) {
         if (!is_sent)
-            pull_fail(download->pull, file, -ESTALE);
+            session_fail(download->session, file, -ESTALE);
         return false;
     }
     if (is_other && may_hold_our_append(file->base, attr))
         return false;
     if (is_other && !is_sent)
-        content_forget(cache_content(download->pull->cache, file));
+        content_forget(cache_content(download->session->cache, file));
     return true;
 }
 
@@ -208,12 +209,12 @@ static bool accept_version(const Download *download, Node *file, const Attr *att
         return accept_beneath_changes(download, file, attr);
     bool is_older = time_is_later(file->attr.ctime, attr->ctime);
     /* What was read before a lock was taken must not be shown under it. */
-    if (is_older && (!is_awaited || download->pull->valid_after > download->tick))
+    if (is_older && (!is_awaited || download->session->valid_after > download->tick))
         return false;
     if (is_older)
         go_back(download, file);
-    Pull *pull = download->pull;
-    return merge_attributes(pull->cache->tree, file, attr, download->tick, pull->differences);
+    Session *session = download->session;
+    return merge_attributes(session->cache->tree, file, attr, download->tick, session->differences);
 }
 
 /* A write stamps the file as it begins, and one that is long may have been at work still. */
@@ -229,14 +230,14 @@ static bool may_be_mid_write(const Download *download, const Attr *attr)
 static int fill(const Download *download, Node *file, const DownloadPiece *piece,
                 const guint8 *bytes)
 {
-    Content *content = cache_content(download->pull->cache, file);
+    Content *content = cache_content(download->session->cache, file);
     int result =
         content_fill(content, bytes, piece->range.end - piece->range.start, piece->range.start);
     char inode[32];
     g_snprintf(inode, sizeof inode, " %" G_GUINT64_FORMAT " ", piece->attr.inode);
     /* Its bytes may change at any moment while its version stays, so each open fetches them. */
     if (!result && strstr(download->reply.mapped, inode))
-        content_mark_unsure(content, clock_now() - download->pull->ttl);
+        content_mark_unsure(content, clock_now() - download->session->ttl);
     if (!result && may_be_mid_write(download, &piece->attr))
         content_mark_unsure(content, clock_now());
     return result;
@@ -257,10 +258,10 @@ static int become_copy(const Download *download, Node *file, const DownloadPiece
     Attr attr = piece->attr;
     attr.inode = file->attr.inode;
     attr.device = file->attr.device;
-    if (!merge_attributes(download->pull->cache->tree, file, &attr, download->tick, NULL))
+    if (!merge_attributes(download->session->cache->tree, file, &attr, download->tick, NULL))
         return 0;
-    tree_identify(download->pull->cache->tree, file, G_MAXUINT64, attr.device);
-    content_forget(cache_content(download->pull->cache, file));
+    tree_identify(download->session->cache->tree, file, G_MAXUINT64, attr.device);
+    content_forget(cache_content(download->session->cache, file));
     return fill(download, file, piece, bytes);
 }
 
@@ -268,21 +269,22 @@ static int become_copy(const Download *download, Node *file, const DownloadPiece
 static Node *take_replacement(const Download *download, Node *file, const DownloadPiece *piece,
                               const guint8 *bytes)
 {
-    Cache *cache = download->pull->cache;
+    Cache *cache = download->session->cache;
     tree_hold(file);
-    Node *successor = file->names ? merge_replacement(cache->tree, file->names, &piece->attr,
-                                                      download->tick, download->pull->differences)
-                                  : NULL;
+    Node *successor = file->names
+                          ? merge_replacement(cache->tree, file->names, &piece->attr,
+                                              download->tick, download->session->differences)
+                          : NULL;
     int error = may_become_copy(file) ? become_copy(download, file, piece, bytes) : 0;
     if (error)
-        pull_fail(download->pull, file, error);
+        session_fail(download->session, file, error);
     tree_release(cache->tree, file);
     return successor;
 }
 
 static void settle_former(const Download *download, Node *file)
 {
-    Content *content = cache_content(download->pull->cache, file);
+    Content *content = cache_content(download->session->cache, file);
     /* Other bytes may have been set aside meanwhile. */
     bool is_same = file == file_at(download, 0) && !file->base &&
                    content_former_number(content) == download->former_number;
@@ -304,9 +306,9 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
 {
     Node *file = file_at(download, 0);
     if (file && !attr_same_file(&file->attr, &piece->attr)) {
-        holders_drop(download->pull, file);
+        holders_drop(download->session, file);
         if (!tree_path_is_settled(file, download->tick) ||
-            download->pull->last_moved > download->tick)
+            download->session->last_moved > download->tick)
             return report_mismatch(download, file, -ESTALE);
         file = take_replacement(download, file, piece, bytes);
     }
@@ -318,8 +320,9 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
         attr.ctime = file->attr.ctime;
         tree_distrust_names(file);
     }
-    file->starved = !accept_version(download, file, &attr, download_is_awaited(download));
-    if (file->starved)
+    file->download_cancelled =
+        !accept_version(download, file, &attr, download_is_awaited(download));
+    if (file->download_cancelled)
         return 0;
     if (download->former_digest)
         settle_former(download, file);
@@ -349,7 +352,7 @@ static void take_payload(Download *download, GBytes *blob)
         offset -= pieces[i].attr.size;
         take_neighbour(download, &pieces[i], bytes + offset);
     }
-    download->pull->fetched_at = clock_now();
+    download->session->fetched_at = clock_now();
     finish(download, take_awaited(download, &pieces[0], bytes));
 }
 
@@ -362,19 +365,19 @@ static void on_answered(GBytes *bytes, GBytes *payload, const GError *error, gpo
     bool is_sensible =
         bytes && download_reply_read(bytes, &ask, reply) && (payload || reply->error);
     if (is_sensible)
-        pull_take_looks(download->pull, reply->looks, download->looks);
+        session_take_looks(download->session, reply->looks, download->looks);
     if (is_sensible && !reply->error) {
         download->is_former_confirmed = confirms_former(bytes);
-        reuse_take(download->pull->cache, bytes);
+        reuse_take(download->session->cache, bytes);
         take_payload(download, payload);
         return;
     }
 
     bool is_gone = reply->error == ENOENT || reply->error == ENOTDIR || reply->error == ELOOP;
-    int failure = bytes ? -EIO : pull_link_errno(error);
+    int failure = bytes ? -EIO : session_errno(error);
     Node *file = file_at(download, 0);
     if (file && !file->open)
-        holders_drop(download->pull, file);
+        holders_drop(download->session, file);
     if (is_sensible)
         failure = report_mismatch(download, file, is_gone ? -ENOENT : -reply->error);
     finish(download, failure);
@@ -385,7 +388,7 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
     download->flags = flags;
     download->began_at = clock_now();
     Node *file = file_at(download, 0);
-    download->has_priority = file->starved && download_is_awaited(download);
+    download->has_priority = file->download_cancelled && download_is_awaited(download);
     file->fetches += download->has_priority;
     download->done = done;
     download->data = data;
@@ -395,7 +398,7 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
         call_add(call, download->former_digest);
     bool is_partial = length < file->attr.size;
     g_autofree char *holder =
-        holders_token(download->pull, file, is_partial && download_is_awaited(download));
+        holders_token(download->session, file, is_partial && download_is_awaited(download));
     call_add(call, holder);
     call_add(call, download->paths->pdata[0]);
     call_add_number(call, download->range.start);
@@ -407,7 +410,7 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
     call->most_back = MAX(length + download->budget, DOWNLOAD_LARGEST_IN_PLACE) / 32 * 33;
     call->work_time = READ_TIME + (gint64)(MIN(length, file->attr.size) / COPIED_A_MICROSECOND +
                                            download->budget / PACKED_A_MICROSECOND);
-    call->progress = &download->pull->fetched_at;
+    call->progress = &download->session->fetched_at;
     call->arrived = &download->arrived;
-    carrier_call(download->pull->carrier, call, on_answered, download);
+    carrier_call(download->session->carrier, call, on_answered, download);
 }

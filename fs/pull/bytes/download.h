@@ -1,7 +1,7 @@
 /* One run of read.sh and the blob that it makes: a range of one file, and whole neighbours. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/pull/session.h"
 
 typedef struct Download Download;
 
@@ -10,7 +10,7 @@ typedef void (*DownloadDone)(Download *download, gpointer data);
 
 /* NULL if the file has no name in the sandbox. One that was replaced before it could be opened
  * becomes a copy of whatever is at its home now. */
-Download *download_new(Pull *pull, Node *file, Range range);
+Download *download_new(Session *session, Node *file, Range range);
 
 /* Returns the length of its path. */
 gsize download_add_neighbour(Download *download, Node *file);

@@ -5,7 +5,7 @@
 #include "fs/git/layout.h"
 #include "fs/pull/bytes/download.h"
 #include "fs/pull/bytes/holders.h"
-#include "fs/pull/outward.h"
+#include "fs/pull/walk.h"
 
 #include <errno.h>
 
@@ -25,7 +25,7 @@
 /* Their paths are arguments of one `cat`. */
 #define MOST_PATH_BYTES (256 << 10)
 /* A reader that has come this far is likely to go on to the end. */
-#define LEAST_APPETITE (384 << 10)
+#define LEAST_BYTES_READ (384 << 10)
 #define WINDOWS_AHEAD 3
 #define MOST_DOWNLOADS 4
 /* With one scan, a parallel search then leaves a save its two calls. */
@@ -47,7 +47,7 @@ typedef struct {
 } Prefetch;
 
 struct Fetcher {
-    Pull *pull;
+    Session *session;
     GPtrArray *downloads;
     GArray *queue;        /* the ids of files to fetch whole */
     guint queue_next;     /* the first that has not been started */
@@ -58,10 +58,10 @@ struct Fetcher {
     gint64 used_at, missed_at;
 };
 
-Fetcher *fetcher_new(Pull *pull)
+Fetcher *fetcher_new(Session *session)
 {
     Fetcher *fetcher = g_new(Fetcher, 1);
-    *fetcher = (Fetcher){.pull = pull,
+    *fetcher = (Fetcher){.session = session,
                          .downloads = g_ptr_array_new(),
                          .queue = g_array_new(FALSE, FALSE, sizeof(guint64)),
                          .ordinary.budget = FIRST_BUDGET,
@@ -94,13 +94,13 @@ static bool is_coming(const Fetcher *fetcher, const Node *file, guint64 offset, 
 
 static guint64 largest_transfer(const Fetcher *fetcher)
 {
-    return MIN(carrier_health(fetcher->pull->carrier).payload_size,
-               store_capacity(fetcher->pull->cache->store) / 8);
+    return MIN(carrier_health(fetcher->session->carrier).payload_size,
+               store_capacity(fetcher->session->cache->store) / 8);
 }
 
-static guint64 window_for(const Fetcher *fetcher, guint64 appetite)
+static guint64 window_for(const Fetcher *fetcher, guint64 bytes_read)
 {
-    return MIN(MAX(MIN(appetite, LARGEST_BUDGET) * 16, FIRST_WINDOW), largest_transfer(fetcher));
+    return MIN(MAX(MIN(bytes_read, LARGEST_BUDGET) * 16, FIRST_WINDOW), largest_transfer(fetcher));
 }
 
 /* A directory that is large, and seldom read along with what is around it. */
@@ -120,7 +120,7 @@ static Prefetch *prefetch_for(Fetcher *fetcher, const Node *file)
 
 static guint64 next_budget(Fetcher *fetcher, Prefetch *prefetch)
 {
-    gint64 pause = clock_now() - MAX(fetcher->used_at, fetcher->pull->fetched_at);
+    gint64 pause = clock_now() - MAX(fetcher->used_at, fetcher->session->fetched_at);
     if (fetcher->downloads->len)
         return prefetch->budget;
     if (pause > BUDGET_MEMORY)
@@ -153,26 +153,26 @@ static bool is_lacking(const Fetcher *fetcher, const Node *file, guint64 largest
     return S_ISREG(file->attr.mode) && whole.end && whole.end <= largest && !file->base &&
            attr_allows(&file->attr, R_OK) &&
            (!file->content || content_find_gap(file->content, whole, &gap)) &&
-           !cache_has_shelved(fetcher->pull->cache, file) &&
+           !cache_has_saved(fetcher->session->cache, file) &&
            !(file->content && content_former_size(file->content)) &&
            !is_coming(fetcher, file, 0, &end);
 }
 
-static OutwardStep guess_neighbour(Entry *entry, gpointer data)
+static WalkStep guess_neighbour(Entry *entry, gpointer data)
 {
     Guessing *guessing = data;
     Node *node = entry->node;
     /* git reads a few files of its repository, and then only compares the working tree with them.
      */
     if (guessing->repository && entry->parent == guessing->repository->parent)
-        return OUTWARD_STOP;
+        return WALK_STOP;
     if (node->directory)
-        return is_set_apart(entry) ? OUTWARD_SKIP : OUTWARD_GO_ON;
+        return is_set_apart(entry) ? WALK_SKIP : WALK_GO_ON;
     if (!is_lacking(guessing->fetcher, node,
                     guessing->download ? LARGEST_NEIGHBOUR : WALKER_BUDGET / 2))
-        return OUTWARD_GO_ON;
+        return WALK_GO_ON;
     if (node->attr.size > guessing->bytes_left)
-        return OUTWARD_STOP;
+        return WALK_STOP;
     guessing->bytes_left -= node->attr.size;
     Prefetch *prefetch = prefetch_for(guessing->fetcher, node);
     prefetch->guesses++;
@@ -181,18 +181,18 @@ static OutwardStep guess_neighbour(Entry *entry, gpointer data)
         guessing->path_bytes += download_add_neighbour(guessing->download, node);
     else
         g_array_append_val(guessing->fetcher->queue, node->id);
-    tree_mark_used(guessing->fetcher->pull->cache->tree, entry->parent, clock_now());
+    tree_mark_used(guessing->fetcher->session->cache->tree, entry->parent, clock_now());
     return ++guessing->count < MOST_NEIGHBOURS && guessing->path_bytes < MOST_PATH_BYTES
-               ? OUTWARD_GO_ON
-               : OUTWARD_STOP;
+               ? WALK_GO_ON
+               : WALK_STOP;
 }
 
-static OutwardStep guess_if_written_together(Entry *entry, gpointer data)
+static WalkStep guess_if_written_together(Entry *entry, gpointer data)
 {
     const Guessing *guessing = data;
     return ABS(entry->node->attr.ctime.tv_sec - guessing->written_at) <= TOGETHER
                ? guess_neighbour(entry, data)
-               : OUTWARD_GO_ON;
+               : WALK_GO_ON;
 }
 
 static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *name, guint64 budget)
@@ -200,10 +200,10 @@ static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *na
     Guessing guessing = {fetcher, download, budget, name->node->attr.ctime.tv_sec};
     for (const Entry *above = name->parent->names; above; above = above->parent->names)
         guessing.repository = git_is_store(above) ? above : guessing.repository;
-    outward_walk(name->parent, name->name, guess_neighbour, &guessing);
+    walk_outward(name->parent, name->name, guess_neighbour, &guessing);
     Node *apart = git_pointed_into(name);
     if (apart)
-        outward_walk_below(apart, guess_if_written_together, &guessing);
+        walk_below(apart, guess_if_written_together, &guessing);
 }
 
 static bool is_downloading(const Node *file, gpointer fetcher)
@@ -214,7 +214,7 @@ static bool is_downloading(const Node *file, gpointer fetcher)
 
 void fetch_note_close(Fetcher *fetcher)
 {
-    holders_sweep(fetcher->pull, is_downloading, fetcher);
+    holders_sweep(fetcher->session, is_downloading, fetcher);
 }
 
 static void start_queued(Fetcher *fetcher);
@@ -223,16 +223,16 @@ static void on_downloaded(Download *download, gpointer data)
 {
     Fetcher *fetcher = data;
     g_ptr_array_remove(fetcher->downloads, download);
-    if (!fetcher->pull->wake || carrier_health(fetcher->pull->carrier).state != LINK_UP)
+    if (!fetcher->session->wake || carrier_health(fetcher->session->carrier).state != CONNECTION_UP)
         fetch_cancel_queue(fetcher);
     start_queued(fetcher);
-    pull_wake(fetcher->pull);
+    session_wake(fetcher->session);
     fetch_note_close(fetcher);
 }
 
 static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags, bool has_grown)
 {
-    Download *download = download_new(fetcher->pull, file, range);
+    Download *download = download_new(fetcher->session, file, range);
     if (!download)
         return -ESTALE;
     if (has_grown)
@@ -240,7 +240,7 @@ static int start(Fetcher *fetcher, Node *file, Range range, CallFlags flags, boo
     bool is_small = range.start == 0 && file->attr.size <= FIRST_WINDOW;
     /* Over the stream, packing neighbours takes longer than a call, so they come with a second
      * miss. */
-    bool is_alone = !carrier_health(fetcher->pull->carrier).no_stream &&
+    bool is_alone = !carrier_health(fetcher->session->carrier).no_stream &&
                     clock_now() - fetcher->missed_at > BUDGET_MEMORY;
     fetcher->missed_at = clock_now();
     guint64 budget = is_small ? MIN(next_budget(fetcher, prefetch_for(fetcher, file)),
@@ -261,17 +261,17 @@ static bool has_room(const Fetcher *fetcher)
     return count < MOST_AWAITED && fetcher->downloads->len < MOST_DOWNLOADS;
 }
 
-int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
+int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 bytes_read)
 {
     Range gap;
-    if (!content_find_gap(cache_content(fetcher->pull->cache, file), wanted, &gap))
+    if (!content_find_gap(cache_content(fetcher->session->cache, file), wanted, &gap))
         return 0;
-    int failure = pull_failure(fetcher->pull, file);
+    int failure = session_failure(fetcher->session, file);
     if (failure)
         return failure;
-    guint64 window = window_for(fetcher, appetite);
-    if (file->attr.size >= HUGE_FILE && appetite < LEAST_APPETITE)
-        window = MIN(window, appetite ? FIRST_WINDOW : SAMPLE_WINDOW);
+    guint64 window = window_for(fetcher, bytes_read);
+    if (file->attr.size >= HUGE_FILE && bytes_read < LEAST_BYTES_READ)
+        window = MIN(window, bytes_read ? FIRST_WINDOW : SAMPLE_WINDOW);
     /* A copy of what replaced it must come in one piece. */
     if (!file->names && !file->has_holder) {
         if (wanted.end > largest_transfer(fetcher))
@@ -292,10 +292,10 @@ int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite)
 
 int fetch_hold(Fetcher *fetcher, Node *file)
 {
-    int failure = pull_failure(fetcher->pull, file);
+    int failure = session_failure(fetcher->session, file);
     if (failure || is_downloading(file, fetcher))
         return failure ? failure : MUST_WAIT;
-    if (holders_is_settled(fetcher->pull, file) || file->attr.size <= 1)
+    if (holders_is_settled(fetcher->session, file) || file->attr.size <= 1)
         return 0;
     return has_room(fetcher) ? start(fetcher, file, (Range){0, 1}, CALL_WAITED_ON, false)
                              : MUST_WAIT;
@@ -310,13 +310,13 @@ int fetch_rest(Fetcher *fetcher, Node *file)
                : 0;
 }
 
-void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
+void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 bytes_read)
 {
-    guint64 window = window_for(fetcher, appetite);
+    guint64 window = window_for(fetcher, bytes_read);
     guint64 horizon = MIN(offset + WINDOWS_AHEAD * window, file->attr.size);
     Range gap;
-    while (appetite >= LEAST_APPETITE && fetcher->downloads->len < WINDOWS_AHEAD &&
-           carrier_health(fetcher->pull->carrier).state == LINK_UP &&
+    while (bytes_read >= LEAST_BYTES_READ && fetcher->downloads->len < WINDOWS_AHEAD &&
+           carrier_health(fetcher->session->carrier).state == CONNECTION_UP &&
            content_find_gap(file->content, (Range){offset, horizon}, &gap)) {
         /* A short tail is not worth two calls of its own. */
         offset =
@@ -329,7 +329,7 @@ void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite)
 
 static Node *next_queued(const Fetcher *fetcher)
 {
-    return tree_find(fetcher->pull->cache->tree,
+    return tree_find(fetcher->session->cache->tree,
                      g_array_index(fetcher->queue, guint64, fetcher->queue_next));
 }
 
@@ -358,11 +358,11 @@ static void start_next_queued(Fetcher *fetcher)
     Range gap = {0};
     bool has_gap = file && S_ISREG(file->attr.mode) &&
                    content_find_gap(
-                       cache_content(fetcher->pull->cache, file),
+                       cache_content(fetcher->session->cache, file),
                        (Range){MIN(fetcher->queue_offset, file->attr.size), file->attr.size}, &gap);
     gap.end = MIN(gap.end, gap.start + room);
     Download *download = has_gap && !is_coming(fetcher, file, gap.start, &gap.end)
-                             ? download_new(fetcher->pull, file, gap)
+                             ? download_new(fetcher->session, file, gap)
                              : NULL;
     bool is_last = !has_gap || gap.end >= file->attr.size;
     fetcher->queue_offset = is_last ? 0 : gap.end;
@@ -416,7 +416,7 @@ static gboolean on_idle(gpointer data)
 /* One that is not read again is not fetched a second time, so a busy log costs nothing. */
 void fetch_changed(Fetcher *fetcher, const GArray *differences)
 {
-    const Tree *tree = fetcher->pull->cache->tree;
+    const Tree *tree = fetcher->session->cache->tree;
     for (guint i = 0; i < differences->len; i++) {
         const Difference *difference = &g_array_index(differences, Difference, i);
         const Node *file = tree_find(tree, difference->node);
@@ -431,12 +431,12 @@ void fetch_changed(Fetcher *fetcher, const GArray *differences)
 
 static void stay_ahead(Fetcher *fetcher, Prefetch *prefetch, const Entry *name)
 {
-    guint64 lead = MIN(3 * prefetch->budget, store_capacity(fetcher->pull->cache->store) / 4);
+    guint64 lead = MIN(3 * prefetch->budget, store_capacity(fetcher->session->cache->store) / 4);
     if (prefetch->budget < WALKER_BUDGET || prefetch->is_exhausted || fetcher->queue->len ||
         fetcher->downloads->len >= WINDOWS_AHEAD || prefetch->unread + WALKER_BUDGET > lead)
         return;
     Guessing guessing = {fetcher, NULL, MIN(lead - prefetch->unread, QUEUED_BYTES)};
-    outward_walk(name->parent, name->name, guess_neighbour, &guessing);
+    walk_outward(name->parent, name->name, guess_neighbour, &guessing);
     prefetch->is_exhausted = !guessing.count;
     start_queued(fetcher);
 }
@@ -447,7 +447,7 @@ void fetch_note_open(Fetcher *fetcher, Node *file)
         return;
     file->guessed = false;
     Prefetch *prefetch = prefetch_for(fetcher, file);
-    if (clock_now() - MAX(fetcher->used_at, fetcher->pull->fetched_at) > BUDGET_MEMORY)
+    if (clock_now() - MAX(fetcher->used_at, fetcher->session->fetched_at) > BUDGET_MEMORY)
         *prefetch = (Prefetch){FIRST_BUDGET};
     prefetch->hits++;
     prefetch->unread -= MIN(prefetch->unread, file->attr.size);

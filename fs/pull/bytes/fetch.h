@@ -1,16 +1,16 @@
 /* Brings file bytes into the cache: what is read, what follows it, and its neighbours. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/pull/session.h"
 
 typedef struct Fetcher Fetcher;
 
-Fetcher *fetcher_new(Pull *pull);
+Fetcher *fetcher_new(Session *session);
 void fetcher_free(Fetcher *fetcher);
 
-/* Zero once `wanted` can be read, and -ENOENT if the sandbox has no file under its name. `appetite`
- * is how many bytes the reader has taken so far. */
-int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 appetite);
+/* Zero once `wanted` can be read, and -ENOENT if the sandbox has no file under its name.
+ * `bytes_read` is how many bytes the reader has taken so far. */
+int fetch_need(Fetcher *fetcher, Node *file, Range wanted, guint64 bytes_read);
 
 /* For a file that is being opened, and is partly cached. Zero once the sandbox has confirmed its
  * version, and keeps it open. */
@@ -20,7 +20,7 @@ int fetch_hold(Fetcher *fetcher, Node *file);
 int fetch_rest(Fetcher *fetcher, Node *file);
 
 /* Fetches on from `offset`, for a reader that goes through the file in order. */
-void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 appetite);
+void fetch_ahead(Fetcher *fetcher, Node *file, guint64 offset, guint64 bytes_read);
 
 /* Queues whole files, which then come in as few calls as they fit in. Each is tried once. */
 void fetch_soon(Fetcher *fetcher, const GPtrArray *files);

@@ -6,11 +6,11 @@
  * A lease tells when such a file is removed, and its room must be freed. */
 #define MOST_SPARES 8
 
-static guint find(const Pull *pull, const Node *file)
+static guint find(const Session *session, const Node *file)
 {
     guint index = 0;
-    while (index < pull->holders->len &&
-           g_array_index(pull->holders, Holder, index).node != file->id)
+    while (index < session->holders->len &&
+           g_array_index(session->holders, Holder, index).node != file->id)
         index++;
     return index;
 }
@@ -21,48 +21,49 @@ static char *format_token(const Holder *holder)
     return g_strdup_printf("f%016" G_GINT64_MODIFIER "x", holder->token);
 }
 
-static void drop(Pull *pull, guint index)
+static void drop(Session *session, guint index)
 {
-    const Holder *holder = &g_array_index(pull->holders, Holder, index);
-    Node *file = tree_find(pull->cache->tree, holder->node);
+    const Holder *holder = &g_array_index(session->holders, Holder, index);
+    Node *file = tree_find(session->cache->tree, holder->node);
     g_autofree char *token = format_token(holder);
     g_autofree char *marker = g_strconcat("held.", token, NULL);
-    carrier_discard(pull->carrier, marker);
+    carrier_discard(session->carrier, marker);
     if (file)
         file->has_holder = false;
-    g_array_remove_index(pull->holders, index);
+    g_array_remove_index(session->holders, index);
 }
 
-void holders_drop(Pull *pull, const Node *file)
+void holders_drop(Session *session, const Node *file)
 {
     if (file->has_holder)
-        drop(pull, find(pull, file));
+        drop(session, find(session, file));
 }
 
 /* A save gives the node another inode. */
-static bool is_current(const Pull *pull, const Node *file)
+static bool is_current(const Session *session, const Node *file)
 {
     return file->has_holder &&
-           g_array_index(pull->holders, Holder, find(pull, file)).inode == file->attr.inode;
+           g_array_index(session->holders, Holder, find(session, file)).inode == file->attr.inode;
 }
 
-bool holders_is_settled(const Pull *pull, const Node *file)
+bool holders_is_settled(const Session *session, const Node *file)
 {
-    return is_current(pull, file) || pull->holders->len >= MOST_HOLDERS;
+    return is_current(session, file) || session->holders->len >= MOST_HOLDERS;
 }
 
-char *holders_token(Pull *pull, Node *file, bool starts)
+char *holders_token(Session *session, Node *file, bool starts)
 {
-    if (!is_current(pull, file))
-        holders_drop(pull, file);
-    if (starts && file->names && !holders_is_settled(pull, file)) {
+    if (!is_current(session, file))
+        holders_drop(session, file);
+    if (starts && file->names && !holders_is_settled(session, file)) {
         Holder holder = {file->id, file->attr.inode,
                          (guint64)g_random_int() << 32 | g_random_int()};
-        g_array_append_val(pull->holders, holder);
+        g_array_append_val(session->holders, holder);
         file->has_holder = true;
     }
-    return file->has_holder ? format_token(&g_array_index(pull->holders, Holder, find(pull, file)))
-                            : g_strdup("");
+    return file->has_holder
+               ? format_token(&g_array_index(session->holders, Holder, find(session, file)))
+               : g_strdup("");
 }
 
 static void on_ended(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
@@ -71,15 +72,16 @@ static void on_ended(GBytes *reply, GBytes *payload, const GError *error, gpoint
         g_debug("the next call will end the holders of closed files: %s", error->message);
 }
 
-void holders_sweep(Pull *pull, bool (*is_awaited)(const Node *file, gpointer data), gpointer data)
+void holders_sweep(Session *session, bool (*is_awaited)(const Node *file, gpointer data),
+                   gpointer data)
 {
-    const Term *term = &pull->term;
+    const LeaseTerm *term = &session->term;
     bool has_lease = term->vouches && term->epoch;
     guint spares = has_lease && term->is_awake ? MOST_SPARES : 0;
     bool needs_call = false;
-    for (guint i = pull->holders->len; i-- > 0;) {
+    for (guint i = session->holders->len; i-- > 0;) {
         const Node *file =
-            tree_find(pull->cache->tree, g_array_index(pull->holders, Holder, i).node);
+            tree_find(session->cache->tree, g_array_index(session->holders, Holder, i).node);
         bool is_named = file && file->names;
         if (file && (file->open || is_awaited(file, data)))
             continue;
@@ -88,9 +90,9 @@ void holders_sweep(Pull *pull, bool (*is_awaited)(const Node *file, gpointer dat
             continue;
         }
         needs_call |= !is_named || has_lease;
-        drop(pull, i);
+        drop(session, i);
     }
-    if (needs_call && !term->is_awake && pull->wake)
-        carrier_call(pull->carrier, call_new("true", CALL_BACKGROUND | CALL_UNASKED), on_ended,
+    if (needs_call && !term->is_awake && session->wake)
+        carrier_call(session->carrier, call_new("true", CALL_BACKGROUND | CALL_UNASKED), on_ended,
                      NULL);
 }

@@ -7,13 +7,14 @@
  * when the lease ends. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/pull/session.h"
 
 /* The token of the file's holder, or an empty string. With `starts`, one is made if there is room.
  * The sandbox starts the holder when it first meets the token. */
-char *holders_token(Pull *pull, Node *file, bool starts);
+char *holders_token(Session *session, Node *file, bool starts);
 /* Whether holders_token has given a token for the file that the node now is, or has no room. */
-bool holders_is_settled(const Pull *pull, const Node *file);
-void holders_drop(Pull *pull, const Node *file);
+bool holders_is_settled(const Session *session, const Node *file);
+void holders_drop(Session *session, const Node *file);
 /* Drops those of the files that are neither open nor on their way to that. */
-void holders_sweep(Pull *pull, bool (*is_awaited)(const Node *file, gpointer data), gpointer data);
+void holders_sweep(Session *session, bool (*is_awaited)(const Node *file, gpointer data),
+                   gpointer data);

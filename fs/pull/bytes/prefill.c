@@ -10,7 +10,7 @@
 #define BLOCK_BYTES 4096
 
 struct Prefill {
-    Pull *pull;
+    Session *session;
     Scanner *scanner;
     Fetcher *fetcher;
     GStrv paths;
@@ -26,10 +26,10 @@ typedef struct {
     bool waits;
 } Survey;
 
-Prefill *prefill_new(Pull *pull, Scanner *scanner, Fetcher *fetcher, const char *const *paths)
+Prefill *prefill_new(Session *session, Scanner *scanner, Fetcher *fetcher, const char *const *paths)
 {
-    Prefill prefill = {pull, scanner, fetcher, g_strdupv((char **)paths),
-                       tree_tick(pull->cache->tree)};
+    Prefill prefill = {session, scanner, fetcher, g_strdupv((char **)paths),
+                       tree_tick(session->cache->tree)};
     return g_memdup2(&prefill, sizeof prefill);
 }
 
@@ -73,7 +73,7 @@ static int add_node(Survey *survey, Node *node)
 static int add_path(Survey *survey, const char *path)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
-    Node *node = tree_root(survey->prefill->pull->cache->tree);
+    Node *node = tree_root(survey->prefill->session->cache->tree);
     for (char **name = names; *name; name++) {
         if (!**name || g_str_equal(*name, "."))
             continue;
@@ -106,7 +106,7 @@ static int choose_files(Prefill *prefill, char **why)
         if (result)
             return refuse(*path, result, why);
     }
-    guint64 capacity = store_capacity(prefill->pull->cache->store);
+    guint64 capacity = store_capacity(prefill->session->cache->store);
     if (survey.waits)
         return MUST_WAIT;
     if (survey.bytes > capacity) {
@@ -125,7 +125,7 @@ static int choose_files(Prefill *prefill, char **why)
 static PrefillTotals find_missing(const Prefill *prefill, GPtrArray *missing)
 {
     PrefillTotals totals = {0};
-    Cache *cache = prefill->pull->cache;
+    Cache *cache = prefill->session->cache;
     for (guint i = 0; prefill->files && i < prefill->files->len; i++) {
         Node *file = tree_find(cache->tree, g_array_index(prefill->files, guint64, i));
         Range gap;
@@ -156,7 +156,7 @@ int prefill_advance(Prefill *prefill, char **why)
         fetch_soon(prefill->fetcher, missing);
         return MUST_WAIT;
     }
-    g_autofree char *path = tree_path(prefill->pull->cache->tree, missing->pdata[0]);
+    g_autofree char *path = tree_path(prefill->session->cache->tree, missing->pdata[0]);
     g_autofree char *shown = text_printable(path ? change_shown_path(path) : "");
     *why =
         g_strdup_printf("%u files could not be fetched, such as %s; see islofs --status, and try "

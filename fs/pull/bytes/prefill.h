@@ -7,7 +7,8 @@
 typedef struct Prefill Prefill;
 
 /* `paths` are relative to the root, as in "./a/b". */
-Prefill *prefill_new(Pull *pull, Scanner *scanner, Fetcher *fetcher, const char *const *paths);
+Prefill *prefill_new(Session *session, Scanner *scanner, Fetcher *fetcher,
+                     const char *const *paths);
 /* Ends what has not been started. */
 void prefill_free(Prefill *prefill);
 

@@ -31,7 +31,7 @@ typedef struct {
 } Wait;
 
 struct Follower {
-    Pull *pull;
+    Session *session;
     gint64 patience, active_at, not_before;
     GHashTable *folders;
     GPtrArray *held; /* an evicted node would come back under another id, and silence its watch */
@@ -45,7 +45,7 @@ struct Follower {
 
 static Tree *tree_of(const Follower *follower)
 {
-    return follower->pull->cache->tree;
+    return follower->session->cache->tree;
 }
 
 static GHashTable *folders_new(void)
@@ -53,9 +53,9 @@ static GHashTable *folders_new(void)
     return g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 }
 
-Follower *follower_new(Pull *pull, gint64 patience)
+Follower *follower_new(Session *session, gint64 patience)
 {
-    Follower follower = {pull, patience, .folders = folders_new(), .held = g_ptr_array_new()};
+    Follower follower = {session, patience, .folders = folders_new(), .held = g_ptr_array_new()};
     return g_memdup2(&follower, sizeof follower);
 }
 
@@ -115,8 +115,7 @@ static Node *node_of(const Follower *follower, const Folder *folder)
 static void note_failure(Follower *follower, const GError *error)
 {
     follower->catching_up = 0;
-    follower->not_before =
-        clock_now() + (!error || pull_link_errno(error) ? FAILURE_PAUSE : SECOND);
+    follower->not_before = clock_now() + (!error || session_errno(error) ? FAILURE_PAUSE : SECOND);
 }
 
 /* On a local disk, a new directory would have been watched while it filled. Returns whether there
@@ -138,11 +137,11 @@ static bool announce_contents(Follower *follower)
         for (guint i = 0; i < entries->len; i++) {
             const Entry *entry = entries->pdata[i];
             if (!entry->pins && !entry->settled)
-                differences_add(follower->pull->differences, DIFFERENCE_MADE, entry);
+                differences_add(follower->session->differences, DIFFERENCE_MADE, entry);
         }
         has_news = true;
     }
-    pull_announce(follower->pull, 0);
+    session_announce(follower->session, 0);
     return has_news;
 }
 
@@ -162,7 +161,7 @@ static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpoi
         const Node *node = node_of(follower, folder);
         /* One that has moved was asked for under its old path. */
         bool has_moved =
-            node && follower->pull->last_moved > tick && node->directory->fresh.scanned < tick;
+            node && follower->session->last_moved > tick && node->directory->fresh.scanned < tick;
         if (!node || folder->due > tick || has_moved || !scan_had_room_for(scan, node))
             continue;
         bool is_lost = folder->is_missing && node->directory->fresh.scanned < tick;
@@ -170,18 +169,18 @@ static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpoi
     }
     while (announce_contents(follower))
         continue;
-    if (follower->pull->last_moved > tick)
+    if (follower->session->last_moved > tick)
         abandon_wait(follower);
     scan_free(scan);
     follower_advance(follower);
-    pull_wake(follower->pull);
+    session_wake(follower->session);
 }
 
 /* A change of ours may have kept the last look from being taken whole. */
 static bool is_due(const Follower *follower, const Folder *folder, const Node *node)
 {
     return folder->due ||
-           (!node->directory->fresh.exact && follower->pull->last_settled > folder->looked);
+           (!node->directory->fresh.exact && follower->session->last_settled > folder->looked);
 }
 
 static bool start_scan(Follower *follower)
@@ -195,7 +194,7 @@ static bool start_scan(Follower *follower)
         Node *node = node_of(follower, folder);
         if (!node || !is_due(follower, folder, node))
             continue;
-        scan = scan ? scan : scan_new(follower->pull, 0);
+        scan = scan ? scan : scan_new(follower->session, 0);
         entries += g_hash_table_size(node->directory->entries) + 1;
         if (!scan_add(scan, node, false))
             break;
@@ -209,7 +208,7 @@ static bool start_scan(Follower *follower)
         call_new("scan", follower->catching_up ? CALL_WAITED_ON : CALL_BACKGROUND | CALL_UNASKED);
     call_add_optional(call, (const char *const *)arguments);
     follower->scan = g_steal_pointer(&scan);
-    carrier_call(follower->pull->carrier, call, on_scanned, follower);
+    carrier_call(follower->session->carrier, call, on_scanned, follower);
     return true;
 }
 
@@ -263,7 +262,7 @@ static bool is_coverable(const Follower *follower, const Folder *folder)
 {
     const Node *node = node_of(follower, folder);
     return node && folder->looked && node->directory->fresh.listed &&
-           (!follower->pull->term.helper_sum || node->directory->fresh.is_unwatchable) &&
+           (!follower->session->term.helper_sum || node->directory->fresh.is_unwatchable) &&
            (!folder->is_lost || node->directory->fresh.scanned > folder->looked);
 }
 
@@ -289,13 +288,13 @@ static void cover(Follower *follower, Wait *wait, Folder *folder)
     gint64 since = MAX(node->directory->fresh.since, 1);
     if (!was_covered && (!follower->stamp.tv_sec || since <= follower->stamp.tv_sec))
         follower->stamp = (struct timespec){since};
-    g_ptr_array_add(wait->paths, backlog_sandbox_path(follower->pull->cache->backlog, node));
+    g_ptr_array_add(wait->paths, backlog_sandbox_path(follower->session->cache->backlog, node));
     g_array_append_val(wait->ids, folder->id);
 }
 
 static void start_wait(Follower *follower)
 {
-    Carrier *carrier = follower->pull->carrier;
+    Carrier *carrier = follower->session->carrier;
     Wait wait = {follower, NULL, g_ptr_array_new_with_free_func(g_free),
                  g_array_new(FALSE, FALSE, sizeof(guint64))};
     GHashTableIter folders;
@@ -416,10 +415,10 @@ void follower_set_watched(Follower *follower, GHashTable *ids)
 }
 
 /* A folder that the watcher has reported is fresh for a while yet, but its events are due. */
-static bool is_current(const Pull *pull, const Node *node)
+static bool is_current(const Session *session, const Node *node)
 {
-    return node->directory->fresh.scanned > pull->valid_after ||
-           pull_is_leased(pull, node, pull->valid_after);
+    return node->directory->fresh.scanned > session->valid_after ||
+           session_is_leased(session, node, session->valid_after);
 }
 
 static void catch_up(Follower *follower, bool doubts_all)
@@ -431,7 +430,7 @@ static void catch_up(Follower *follower, bool doubts_all)
     for (gpointer item; g_hash_table_iter_next(&folders, &item, NULL);) {
         Folder *folder = item;
         const Node *node = node_of(follower, folder);
-        if (node && (doubts_all || !is_current(follower->pull, node)))
+        if (node && (doubts_all || !is_current(follower->session, node)))
             folder->due = follower->catching_up;
     }
     follower_advance(follower);

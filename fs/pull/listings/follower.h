@@ -5,12 +5,12 @@
  * differences, and the next wait goes on from where the last one looked. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/pull/session.h"
 
 typedef struct Follower Follower;
 
 /* It rests once `patience` has passed with no use of the mount and no difference. */
-Follower *follower_new(Pull *pull, gint64 patience);
+Follower *follower_new(Session *session, gint64 patience);
 /* Makes no more calls. Free it after closing the carrier. */
 void follower_stop(Follower *follower);
 void follower_free(Follower *follower);

@@ -25,7 +25,7 @@
 #define MOST_ENTRIES 40000
 
 struct Lease {
-    Pull *pull;
+    Session *session;
     const Follower *follower;
     gint64 linger, used_at, failed_at;
     guint timer;
@@ -48,15 +48,15 @@ struct Lease {
 
 static Tree *tree_of(const Lease *lease)
 {
-    return lease->pull->cache->tree;
+    return lease->session->cache->tree;
 }
 
-Lease *lease_new(Pull *pull, const Follower *follower, gint64 linger)
+Lease *lease_new(Session *session, const Follower *follower, gint64 linger)
 {
     /* A listing that outlasts the lease gains nothing from it. */
-    pull->term.vouches = pull->ttl >= LEAST_TTL && pull->ttl < linger;
-    pull->term.helper_sum = executor_helper_sum(pull->executor);
-    return g_memdup2(&(Lease){pull, follower, linger, .cancellable = g_cancellable_new()},
+    session->term.vouches = session->ttl >= LEAST_TTL && session->ttl < linger;
+    session->term.helper_sum = executor_helper_sum(session->executor);
+    return g_memdup2(&(Lease){session, follower, linger, .cancellable = g_cancellable_new()},
                      sizeof(Lease));
 }
 
@@ -75,14 +75,14 @@ void lease_free(Lease *lease)
 
 static bool is_in_use(const Lease *lease)
 {
-    return lease->pull->term.vouches && lease->used_at &&
+    return lease->session->term.vouches && lease->used_at &&
            clock_now() - lease->used_at < lease->linger;
 }
 
 bool lease_is_awake(const Lease *lease)
 {
-    return !lease->is_stopped && lease->pull->term.helper_sum &&
-           carrier_health(lease->pull->carrier).state != LINK_OFFLINE &&
+    return !lease->is_stopped && lease->session->term.helper_sum &&
+           carrier_health(lease->session->carrier).state != CONNECTION_OFFLINE &&
            (is_in_use(lease) || follower_is_awake(lease->follower));
 }
 
@@ -97,7 +97,7 @@ static gint64 overflows_until(const Lease *lease)
 {
     const Tree *tree = tree_of(lease);
     bool is_full = tree_used(tree) > tree_capacity(tree) / 8 * 7;
-    return is_full ? lease->pull->fetched_at + lease->pull->ttl / 2 : 0;
+    return is_full ? lease->session->fetched_at + lease->session->ttl / 2 : 0;
 }
 
 bool lease_will_cover(const Lease *lease, const Node *directory)
@@ -112,15 +112,15 @@ static bool take_added(Lease *lease, GBytes *reply)
     Records records = records_begin(reply);
     const char *text = NULL;
     char tag = records_next(&records, &text);
-    Pull *pull = lease->pull;
+    Session *session = lease->session;
     /* What stops the watcher, such as a lack of inotify instances, need not stop a batch. */
     if (tag == 'H' && g_strv_contains((const char *[]){"missing", "126", "127", NULL}, text))
-        executor_take_answer(pull->executor, lease->work, lease->helper != NULL, text);
+        executor_take_answer(session->executor, lease->work, lease->helper != NULL, text);
     else
-        executor_note_installed(pull->executor, lease->work);
+        executor_note_installed(session->executor, lease->work);
     lease->faults = tag == 'Y' ? 0 : lease->faults + 1;
     guint64 number = 0;
-    if (tag != 'Y' || !record_number(&text, &number) || number != pull->term.epoch)
+    if (tag != 'Y' || !record_number(&text, &number) || number != session->term.epoch)
         return false;
     while (record_number(&text, &number)) {
         Node *node = tree_find(tree_of(lease), number);
@@ -134,8 +134,8 @@ static void note_failure(Lease *lease, const GError *error)
 {
     g_debug("a call of the lease failed: %s", error ? error->message : "no watcher has answered");
     lease->failed_at = clock_now();
-    if (error && error->code == LINK_ERROR_UNDELIVERED)
-        executor_note_no_room(lease->pull->executor);
+    if (error && error->code == CONNECTION_ERROR_UNDELIVERED)
+        executor_note_no_room(lease->session->executor);
 }
 
 static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
@@ -159,22 +159,22 @@ static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpoi
     g_clear_pointer(&lease->ids, g_array_unref);
     g_clear_pointer(&lease->helper, payload_free);
     g_clear_pointer(&lease->work, g_free);
-    pull_wake(lease->pull);
+    session_wake(lease->session);
 }
 
 /* When the directory should be scanned and handed to the watcher, or zero for never. */
 static gint64 time_to_scan(const Lease *lease, const Node *node)
 {
-    const Pull *pull = lease->pull;
+    const Session *session = lease->session;
     const Freshness *fresh = &node->directory->fresh;
-    bool is_watched = fresh->watched > pull->term.began;
+    bool is_watched = fresh->watched > session->term.began;
     /* A change of ours may have kept the last look from being taken whole. */
     if (!fresh->listed || fresh->unborn || fresh->is_unwatchable ||
-        (is_watched && (fresh->taken_whole || pull->last_settled < fresh->scanned)))
+        (is_watched && (fresh->taken_whole || session->last_settled < fresh->scanned)))
         return 0;
     bool is_followed = follower_has(lease->follower, node->id);
     /* A batch would have the watcher report again at once, and may be bringing the helper. */
-    if (!is_followed && (!is_in_use(lease) || pull->batches))
+    if (!is_followed && (!is_in_use(lease) || session->batches))
         return 0;
     bool is_new = !fresh->reported && fresh->exact;
     gint64 due = lease->scan_began_at + (is_followed || is_new ? LEAST_GAP : UNWATCHED_GAP);
@@ -201,8 +201,8 @@ static gint64 choose_directories(const Lease *lease, GPtrArray *chosen)
 
 static void start_scan(Lease *lease, const GPtrArray *chosen)
 {
-    Pull *pull = lease->pull;
-    Scan *scan = lease->scan = scan_new(pull, 0);
+    Session *session = lease->session;
+    Scan *scan = lease->scan = scan_new(session, 0);
     lease->scan_began_at = clock_now();
     lease->ids = g_array_new(FALSE, FALSE, sizeof(guint64));
     g_autoptr(GString) ids = g_string_new(NULL);
@@ -214,19 +214,19 @@ static void start_scan(Lease *lease, const GPtrArray *chosen)
         }
     }
     Call *call = call_new("lease_scan", CALL_BACKGROUND | CALL_UNASKED);
-    call_add_all(call, (const char *[]){pull->term.helper_sum, ids->str, NULL});
+    call_add_all(call, (const char *[]){session->term.helper_sum, ids->str, NULL});
     scan_want_report(scan);
     g_auto(GStrv) arguments = scan_arguments(scan);
     call_add_optional(call, (const char *const *)arguments);
-    lease->work = g_strdup(carrier_health(pull->carrier).work);
-    GBytes *helper = executor_helper_to_bring(pull->executor, lease->work);
+    lease->work = g_strdup(carrier_health(session->carrier).work);
+    GBytes *helper = executor_helper_to_bring(session->executor, lease->work);
     if (helper) {
         g_autoptr(GBytes) packed =
             gzip_pack(g_bytes_get_data(helper, NULL), g_bytes_get_size(helper));
         call->payload = lease->helper = payload_new(packed, false);
     }
     call->cancellable = lease->cancellable;
-    carrier_call(pull->carrier, call, on_scanned, lease);
+    carrier_call(session->carrier, call, on_scanned, lease);
 }
 
 static void on_waited(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
@@ -236,38 +236,39 @@ static void on_waited(GBytes *reply, GBytes *payload, const GError *error, gpoin
     Records records = reply ? records_begin(reply) : (Records){0};
     /* The answer may have lain unread through a suspend. */
     if (reply && records_next(&records, &text) == 'R')
-        pull_take_report(lease->pull, text, lease->wait_tick, MIN(clock_now(), lease->wait_ends));
+        session_take_report(lease->session, text, lease->wait_tick,
+                            MIN(clock_now(), lease->wait_ends));
     else
         note_failure(lease, error);
     if (records_next(&records, &text) == 'F')
-        pull_take_space(lease->pull, text, lease->wait_tick);
-    lease->pull->term.waiting_until = 0;
+        session_take_space(lease->session, text, lease->wait_tick);
+    lease->session->term.waiting_until = 0;
     lease->wait_tick = 0;
-    pull_wake(lease->pull);
+    session_wake(lease->session);
 }
 
 /* A lease that has run out must hear what it has missed, before silence means anything again. */
 static void start_wait(Lease *lease)
 {
-    Pull *pull = lease->pull;
-    LinkHealth health = carrier_health(pull->carrier);
+    Session *session = lease->session;
+    ConnectionHealth health = carrier_health(session->carrier);
     gint64 now = lease->wait_began_at = clock_now();
     gint64 margin = MAX(WAIT_MARGIN, 2 * health.round_trip);
-    gint64 seconds = CLAMP(pull->carrier->timeout - margin, SECOND, LONGEST_WAIT) / SECOND;
-    if (pull->term.vouches && pull->term.heard_until <= now)
+    gint64 seconds = CLAMP(session->carrier->timeout - margin, SECOND, LONGEST_WAIT) / SECOND;
+    if (session->term.vouches && session->term.heard_until <= now)
         seconds = 0;
     lease->wait_tick = tree_tick(tree_of(lease));
     lease->wait_ends = now + seconds * SECOND + margin;
-    pull->term.waiting_until = seconds ? lease->wait_ends : 0;
-    pull->term.has_heartbeat = !health.no_stream;
+    session->term.waiting_until = seconds ? lease->wait_ends : 0;
+    session->term.has_heartbeat = !health.no_stream;
     /* Not in the background, where downloads could keep it waiting until the lease has run out. */
     Call *call = call_new("lease_wait", CALL_PATIENT | CALL_UNASKED);
-    call_add(call, pull->term.helper_sum);
-    call_add_number(call, pull->term.epoch);
-    call_add_number(call, pull->term.cursor);
+    call_add(call, session->term.helper_sum);
+    call_add_number(call, session->term.epoch);
+    call_add_number(call, session->term.cursor);
     call_add_number(call, (guint64)seconds);
     call->cancellable = lease->cancellable;
-    carrier_call(pull->carrier, call, on_waited, lease);
+    carrier_call(session->carrier, call, on_waited, lease);
 }
 
 static gboolean on_timer(gpointer data)
@@ -280,9 +281,9 @@ static gboolean on_timer(gpointer data)
 
 void lease_advance(Lease *lease)
 {
-    Term *term = &lease->pull->term;
+    LeaseTerm *term = &lease->session->term;
     bool is_broken = lease->faults >= MOST_FAULTS && clock_now() - lease->failed_at < FAULT_PAUSE;
-    term->helper_sum = is_broken ? NULL : executor_helper_sum(lease->pull->executor);
+    term->helper_sum = is_broken ? NULL : executor_helper_sum(lease->session->executor);
     g_clear_handle_id(&lease->timer, g_source_remove);
     term->is_awake = lease_is_awake(lease);
     if (!term->is_awake)

@@ -12,7 +12,7 @@
 
 typedef struct Lease Lease;
 
-Lease *lease_new(Pull *pull, const Follower *follower, gint64 linger);
+Lease *lease_new(Session *session, const Follower *follower, gint64 linger);
 /* Makes no more calls. Free it after closing the carrier. */
 void lease_stop(Lease *lease);
 void lease_free(Lease *lease);

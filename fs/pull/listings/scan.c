@@ -4,7 +4,7 @@
 #include "fs/base/clock.h"
 #include "fs/base/text.h"
 #include "fs/pull/databases.h"
-#include "fs/pull/listings/moves.h"
+#include "fs/pull/listings/renames.h"
 #include "fs/pull/listings/reuse.h"
 #include "fs/pull/records.h"
 
@@ -31,7 +31,7 @@ typedef struct {
 } Asked;
 
 struct Scan {
-    Pull *pull;
+    Session *session;
     guint64 tick, merge_tick;
     gint64 began_at, since; /* wall-clock seconds: ours, and the sandbox's */
     gint64 made_at;
@@ -49,16 +49,16 @@ static void asked_free(gpointer data)
     g_free(data);
 }
 
-Scan *scan_new(Pull *pull, guint budget)
+Scan *scan_new(Session *session, guint budget)
 {
     Scan *scan = g_new(Scan, 1);
     *scan = (Scan){
-        .pull = pull,
-        .tick = tree_tick(pull->cache->tree),
+        .session = session,
+        .tick = tree_tick(session->cache->tree),
         .began_at = g_get_real_time() / G_USEC_PER_SEC,
         .since = G_MAXINT32,
         .made_at = clock_now(),
-        .looks = pull->looks,
+        .looks = session->looks,
         .budget = budget,
         .asked = g_ptr_array_new_with_free_func(asked_free),
         .by_path = g_hash_table_new(g_str_hash, g_str_equal),
@@ -69,7 +69,7 @@ Scan *scan_new(Pull *pull, guint budget)
 
 static Node *node_of(const Scan *scan, const Asked *asked)
 {
-    return asked ? tree_find(scan->pull->cache->tree, asked->id) : NULL;
+    return asked ? tree_find(scan->session->cache->tree, asked->id) : NULL;
 }
 
 void scan_free(Scan *scan)
@@ -120,7 +120,7 @@ static bool ask_for(Scan *scan, Node *directory, Ask ask, bool awaited)
 {
     if (scan_has(scan, directory) || directory->directory->fresh.unborn)
         return true;
-    g_autofree char *path = backlog_sandbox_path(scan->pull->cache->backlog, directory);
+    g_autofree char *path = backlog_sandbox_path(scan->session->cache->backlog, directory);
     if (!path || g_hash_table_contains(scan->by_path, path))
         return true;
     scan->path_bytes += strlen(path) + 1;
@@ -148,7 +148,7 @@ bool scan_guess(Scan *scan, Node *directory)
 /* One directory may fill the whole cache, and no more. */
 static guint64 most_entries(const Scan *scan)
 {
-    return tree_capacity(scan->pull->cache->tree) / TREE_ENTRY_BYTES;
+    return tree_capacity(scan->session->cache->tree) / TREE_ENTRY_BYTES;
 }
 
 GStrv scan_arguments(const Scan *scan)
@@ -159,15 +159,15 @@ GStrv scan_arguments(const Scan *scan)
     g_ptr_array_add(words,
                     g_strdup_printf("%" G_GINT64_FORMAT " %" G_GUINT64_FORMAT " %u",
                                     MAX(scan->since, 0), most_entries(scan) + 2, scan->budget));
-    const Term *term = &scan->pull->term;
+    const LeaseTerm *term = &scan->session->term;
     if (term->helper_sum && (term->epoch || scan->wants_report))
         g_ptr_array_add(words, g_strdup_printf("r%s %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT,
                                                term->helper_sum, term->epoch, term->cursor));
-    g_autoptr(GPtrArray) open = reuse_list_paths(scan->pull->cache);
+    g_autoptr(GPtrArray) open = reuse_list_paths(scan->session->cache);
     g_ptr_array_set_free_func(open, g_free);
     for (guint i = 0; i < open->len; i++)
         g_ptr_array_add(words, g_strconcat("o", open->pdata[i], NULL));
-    moves_add_items(scan->pull->cache, words);
+    renames_add_items(scan->session->cache, words);
     for (guint i = 0; i < scan->asked->len; i++) {
         const Asked *asked = scan->asked->pdata[i];
         g_ptr_array_add(words, g_strdup_printf("%c%s", LETTERS[asked->ask], asked->path));
@@ -214,8 +214,8 @@ static Asked *discover(Scan *scan, const char *path)
 static void fail_asked(Scan *scan, Asked *asked, const Node *node, int error)
 {
     asked->answered = true;
-    if (asked->awaited && !pull_may_have_raced(scan->pull, node, scan->tick))
-        pull_fail(scan->pull, node, error);
+    if (asked->awaited && !session_may_have_raced(scan->session, node, scan->tick))
+        session_fail(scan->session, node, error);
 }
 
 typedef struct {
@@ -228,13 +228,13 @@ typedef struct {
 
 static bool is_too_large(const Scan *scan, const Block *block)
 {
-    return block->cost > tree_capacity(scan->pull->cache->tree);
+    return block->cost > tree_capacity(scan->session->cache->tree);
 }
 
 /* Open directories cannot be evicted. Rather than fail a walk, they may double the cache. */
 static bool make_room(const Scan *scan, const Block *block, const Node *node, const Asked *asked)
 {
-    Tree *tree = scan->pull->cache->tree;
+    Tree *tree = scan->session->cache->tree;
     if (is_too_large(scan, block))
         return false;
     guint64 growth = 0;
@@ -249,7 +249,7 @@ static bool make_room(const Scan *scan, const Block *block, const Node *node, co
 
 static void take_block(Scan *scan, Block *block, bool whole)
 {
-    Cache *cache = scan->pull->cache;
+    Cache *cache = scan->session->cache;
     const char *path = g_steal_pointer(&block->path);
     Asked *asked = path ? g_hash_table_lookup(scan->by_path, path) : NULL;
     if (path && !asked)
@@ -261,8 +261,8 @@ static void take_block(Scan *scan, Block *block, bool whole)
         return;
     const Attr *self = &block->listing.self;
     if (!attr_same_file(&node->attr, self) && node->attr.inode &&
-        (!tree_path_is_settled(node, scan->merge_tick) || scan->pull->last_moved > scan->tick) &&
-        pull_may_have_raced(scan->pull, node, scan->merge_tick))
+        (!tree_path_is_settled(node, scan->merge_tick) || scan->session->last_moved > scan->tick) &&
+        session_may_have_raced(scan->session, node, scan->merge_tick))
         return;
 
     bool overrides = cache->serves_root && (self->access & ACCESS_OVERRIDDEN);
@@ -278,7 +278,7 @@ static void take_block(Scan *scan, Block *block, bool whole)
     }
     asked->answered = true;
     if (error || !whole) {
-        merge_attributes(cache->tree, node, self, scan->merge_tick, scan->pull->differences);
+        merge_attributes(cache->tree, node, self, scan->merge_tick, scan->session->differences);
         if (error)
             fail_asked(scan, asked, node, error);
     } else {
@@ -286,7 +286,7 @@ static void take_block(Scan *scan, Block *block, bool whole)
             tree_mark_used(cache->tree, node, clock_now());
         block->listing.found = (const Found *)(gconstpointer)block->found->data;
         block->listing.count = block->found->len;
-        merge_listing(cache->tree, node, &block->listing, scan->pull->differences);
+        merge_listing(cache->tree, node, &block->listing, scan->session->differences);
     }
     tree_release(cache->tree, node);
 }
@@ -341,14 +341,14 @@ static void take_clock(Scan *scan, const char *text, gint64 *clock)
     if (!record_number(&text, &seconds) || seconds > G_MAXINT32 * G_GUINT64_CONSTANT(4))
         return;
     *clock = (gint64)seconds;
-    pull_take_looks(scan->pull, text, scan->looks);
+    session_take_looks(scan->session, text, scan->looks);
     gint64 now = g_get_real_time() / G_USEC_PER_SEC;
-    gint64 *offset = &scan->pull->cache->clock_offset;
+    gint64 *offset = &scan->session->cache->clock_offset;
     gint64 local = *clock - *offset;
     if (local > scan->began_at - LEAST_CLOCK_OFFSET && local < now + LEAST_CLOCK_OFFSET)
         return;
     *offset = ABS(*clock - now) < LEAST_CLOCK_OFFSET ? 0 : *clock - now;
-    tree_set_clock_offset(scan->pull->cache->tree, *offset);
+    tree_set_clock_offset(scan->session->cache->tree, *offset);
 }
 
 /* The call had room for only so many directories. Silence on the others means nothing. */
@@ -393,11 +393,11 @@ static void take_silence(Scan *scan, const bool *ended, Listing empty)
                 fail_asked(scan, asked, node, -EIO);
             continue;
         }
-        if (pull_may_have_raced(scan->pull, node, scan->tick))
+        if (session_may_have_raced(scan->session, node, scan->tick))
             continue;
         if (node->names && (node->names->pins || holds_changes(node))) {
             empty.self = node->attr;
-            merge_listing(scan->pull->cache->tree, node, &empty, scan->pull->differences);
+            merge_listing(scan->session->cache->tree, node, &empty, scan->session->differences);
             continue;
         }
         for (const Node *above = node; asked->awaited && above->names; above = above->names->parent)
@@ -410,7 +410,7 @@ static void take_silence(Scan *scan, const bool *ended, Listing empty)
 static gint64 time_of_look(const Scan *scan)
 {
     gint64 now = clock_now();
-    return now - scan->made_at > scan->pull->carrier->timeout ? scan->made_at : now;
+    return now - scan->made_at > scan->session->carrier->timeout ? scan->made_at : now;
 }
 
 /* Or the rest of the reply could evict them before anyone has looked. */
@@ -427,10 +427,10 @@ static GPtrArray *hold_awaited(const Scan *scan)
 }
 
 /* A batch that is under way has its stage in the root. */
-static void allow_for_stage(const Pull *pull, guint64 tick)
+static void allow_for_stage(const Session *session, guint64 tick)
 {
-    if (pull->batches)
-        tree_stir(pull->cache->tree, tree_root(pull->cache->tree), tick);
+    if (session->batches)
+        tree_note_own_change(session->cache->tree, tree_root(session->cache->tree), tick);
 }
 
 /* The records that are not about any one listing. */
@@ -439,11 +439,11 @@ static void take_aside(Scan *scan, char tag, const char *text, gint64 looked_at)
     if (tag == 'A')
         take_count(scan, text);
     else if (tag == 'F')
-        pull_take_space(scan->pull, text, scan->merge_tick);
+        session_take_space(scan->session, text, scan->merge_tick);
     else if (tag == 'L')
-        databases_take_locks(scan->pull, text, scan->merge_tick);
+        databases_take_locks(scan->session, text, scan->merge_tick);
     else if (tag == 'R')
-        pull_take_report(scan->pull, text, scan->merge_tick, looked_at);
+        session_take_report(scan->session, text, scan->merge_tick, looked_at);
 }
 
 void scan_take(Scan *scan, GBytes *reply, guint64 tick)
@@ -454,12 +454,12 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         scan_fail(scan, -EIO);
         return;
     }
-    reuse_take(scan->pull->cache, reply);
-    allow_for_stage(scan->pull, tick);
+    reuse_take(scan->session->cache, reply);
+    allow_for_stage(scan->session, tick);
     g_autoptr(GPtrArray) awaited = hold_awaited(scan);
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Found));
     g_autoptr(GStringChunk) names = g_string_chunk_new(64 << 10);
-    GPtrArray *moving = moves_begin(scan->pull, reply, tick);
+    GPtrArray *moving = renames_begin(scan->session, reply, tick);
     Block block = {.listing = {.tick = tick, .now = time_of_look(scan)}, .found = found};
     bool ended[ASK_COUNT] = {false};
     Ask section = ASK_GUESS;
@@ -486,15 +486,15 @@ void scan_take(Scan *scan, GBytes *reply, guint64 tick)
         }
     }
     take_block(scan, &block, false);
-    moves_end(scan->pull, moving);
+    renames_end(scan->session, moving);
     take_silence(scan, ended,
                  (Listing){.complete = true,
                            .tick = tick,
                            .clock = block.listing.clock,
                            .now = block.listing.now});
-    pull_announce(scan->pull, tick - 1);
+    session_announce(scan->session, tick - 1);
     for (guint i = 0; i < awaited->len; i++)
-        tree_release(scan->pull->cache->tree, awaited->pdata[i]);
+        tree_release(scan->session->cache->tree, awaited->pdata[i]);
 }
 
 void scan_fail(Scan *scan, int error)
@@ -503,6 +503,6 @@ void scan_fail(Scan *scan, int error)
         const Asked *asked = scan->asked->pdata[i];
         const Node *node = node_of(scan, asked);
         if (node && asked->awaited)
-            pull_fail(scan->pull, node, error);
+            session_fail(scan->session, node, error);
     }
 }

@@ -1,12 +1,12 @@
 /* One call's worth of looking at directories: what to ask of scan.sh, and taking in its answer. */
 #pragma once
 
-#include "fs/pull/pull.h"
+#include "fs/pull/session.h"
 
 typedef struct Scan Scan;
 
 /* `budget` is how many entries may come that were not asked for. */
-Scan *scan_new(Pull *pull, guint budget);
+Scan *scan_new(Session *session, guint budget);
 void scan_free(Scan *scan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scan, scan_free)
 

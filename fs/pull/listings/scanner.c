@@ -1,7 +1,7 @@
 #include "fs/pull/listings/scanner.h"
 
 #include "fs/base/clock.h"
-#include "fs/pull/outward.h"
+#include "fs/pull/walk.h"
 
 #include <errno.h>
 #include <string.h>
@@ -22,7 +22,7 @@
 #define MOST_SCANS 3
 
 struct Scanner {
-    Pull *pull;
+    Session *session;
     GArray *awaited; /* node ids */
     guint idle, running;
     gint64 answered_at;
@@ -33,10 +33,10 @@ typedef struct {
     Scan *scan;
 } Running;
 
-Scanner *scanner_new(Pull *pull)
+Scanner *scanner_new(Session *session)
 {
     Scanner *scanner = g_new(Scanner, 1);
-    *scanner = (Scanner){.pull = pull, .awaited = g_array_new(FALSE, FALSE, sizeof(guint64))};
+    *scanner = (Scanner){.session = session, .awaited = g_array_new(FALSE, FALSE, sizeof(guint64))};
     return scanner;
 }
 
@@ -59,10 +59,10 @@ GStrv scanner_first_arguments(guint64 attribute_capacity)
 
 void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
 {
-    g_autoptr(Scan) scan = scan_new(scanner->pull, 0);
-    scan_add(scan, tree_root(scanner->pull->cache->tree), false);
+    g_autoptr(Scan) scan = scan_new(scanner->session, 0);
+    scan_add(scan, tree_root(scanner->session->cache->tree), false);
     scan_take(scan, reply, scan_tick(scan));
-    for (const GList *item = tree_by_use(scanner->pull->cache->tree); outdated && item;
+    for (const GList *item = tree_by_use(scanner->session->cache->tree); outdated && item;
          item = item->next)
         tree_distrust(item->data);
     scanner->answered_at = clock_now();
@@ -70,21 +70,23 @@ void scanner_take_first(Scanner *scanner, GBytes *reply, bool outdated)
 
 gint64 scanner_time_left(const Scanner *scanner, const Node *directory)
 {
-    return pull_time_left(scanner->pull, directory, scanner->pull->valid_after);
+    return session_time_left(scanner->session, directory, scanner->session->valid_after);
 }
 
 static bool is_being_scanned(const Scanner *scanner, const Node *directory, guint64 tick)
 {
-    return directory->directory->fresh.scanning > MAX(tick, scanner->pull->valid_after);
+    return directory->directory->fresh.scanning > MAX(tick, scanner->session->valid_after);
 }
 
-/* On a link that is slower than the ttl, a path's directories would otherwise expire in turn. */
+/* On a connection that is slower than the ttl, a path's directories would otherwise expire in
+ * turn. */
 static bool is_due(const Scanner *scanner, const Node *directory)
 {
-    gint64 margin =
-        MAX(scanner->pull->ttl * 3 / 4, 2 * carrier_health(scanner->pull->carrier).round_trip);
+    gint64 margin = MAX(scanner->session->ttl * 3 / 4,
+                        2 * carrier_health(scanner->session->carrier).round_trip);
     return scanner_time_left(scanner, directory) < margin &&
-           !pull_is_leased(scanner->pull, directory, 0) && !is_being_scanned(scanner, directory, 0);
+           !session_is_leased(scanner->session, directory, 0) &&
+           !is_being_scanned(scanner, directory, 0);
 }
 
 static guint entry_count(const Node *directory)
@@ -95,12 +97,12 @@ static guint entry_count(const Node *directory)
 /* Adds the directories in use, and `extra` more of those used last. */
 static void add_used(Scanner *scanner, Scan *scan, guint extra, bool even_fresh)
 {
-    const Pull *pull = scanner->pull;
+    const Session *session = scanner->session;
     gint64 in_use_since =
-        clock_now() - MAX(3 * pull->ttl, 8 * carrier_health(pull->carrier).round_trip);
+        clock_now() - MAX(3 * session->ttl, 8 * carrier_health(session->carrier).round_trip);
     guint entries = 0;
     guint rank = 0;
-    for (const GList *item = tree_by_use(pull->cache->tree); item; item = item->next, rank++) {
+    for (const GList *item = tree_by_use(session->cache->tree); item; item = item->next, rank++) {
         Node *directory = item->data;
         bool in_use = directory->directory->used_at >= in_use_since;
         if (!in_use && rank >= extra)
@@ -123,26 +125,26 @@ typedef struct {
     guint checked, guesses_left;
 } Neighbours;
 
-static OutwardStep add_neighbour(Entry *entry, gpointer data)
+static WalkStep add_neighbour(Entry *entry, gpointer data)
 {
     Neighbours *neighbours = data;
     Node *node = entry->node;
     if (!node->directory || !attr_allows(&node->attr, R_OK | X_OK))
-        return OUTWARD_SKIP;
+        return WALK_SKIP;
     if (!node->directory->fresh.listed) {
         bool was_evicted = node->directory->fresh.scanned != 0;
         if (!neighbours->explores || was_evicted || node->attr.size > LARGEST_GUESS ||
             is_being_scanned(neighbours->scanner, node, 0))
-            return OUTWARD_SKIP;
-        return neighbours->guesses_left-- && scan_guess(neighbours->scan, node) ? OUTWARD_SKIP
-                                                                                : OUTWARD_STOP;
+            return WALK_SKIP;
+        return neighbours->guesses_left-- && scan_guess(neighbours->scan, node) ? WALK_SKIP
+                                                                                : WALK_STOP;
     }
     if (neighbours->explores || !is_due(neighbours->scanner, node))
-        return OUTWARD_GO_ON;
+        return WALK_GO_ON;
     neighbours->checked += entry_count(node);
     return neighbours->checked <= MOST_CHECKED && scan_add(neighbours->scan, node, false)
-               ? OUTWARD_GO_ON
-               : OUTWARD_STOP;
+               ? WALK_GO_ON
+               : WALK_STOP;
 }
 
 static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpointer data)
@@ -152,12 +154,12 @@ static void on_scanned(GBytes *reply, GBytes *payload, const GError *error, gpoi
     scanner->running--;
     if (reply)
         scan_take(running->scan, reply, scan_tick(running->scan));
-    else if (pull_link_errno(error))
-        scan_fail(running->scan, pull_link_errno(error));
+    else if (session_errno(error))
+        scan_fail(running->scan, session_errno(error));
     if (reply)
-        scanner->answered_at = scanner->pull->fetched_at = clock_now();
+        scanner->answered_at = scanner->session->fetched_at = clock_now();
     scan_free(running->scan);
-    pull_wake(scanner->pull);
+    session_wake(scanner->session);
 }
 
 static void start(Scanner *scanner, Scan *scan)
@@ -169,14 +171,14 @@ static void start(Scanner *scanner, Scan *scan)
     call_add_optional(call, (const char *const *)arguments);
     scan_announce(scan);
     scanner->running++;
-    carrier_call(scanner->pull->carrier, call, on_scanned, running);
+    carrier_call(scanner->session->carrier, call, on_scanned, running);
 }
 
 /* From an idle callback, so that the misses of parallel programs share a call. */
 static gboolean start_awaited(gpointer data)
 {
     Scanner *scanner = data;
-    Tree *tree = scanner->pull->cache->tree;
+    Tree *tree = scanner->session->cache->tree;
     scanner->idle = 0;
     Node *first = tree_find(tree, g_array_index(scanner->awaited, guint64, 0));
     if (!first || scanner->running >= MOST_SCANS) {
@@ -184,11 +186,12 @@ static gboolean start_awaited(gpointer data)
         return G_SOURCE_REMOVE;
     }
 
-    bool walking = clock_now() - MAX(scanner->answered_at, scanner->pull->fetched_at) < WALK_PAUSE;
+    bool walking =
+        clock_now() - MAX(scanner->answered_at, scanner->session->fetched_at) < WALK_PAUSE;
     bool explores = !first->directory->fresh.listed;
     guint budget =
         explores ? within_cache(walking ? WALK_BUDGET : FIRST_BUDGET, tree_capacity(tree)) : 0;
-    Scan *scan = scan_new(scanner->pull, budget);
+    Scan *scan = scan_new(scanner->session, budget);
     for (guint i = 0; i < scanner->awaited->len; i++) {
         Node *directory = tree_find(tree, g_array_index(scanner->awaited, guint64, i));
         if (directory)
@@ -202,7 +205,7 @@ static gboolean start_awaited(gpointer data)
     if (!explores)
         add_used(scanner, scan, RECENT_DIRECTORIES, false);
     if (walking)
-        outward_walk(first, "", add_neighbour,
+        walk_outward(first, "", add_neighbour,
                      &(Neighbours){scanner, scan, explores, 0, budget / 8});
     start(scanner, scan);
     return G_SOURCE_REMOVE;
@@ -210,10 +213,10 @@ static gboolean start_awaited(gpointer data)
 
 static int await_scan(Scanner *scanner, Node *directory, guint64 tick)
 {
-    int failure = pull_failure(scanner->pull, directory);
+    int failure = session_failure(scanner->session, directory);
     if (failure)
         return failure;
-    g_autofree char *path = tree_path(scanner->pull->cache->tree, directory);
+    g_autofree char *path = tree_path(scanner->session->cache->tree, directory);
     if (!path || strlen(path) >= PATH_MAX)
         return path ? -ENAMETOOLONG : -ESTALE;
     if (is_being_scanned(scanner, directory, tick))
@@ -229,14 +232,14 @@ static bool is_newer(const Scanner *scanner, const Node *directory, guint64 tick
 {
     const Freshness *fresh = &directory->directory->fresh;
     return fresh->unborn ||
-           (fresh->listed && (fresh->scanned > tick || pull_is_offline(scanner->pull)));
+           (fresh->listed && (fresh->scanned > tick || session_is_offline(scanner->session)));
 }
 
 /* As the listing above it tells, which saves a call for each. */
 static bool is_closed(const Scanner *scanner, const Node *directory)
 {
     return !directory->directory->fresh.listed && !directory->base && directory->names &&
-           !attr_allows_as(&directory->attr, R_OK | X_OK, scanner->pull->cache->serves_root) &&
+           !attr_allows_as(&directory->attr, R_OK | X_OK, scanner->session->cache->serves_root) &&
            scanner_time_left(scanner, directory->names->parent) > 0;
 }
 
@@ -244,7 +247,7 @@ int scanner_need(Scanner *scanner, Node *directory, guint64 tick)
 {
     if (is_closed(scanner, directory))
         return -EACCES;
-    tree_mark_used(scanner->pull->cache->tree, directory, clock_now());
+    tree_mark_used(scanner->session->cache->tree, directory, clock_now());
     if (scanner_time_left(scanner, directory) <= 0 && !is_newer(scanner, directory, tick))
         return await_scan(scanner, directory, 0);
     return 0;
@@ -257,8 +260,8 @@ int scanner_need_newer(Scanner *scanner, Node *directory, guint64 tick)
 
 Scan *scanner_begin_trailing(Scanner *scanner)
 {
-    Scan *scan = scan_new(scanner->pull, 0);
-    Node *root = tree_root(scanner->pull->cache->tree);
+    Scan *scan = scan_new(scanner->session, 0);
+    Node *root = tree_root(scanner->session->cache->tree);
     if (root->directory->fresh.listed && entry_count(root) <= FIRST_BUDGET)
         scan_add(scan, root, false);
     add_used(scanner, scan, RECENT_DIRECTORIES, true);
@@ -267,16 +270,16 @@ Scan *scanner_begin_trailing(Scanner *scanner)
 
 bool scanner_trailing_holds(const Scanner *scanner, const Scan *trailing, guint64 followed)
 {
-    return scanner->pull->valid_after < scan_tick(trailing) &&
-           scanner->pull->last_settled <= MAX(scan_tick(trailing), followed);
+    return scanner->session->valid_after < scan_tick(trailing) &&
+           scanner->session->last_settled <= MAX(scan_tick(trailing), followed);
 }
 
 void scanner_end_trailing(Scanner *scanner, Scan *trailing, GBytes *reply)
 {
-    pull_invalidate(scanner->pull);
+    session_invalidate(scanner->session);
     if (reply)
-        scan_take(trailing, reply, tree_tick(scanner->pull->cache->tree));
+        scan_take(trailing, reply, tree_tick(scanner->session->cache->tree));
     else
-        scanner->pull->differed_at = clock_now();
+        scanner->session->differed_at = clock_now();
     scan_free(trailing);
 }

@@ -5,10 +5,10 @@
 
 typedef struct Scanner Scanner;
 
-Scanner *scanner_new(Pull *pull);
+Scanner *scanner_new(Session *session);
 void scanner_free(Scanner *scanner);
 
-/* The arguments of a scan of the top of the tree, for the call that opens the link. */
+/* The arguments of a scan of the top of the tree, for the call that opens the connection. */
 GStrv scanner_first_arguments(guint64 attribute_capacity);
 
 /* A reply that is `outdated`, by changes sent since, leaves nothing fresh. */

@@ -349,7 +349,7 @@ supervise() {
 exec_start() {
     enter_spool "${*:$1+2:1}"
     [[ -e $claim ]] || (
-        settings=("${@:2:$1}") environment=${is_lane:+$work/environment}
+        settings=("${@:2:$1}") environment=${is_channel:+$work/environment}
         # These were the sandbox's own until call.sh took them out.
         export TAR_OPTIONS GZIP POSIXLY_CORRECT CDPATH
         {
