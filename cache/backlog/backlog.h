@@ -1,4 +1,10 @@
-/* The pending changes in order, kept in step with the journal and with the tree's pins. */
+/* The queue of changes that the sandbox does not have yet, in the order in which they were
+ * completed.
+ *
+ * Every alteration goes through a Revision, which writes to the journal first and alters the queue
+ * only if that has worked. So memory and disk never disagree. A pending change pins the names that
+ * it touches, and holds a Base for each file, which keeps replies from the sandbox from undoing it.
+ * This file queues changes, and settle.c ends them. */
 #pragma once
 
 #include "cache/backlog/outcome.h"

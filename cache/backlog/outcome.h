@@ -1,4 +1,9 @@
-/* What the sandbox said of one change, and what an applied change makes of its file. */
+/* What the sandbox said of one change, and what an applied change makes of its file.
+ *
+ * An applied change leaves a new version in the sandbox. If that is just what the change should
+ * have made, it is ours: later changes start from it, and its bytes stay cached. Otherwise
+ * something there has written too, so the cached bytes are dropped, and the base is marked as
+ * holding writes that nobody here has seen. */
 #pragma once
 
 #include "cache/journal/journal.h"

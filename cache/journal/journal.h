@@ -1,4 +1,10 @@
-/* The changes on disk: an SQLite database, and beside it one file of bytes for each layer. */
+/* The pending changes on disk, so that they survive a crash.
+ *
+ * An SQLite database has a row for each change, and for each version that changes start from. The
+ * bytes of a change lie beside it in a file of their own, its layer, and the row has their
+ * checksum. Ordinary writes do not wait for the disk. The one that marks a batch as sent does,
+ * since the next mount must know that it may have run. docs/journal.md describes the format, which
+ * every later release must be able to open. */
 #pragma once
 
 #include "cache/backlog/change.h"

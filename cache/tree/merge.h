@@ -1,4 +1,9 @@
-/* Takes what the sandbox reports into the tree, without undoing a change of ours. */
+/* Takes what the sandbox reports into the tree.
+ *
+ * A reply may be older than a change that was made here while it travelled. So each merge is given
+ * the tick at which its call began, and leaves alone any name or node that has a pending change, or
+ * whose change has settled since then. What it does alter is added to a list of differences, from
+ * which inotify events are made. */
 #pragma once
 
 #include "cache/tree/differences.h"

@@ -1,5 +1,8 @@
-/* Sends a whole file that is too large to keep back: in pieces under a hidden name, which is then
- * renamed into place. Functions return a negative errno. */
+/* Sends a file that is too large to keep back until it is closed.
+ *
+ * While the program is still writing, finished pieces leave for a hidden name in the sandbox.
+ * Closing the file queues a rename to its real name, and only that has a place in the order. So the
+ * sandbox never sees half of the file, and the journal never has to hold all of it. */
 #pragma once
 
 #include "cache/write/open_state.h"

@@ -1,4 +1,8 @@
-/* Carries out one call: sends its payload, runs its command, and fetches what that leaves. */
+/* Carries out one call, which may take several requests.
+ *
+ * A payload is uploaded beside the command, which waits in the sandbox until it is whole, so the
+ * two take one call's time. If the reply says that the command has left a payload or a long reply
+ * in the work directory, that is then downloaded and checked. */
 #pragma once
 
 #include "fs/carrier/queue.h"

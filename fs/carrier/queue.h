@@ -1,5 +1,9 @@
-/* Starts requests when the sandbox's state allows and there is room, and learns from how they
- * end. */
+/* Starts requests when it is safe and there is room, and learns from how they end.
+ *
+ * `islo use` creates a sandbox that is missing, so after a failure or a silence all requests wait
+ * behind a preflight: a look at the list of sandboxes, and if need be a call that resumes ours. A
+ * request then goes by the stream if that is open, and otherwise as one of a few CLI processes. The
+ * queue repeats nothing. It only backs off, and reports each end to the sandbox's state. */
 #pragma once
 
 #include "fs/carrier/stream/stream.h"

@@ -1,4 +1,9 @@
-/* What one client of the control socket has asked, and how far the answer has got. */
+/* What one client of the control socket has asked, and how far the answer has got.
+ *
+ * A request is a step function. It returns the answer, or NULL to be run again when a call ends or
+ * a timer ticks, just as a parked request of the kernel's is. A step may hand over to another, as a
+ * sync does once its barrier has passed. Whatever the client has begun is ended when it hangs
+ * up. */
 #pragma once
 
 #include "fs/carrier/connection.h"

@@ -1,4 +1,9 @@
-/* Follows one command in the sandbox from its start to its end. */
+/* Follows one command in the sandbox from its start to its end.
+ *
+ * The command runs detached there, and writes to a spool. The job joins the parts that talk to that
+ * spool: the poller fetches output, deliveries bring the request and stdin, and signals are passed
+ * on. The next poll waits until the last output has been written here, so a slow reader holds the
+ * command back. */
 #pragma once
 
 #include "fs/control/mounts.h"

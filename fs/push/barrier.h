@@ -1,4 +1,8 @@
-/* Waits until changes made so far are in the sandbox. */
+/* Waits until changes made so far are in the sandbox, as fsync and --sync must.
+ *
+ * A barrier journals the drafts that it concerns, notes the number of the latest change, and marks
+ * those changes urgent. It is passed when none of them is left. A held change fails it only after a
+ * try that began since, because the user may just have cured the cause. */
 #pragma once
 
 #include "fs/push/push.h"

@@ -1,4 +1,8 @@
-/* Compares what an executor found in the sandbox with what the mount knows. */
+/* Compares what an executor found in the sandbox with what the mount knows.
+ *
+ * A guard fails for a mere chmod, and a lost ledger leaves open whether a change has run. In both
+ * cases attributes, and digests of the bytes where those are known, are the evidence on which
+ * decide.h chooses between sending again, keeping a conflict copy, and holding the change. */
 #pragma once
 
 #include "fs/push/ledger.h"

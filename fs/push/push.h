@@ -1,4 +1,9 @@
-/* Sends the backlog: decides when a batch leaves, and when writers must wait. */
+/* Decides when a batch leaves, and when writers must wait.
+ *
+ * Changes gather until they pause for a few milliseconds, or until someone waits for them. plan.h
+ * then chooses a batch, and batch.h carries it. Two batches of a kind may be under way, so one
+ * travels while the other runs. When too much is unsent, push_admit holds writers back, which slows
+ * a large copy to the speed of the connection. */
 #pragma once
 
 #include "fs/push/conflicts.h"

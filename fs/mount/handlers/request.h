@@ -1,5 +1,9 @@
-/* A request of the kernel's. One that needs the sandbox is parked, and its handler runs again from
- * the top whenever a call ends, until it answers, times out or its caller is killed. */
+/* A request of the kernel's, and the checks that handlers share.
+ *
+ * The daemon has one thread, so a handler never blocks. If it needs the sandbox it starts a call
+ * and returns MUST_WAIT. Its request is then parked, and the handler runs again from the top
+ * whenever a call ends, until it answers, its caller is killed, or waits.h ends the wait. So a
+ * handler must change nothing before its last check. */
 #pragma once
 
 #include "fs/mount/mount.h"

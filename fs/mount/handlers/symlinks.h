@@ -1,4 +1,8 @@
-/* Decides which symlinks a caller may read, and as what. */
+/* Decides which symlinks a caller may read, and as what.
+ *
+ * The local kernel follows whatever readlink answers, so a symlink from the sandbox could lead a
+ * local program to private files. One that stays inside the mount is shown, and so is one that the
+ * user made. Any other is shown only if symlink_check.h finds that following it does no harm. */
 #pragma once
 
 #include "fs/mount/handlers/request.h"

@@ -1,4 +1,9 @@
-/* One run of read.sh and the blob that it makes: a range of one file, and whole neighbours. */
+/* One call that brings a range of one file, and whole small neighbours.
+ *
+ * Each piece comes with the version that it was read from. A piece of another version than the
+ * cached one replaces all that is cached, and a piece of another file makes a new node, so bytes of
+ * two versions are never mixed. A piece that a change of ours has overtaken is dropped, and its
+ * reader asks again. */
 #pragma once
 
 #include "fs/pull/session.h"

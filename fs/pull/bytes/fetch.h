@@ -1,4 +1,9 @@
-/* Brings file bytes into the cache: what is read, what follows it, and its neighbours. */
+/* Decides which bytes to download: what is being read, what follows it, and its neighbours.
+ *
+ * A call costs far more than its bytes, so each brings more than was asked for. The window into a
+ * large file grows with what its reader has read. A small file brings the files around it, within a
+ * budget that grows while those get opened, and shrinks while they do not. Whole files that nobody
+ * waits for yet, as for --fetch, go through a queue. */
 #pragma once
 
 #include "fs/pull/session.h"

@@ -1,4 +1,8 @@
-/* One call's worth of looking at directories: what to ask of scan.sh, and taking in its answer. */
+/* One call that looks at directories: what to ask of scan.sh, and how its answer is taken in.
+ *
+ * A directory that is not cached is listed whole. For a cached one, the sandbox is asked only what
+ * has changed since a stamp of its own clock, and lists it again if its own times have moved. A
+ * budget lets the answer go on into directories that nobody has asked for yet. */
 #pragma once
 
 #include "fs/pull/session.h"

@@ -1,4 +1,9 @@
-/* Keeps listings fresh: decides when to look at the sandbox, and at which directories. */
+/* Decides when to scan, and which directories.
+ *
+ * A listing is fresh while the lease covers it, and otherwise for the ttl. A request that finds it
+ * missing or expired waits for a scan, which starts from an idle callback so that parallel programs
+ * share it. The scan takes along the other directories in use. If misses follow each other closely,
+ * a program is walking the tree, and the scan reaches further ahead. */
 #pragma once
 
 #include "fs/pull/listings/scan.h"
