@@ -1,6 +1,7 @@
 #include "cache/backlog/backlog.h"
 
 #include "cache/backlog/backlog_state.h"
+#include "cache/tree/pages.h"
 
 #include <errno.h>
 #include <string.h>
@@ -45,8 +46,7 @@ static void adopt_base(Backlog *backlog, Node *node, const Base *base)
         /* The changes were folded away after one of them had found another version. */
         if (base->has_unseen_writes && node->content &&
             !time_equal(node->attr.ctime, base->attr.ctime)) {
-            content_forget(node->content);
-            node->generation++;
+            pages_outdate_with_cache(node);
             tree_distrust_names(node);
         }
         node->attr.size = base->attr.size;

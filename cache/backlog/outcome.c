@@ -1,5 +1,6 @@
 #include "cache/backlog/outcome.h"
 
+#include "cache/tree/pages.h"
 #include "cache/tree/programs.h"
 #include "cache/write/inodes.h"
 
@@ -83,7 +84,7 @@ void outcome_update_node(const Outcome *outcome, bool ours, gint64 now, guint64 
         content_forget(node->content);
     node->has_unseen_writes = change->kind == CHANGE_RENAME && S_ISREG(node->attr.mode);
     node->edits++;
-    node->generation++;
+    pages_outdate(node);
     node->changed_at = outcome->attr.ctime;
     node->is_unheard = true;
     tree_distrust_names(node);

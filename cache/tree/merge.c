@@ -1,5 +1,6 @@
 #include "cache/tree/merge.h"
 #include "cache/tree/base.h"
+#include "cache/tree/pages.h"
 #include "cache/tree/times.h"
 
 /* Each look reaches back over changes in the same clock tick, and writes that span the look. */
@@ -18,15 +19,14 @@ bool merge_attributes(Tree *tree, Node *node, const Attr *attr, guint64 tick, GA
         node->seen = MAX(node->seen, tick);
         node->edits += written;
         node->flushed = node->is_translated = false;
-        node->generation++;
+        pages_outdate(node);
         if (node->content && attr->size > node->attr.size)
             content_outgrow(node->content);
         else if (node->content)
             content_forget(node->content);
     } else if (node->content && !node->attr.ctime.tv_sec) {
         /* A write that kept the size and mtime may hide behind our own change of the ctime. */
-        node->generation++;
-        content_forget(node->content);
+        pages_outdate_with_cache(node);
     }
     Attr before = node->attr;
     bool is_another = node->directory && !attr_same_file(&before, attr);

@@ -70,27 +70,33 @@ struct Node {
     Content *content;
     char *target; /* of a symlink, as the sandbox has it */
     guint32 holds;
-    guint32 fetches;    /* downloads in flight that its changes must wait for */
-    guint32 edits;      /* counts writes that were not ours */
-    guint32 generation; /* moves whenever bytes that the kernel has cached may be wrong */
-    guint32
-        opened_generation;  /* one more than that as of the pages which the kernel has, or zero */
+    guint32 fetches; /* downloads in flight that its changes must wait for */
+    guint32 edits;   /* counts writes that were not ours */
+    /* Of pages.h. The first moves whenever bytes that the kernel has cached may be wrong. The
+     * second is one more than that as of the pages which the kernel has, or zero. */
+    guint32 generation, opened_generation;
+
+    /* Set by cache/write. */
     bool is_local;          /* the sandbox never hears of it: a socket, or a lock granted here */
-    bool own_lock;          /* a lock name taken through this mount */
     bool unlinked;          /* removed through this mount, as opposed to found missing */
-    bool has_unseen_writes; /* was renamed with writes that the mount had not shown, and is unread
-                             * since
-                             */
+    bool has_unseen_writes; /* it was renamed with them, and nobody has read it since */
+
+    /* Set by outcome.h, when a change of ours has been applied. */
+    bool flushed;      /* the sandbox's disk has it, and no change has come since */
+    bool flush_failed; /* which the next fsync reports */
+    bool is_unheard;   /* it showed writes that were not ours, and watchers are yet to hear */
+
+    /* Set by fs/pull and fs/git. */
     bool has_holder; /* the sandbox keeps it open, so its bytes can be fetched without a name */
     bool download_cancelled; /* a change of ours voided its last download */
-    bool flushed;            /* the sandbox's disk has it, and no change has come since */
-    bool flush_failed;       /* which the next fsync reports */
+    bool guessed;            /* prefetched, and not read since */
     bool is_moving;          /* the reply that is being merged has it under another name */
-    bool is_unheard; /* an outcome showed writes that were not ours, and watchers are yet to hear */
-    bool in_kernel;  /* which keeps its attributes until it is told otherwise */
+    bool is_translated;      /* a git index whose cached bytes have this side's stat data */
+
+    /* Set by fs/mount. */
+    bool own_lock;      /* a lock name taken through this mount */
+    bool in_kernel;     /* which keeps its attributes until it is told otherwise */
     bool was_in_kernel; /* until its name was expired there */
-    bool is_translated; /* a git index whose cached bytes have this side's stat data */
-    bool guessed;       /* prefetched, and not read since */
 };
 
 static inline struct timespec node_ctime(const Node *node)

@@ -1,6 +1,7 @@
 #include "cache/write/draft.h"
 
 #include "cache/backlog/fold.h"
+#include "cache/tree/pages.h"
 #include "cache/write/spill.h"
 
 #include <errno.h>
@@ -73,7 +74,7 @@ static bool drop_draft(Cache *cache, OpenFile *file)
         content_remove_layer(node->content, layer);
         node->attr.size = file->before.size;
         node->attr.mtime = file->before.mtime;
-        node->generation++;
+        pages_outdate(node);
     }
     if (gone && creates)
         tree_lose_name(cache->tree, entry);

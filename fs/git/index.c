@@ -1,5 +1,7 @@
 #include "fs/git/index.h"
 
+#include "cache/tree/pages.h"
+
 #include <limits.h>
 #include <string.h>
 
@@ -167,7 +169,7 @@ void git_index_cache(Cache *cache, Node *index, const void *bytes)
         return;
     content_forget(index->content);
     content_fill(index->content, bytes, size, 0);
-    index->generation++;
+    pages_outdate(index);
 }
 
 /* Without the file, git only has to refresh the index once more. */

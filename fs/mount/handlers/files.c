@@ -1,6 +1,7 @@
 /* Opening, reading, writing and closing regular files. */
 #include "fs/mount/handlers/operations.h"
 
+#include "cache/tree/pages.h"
 #include "cache/write/draft.h"
 #include "cache/write/edit.h"
 #include "cache/write/open_file.h"
@@ -85,8 +86,7 @@ static int need_head(Request *request, Node *node)
     if (!request->checked && !session_is_offline(mount->session) &&
         content_is_due(content, clock_now() - mount->options->ttl)) {
         tree_outdate_bytes(mount->cache->tree, node);
-        content_forget(content);
-        node->generation++;
+        pages_outdate_with_cache(node);
     }
     request->checked |= content_find_gap(content, head, &gap);
     if (request->checked)
@@ -178,8 +178,7 @@ static void choose_pages(Request *request, bool is_shared)
 {
     Node *node = request->node;
     Handle *handle = request_handle(&request->file);
-    bool is_same =
-        node->opened_generation == node->generation + 1 || store_pages(request, is_shared);
+    bool is_same = pages_are_current(node) || store_pages(request, is_shared);
     handle->has_pages = is_same && node->content && node->attr.size <= PASS_UNREAD_BYTES;
     request->file.keep_cache = is_same && (is_shared || handle->has_pages);
     /* Its text depends on where its reader has the mount. */
@@ -187,7 +186,7 @@ static void choose_pages(Request *request, bool is_shared)
     /* Attributes only. Invalidating pages could wait on a read that is parked here. */
     if (!is_same && node->generation)
         fuse_lowlevel_notify_inval_inode(request->mount->fuse, node->id, -1, 0);
-    node->opened_generation = node->generation + 1;
+    pages_note_current(node);
 }
 
 static int handle_open(Request *request)
@@ -282,7 +281,7 @@ static int handle_create(Request *request)
         tree_hold(edit_create(request->mount->cache, request->node, request->name, request->mode,
                               manner, opens_for_writing(&request->file)));
     add_handle(request, request->result);
-    request->result->opened_generation = request->result->generation + 1;
+    pages_note_current(request->result);
     request->on_failure = undo_create;
     return manner == CHANGE_EXCLUSIVE ? lock_names_confirm(request, reply_locked)
                                       : request_confirm(request, reply_created);
@@ -358,7 +357,7 @@ static void give_up_save(Request *request, int error)
 {
     draft_fail(request->mount->cache, request->node, error);
     /* The kernel has put the refused bytes in its own page. */
-    request->node->generation++;
+    pages_outdate(request->node);
     push_soon(request->mount->pusher);
 }
 

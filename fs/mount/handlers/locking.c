@@ -1,4 +1,5 @@
 /* The handlers for flock and fcntl locks. fs/locks does the work. */
+#include "cache/tree/pages.h"
 #include "cache/write/open_state.h"
 #include "fs/base/clock.h"
 #include "fs/base/lineage.h"
@@ -60,8 +61,7 @@ static void drop_doubtful_bytes(Node *file, const LockRequest *granted)
     bool was_mapped = granted->shares_memory && !file->base;
     if (!was_mapped && !(file->content && content_is_due(file->content, granted->taken_at)))
         return;
-    content_forget(file->content);
-    file->generation++;
+    pages_outdate_with_cache(file);
 }
 
 /* A program may have mapped the file. Before it gets a lock the kernel must drop outdated pages,
@@ -72,7 +72,7 @@ static bool awaits_pages(Request *request, bool drops_pages)
     KernelCache *kernel = request->mount->kernel;
     if (kernel && !request->locked_at) {
         if (drops_pages && kernel_cache_drop_pages(kernel, request->node))
-            request->node->opened_generation = request->node->generation + 1;
+            pages_note_current(request->node);
         kernel_cache_advance(kernel);
         request->locked_at = clock_now() + MILLISECOND;
     }
@@ -91,9 +91,8 @@ static int handle_lock(Request *request)
     if (!result && !request->locked_at && !locks_is_held_by(wanted) &&
         !session_is_offline(mount->session))
         drop_doubtful_bytes(request->node, wanted);
-    if (!result &&
-        (mount_kernel_is_behind(mount, wanted->taken_at) ||
-         awaits_pages(request, handle->node->opened_generation != handle->node->generation + 1)))
+    if (!result && (mount_kernel_is_behind(mount, wanted->taken_at) ||
+                    awaits_pages(request, !pages_are_current(handle->node))))
         result = MUST_WAIT;
     if (result != MUST_WAIT)
         handle->refused =

@@ -1,5 +1,6 @@
 #include "fs/mount/handlers/pointers.h"
 
+#include "cache/tree/pages.h"
 #include "cache/write/draft.h"
 #include "cache/write/edit.h"
 #include "cache/write/open_file.h"
@@ -84,7 +85,7 @@ static GString *begin_edit(const Request *request)
 
 static int store(Cache *cache, Node *node, const GString *text, ChangeFlags flags)
 {
-    node->generation++;
+    pages_outdate(node);
     int result = draft_truncate(cache, node, 0, flags & CHANGE_OVER_UNSEEN);
     return result ? result : draft_write(cache, node, text->str, text->len, 0, 0);
 }
