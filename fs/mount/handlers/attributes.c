@@ -41,7 +41,7 @@ static int handle_getattr(Request *request)
         result = -ESTALE;
     if (!result)
         result = pointers_need(request);
-    if (!result && request->flags)
+    if (!result && request->is_stat)
         note_stat(request);
     else if (!result && S_ISREG(request->node->attr.mode))
         result = files_check_end(request);
@@ -53,7 +53,7 @@ static int handle_getattr(Request *request)
 static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
     request_run(
-        &(Request){req, handle_getattr, id, .flags = !file, .file.fh = file ? file->fh : 0});
+        &(Request){req, handle_getattr, id, .is_stat = !file, .file.fh = file ? file->fh : 0});
 }
 
 /* On the last try, the change counts as made just before the file was replaced. A writer may still
@@ -76,8 +76,8 @@ static bool locks_us_out(const Request *request)
 static int check_setattr(const Request *request, ChangeFlags which)
 {
     const Node *node = request->node;
-    bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
-    bool needs_name = which || ((request->flags & FUSE_SET_ATTR_SIZE) && !request->file.fh);
+    bool to_now = request->to_set & FUSE_SET_ATTR_MTIME_NOW;
+    bool needs_name = which || ((request->to_set & FUSE_SET_ATTR_SIZE) && !request->file.fh);
     if (needs_name && request_is_replaced(request, node) && !comes_too_late(request))
         return -ESTALE;
     if ((which & CHANGE_SETS_MODE) && node->target)
@@ -90,7 +90,7 @@ static int check_setattr(const Request *request, ChangeFlags which)
         if (!attr_allows(&node->attr, W_OK))
             return -EACCES;
     }
-    if (!(request->flags & FUSE_SET_ATTR_SIZE))
+    if (!(request->to_set & FUSE_SET_ATTR_SIZE))
         return 0;
     if (!S_ISREG(node->attr.mode))
         return node->directory ? -EISDIR : -EINVAL;
@@ -101,10 +101,10 @@ static int check_setattr(const Request *request, ChangeFlags which)
 static int handle_setattr(Request *request)
 {
     Cache *cache = request->mount->cache;
-    bool resizes = request->flags & FUSE_SET_ATTR_SIZE;
-    bool to_now = request->flags & FUSE_SET_ATTR_MTIME_NOW;
-    ChangeFlags which = request->flags & FUSE_SET_ATTR_MODE ? CHANGE_SETS_MODE : 0;
-    if ((request->flags & FUSE_SET_ATTR_MTIME) && !(resizes && to_now))
+    bool resizes = request->to_set & FUSE_SET_ATTR_SIZE;
+    bool to_now = request->to_set & FUSE_SET_ATTR_MTIME_NOW;
+    ChangeFlags which = request->to_set & FUSE_SET_ATTR_MODE ? CHANGE_SETS_MODE : 0;
+    if ((request->to_set & FUSE_SET_ATTR_MTIME) && !(resizes && to_now))
         which |= CHANGE_SETS_MTIME;
 
     int result = request->file.fh ? 0 : request_need_attributes(request, request->node);
@@ -139,7 +139,7 @@ static int handle_setattr(Request *request)
 static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int which,
                        struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_setattr, id, .offset = status->st_size, .flags = which,
+    request_run(&(Request){req, handle_setattr, id, .offset = status->st_size, .to_set = which,
                            .mode = status->st_mode, .mtime = status->st_mtim, .is_by_name = true,
                            .changes_path = !file && (which & FUSE_SET_ATTR_SIZE),
                            .file.fh = file && (which & FUSE_SET_ATTR_SIZE) ? file->fh : 0});
@@ -148,19 +148,20 @@ static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *status, int w
 static int handle_access(Request *request)
 {
     int result = request_need_attributes(request, request->node);
-    if (!result && !request_allows(request, request->node, (guint32)request->flags))
+    if (!result && !request_allows(request, request->node, request->rights))
         result = -EACCES;
-    if (!result && (request->flags & W_OK))
+    if (!result && (request->rights & W_OK))
         result = request_check_database_file(request);
     /* This is all that a filesystem hears of chdir. */
-    if (request->node->directory && request->flags == X_OK)
+    if (request->node->directory && request->rights == X_OK)
         tree_enter(request->mount->cache->tree, request->node);
     return result ? result : request_reply_ok(request);
 }
 
 static void on_access(fuse_req_t req, fuse_ino_t id, int rights)
 {
-    request_run(&(Request){req, handle_access, id, .flags = rights & (R_OK | W_OK | X_OK)});
+    request_run(
+        &(Request){req, handle_access, id, .rights = (guint32)rights & (R_OK | W_OK | X_OK)});
 }
 
 /* Every look at a directory, and every report of a lease, brings the figures along. */

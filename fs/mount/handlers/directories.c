@@ -105,16 +105,17 @@ static int handle_readdir(Request *request)
             continue;
         struct fuse_entry_param entry = describe(request->mount, node, i);
         gsize room = request->size - used;
-        gsize needed = request->flags ? fuse_add_direntry_plus(request->req, buffer + used, room,
-                                                               name, &entry, (off_t)i + 1)
-                                      : fuse_add_direntry(request->req, buffer + used, room, name,
-                                                          &entry.attr, (off_t)i + 1);
+        gsize needed = request->wants_attributes
+                           ? fuse_add_direntry_plus(request->req, buffer + used, room, name, &entry,
+                                                    (off_t)i + 1)
+                           : fuse_add_direntry(request->req, buffer + used, room, name, &entry.attr,
+                                               (off_t)i + 1);
         if (needed > room)
             break;
         used += needed;
         if (shown_has_unseen_writes(request->mount->cache->shown, node))
             shown_note_file(request->mount->cache->shown, node, fuse_req_ctx(request->req)->pid);
-        node->lookups += request->flags && i >= 2;
+        node->lookups += request->wants_attributes && i >= 2;
     }
     fuse_reply_buf(request->req, buffer, used);
     return 0;
@@ -129,8 +130,8 @@ static void on_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 static void on_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                            struct fuse_file_info *file)
 {
-    request_run(&(Request){req, handle_readdir, id, .size = size, .offset = offset, .flags = true,
-                           .file = *file});
+    request_run(&(Request){req, handle_readdir, id, .size = size, .offset = offset,
+                           .wants_attributes = true, .file = *file});
 }
 
 static void on_releasedir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)

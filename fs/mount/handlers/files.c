@@ -419,14 +419,14 @@ int files_truncate(Request *request, guint64 size)
 /* The sandbox's disk must have the room now, but nothing is reserved there. */
 static int handle_fallocate(Request *request)
 {
-    if (request->flags & ~FALLOC_FL_KEEP_SIZE)
+    if (request->allocate_mode & ~FALLOC_FL_KEEP_SIZE)
         return -EOPNOTSUPP;
     guint64 end = (guint64)request->offset + request->size;
     guint64 growth = end - MIN(end, request->node->attr.size);
     int result = growth ? request_check_database_file(request) : 0;
     if (!result && growth)
         result = request_admit(request, request->node, growth);
-    if (!result && growth && !request->flags) {
+    if (!result && growth && !request->allocate_mode) {
         result = files_truncate(request, end);
         push_soon(request->mount->pusher);
     }
@@ -437,7 +437,7 @@ static void on_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
                          struct fuse_file_info *file)
 {
     request_run(&(Request){req, handle_fallocate, id, .size = (gsize)length, .offset = offset,
-                           .flags = mode, .file = *file});
+                           .allocate_mode = mode, .file = *file});
 }
 
 static int handle_fsync(Request *request)

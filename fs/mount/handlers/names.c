@@ -314,7 +314,7 @@ static int check_rename(Request *request, const Entry *from, const Entry *to)
 {
     const Node *node = from->node;
     Node *parent = request->other;
-    if (to && (request->flags & RENAME_NOREPLACE))
+    if (to && (request->rename_flags & RENAME_NOREPLACE))
         return -EEXIST;
     if (from->parent->attr.device != parent->attr.device)
         return -EXDEV;
@@ -363,7 +363,7 @@ static int move_name(Request *request)
     if (result)
         return result;
     Entry *to = tree_entry(request->other, request->other_name);
-    if (request->flags == RENAME_EXCHANGE) {
+    if (request->rename_flags == RENAME_EXCHANGE) {
         from->in_kernel = to->in_kernel = from->in_kernel || to->in_kernel;
         return edit_exchange(mount->cache, from, to);
     }
@@ -389,8 +389,8 @@ static int admit_rename(Request *request, const Entry *to)
 
 static int handle_rename(Request *request)
 {
-    bool swaps = request->flags == RENAME_EXCHANGE;
-    if (!swaps && (request->flags & ~RENAME_NOREPLACE))
+    bool swaps = request->rename_flags == RENAME_EXCHANGE;
+    if (!swaps && (request->rename_flags & ~RENAME_NOREPLACE))
         return -EINVAL;
     Entry *from = NULL;
     Entry *to = NULL;
@@ -399,7 +399,7 @@ static int handle_rename(Request *request)
         result = need_entry(request, request->other, request->other_name, &to);
     if (result || !from || (swaps && !to))
         return result ? result : -ENOENT;
-    if (to && to->node == from->node && request->flags != RENAME_NOREPLACE)
+    if (to && to->node == from->node && request->rename_flags != RENAME_NOREPLACE)
         return request_reply_ok(request);
     result = swaps ? check_exchange(request, from, to) : check_rename(request, from, to);
     bool is_done = false;
@@ -418,7 +418,7 @@ static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
                       const char *new_name, unsigned int flags)
 {
     request_run(&(Request){req, handle_rename, parent, new_parent, name, new_name,
-                           .flags = (int)flags, .changes_path = true});
+                           .rename_flags = flags, .changes_path = true});
 }
 
 void names_register(struct fuse_lowlevel_ops *operations)

@@ -25,7 +25,12 @@ struct Request {
     const char *bytes;
     gsize size;
     off_t offset;
-    int flags;
+    int to_set;        /* setattr's FUSE_SET_ATTR_ bits */
+    guint32 rights;    /* that access asks about */
+    int allocate_mode; /* of fallocate */
+    guint rename_flags;
+    bool is_stat;          /* a getattr that a program will see */
+    bool wants_attributes; /* a readdirplus */
     mode_t mode;
     struct timespec mtime;
     struct fuse_file_info file;
