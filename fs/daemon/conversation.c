@@ -8,6 +8,7 @@
 #include "fs/daemon/advice.h"
 #include "fs/daemon/hosting.h"
 #include "fs/daemon/status.h"
+#include "fs/mount/waits.h"
 #include "fs/pull/bytes/prefill.h"
 #include "fs/push/barrier.h"
 #include "fs/push/plan.h"
@@ -54,6 +55,11 @@ static gint64 pid_of(const Conversation *conversation)
 {
     const char *pid = field(conversation, "pid");
     return pid ? g_ascii_strtoll(pid, NULL, 10) : 0;
+}
+
+static bool may_wait(const Conversation *conversation)
+{
+    return waits_judge(conversation->mount, conversation->began_at, WAIT_OF_COMMAND) == MUST_WAIT;
 }
 
 static cJSON *refusal(const char *message)
@@ -126,7 +132,7 @@ static cJSON *await_barrier(Conversation *conversation)
     Mount *mount = conversation->mount;
     const Change *refused = NULL;
     int result = barrier_check(mount->pusher, &conversation->barrier, &refused);
-    if (result == MUST_WAIT && mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+    if (result == MUST_WAIT && !may_wait(conversation))
         result = -ETIMEDOUT;
     if (result == MUST_WAIT)
         return NULL;
@@ -146,8 +152,7 @@ static cJSON *answer_offline(Conversation *conversation)
         return refusal("islofs-exec is running a command, and would go on calling the sandbox; end "
                        "it first. `islofs --status` lists it");
     if (barrier_check(mount->pusher, &conversation->barrier, NULL) == MUST_WAIT &&
-        carrier_health(mount->carrier).state == CONNECTION_UP &&
-        !mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+        carrier_health(mount->carrier).state == CONNECTION_UP && may_wait(conversation))
         return NULL;
     connection_set_offline(conversation->connection, true);
     cJSON *answer = cJSON_CreateObject();
@@ -171,7 +176,7 @@ static cJSON *await_git_locks(Conversation *conversation)
     Mount *mount = conversation->mount;
     GitCaller caller = {mount->git_locks, (pid_t)pid_of(conversation), conversation};
     int result = git_locks_take_for_hook(caller);
-    if (result == MUST_WAIT && !mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+    if (result == MUST_WAIT && may_wait(conversation))
         return NULL;
     if (result)
         git_locks_give_up(caller);
@@ -326,8 +331,8 @@ static cJSON *answer_fetch(Conversation *conversation)
     g_autofree char *why = NULL;
     int result = prefill_advance(conversation->prefill, &why);
     if (result == MUST_WAIT &&
-        !mount_has_stalled(mount, MAX(conversation->began_at, mount->session->fetched_at),
-                           WAIT_ON_PULL))
+        waits_judge(mount, MAX(conversation->began_at, mount->session->fetched_at),
+                    WAIT_FOR_DATA) == MUST_WAIT)
         return NULL;
     g_clear_pointer(&conversation->prefill, prefill_free);
     ConnectionHealth health = carrier_health(mount->carrier);
@@ -379,7 +384,7 @@ static cJSON *answer_salvage(Conversation *conversation)
         return answer_unknown(conversation);
     plan_mark_blocked(mount->cache);
     if (is_gone ? push_is_calling(mount->pusher) : is_sending_salvage(mount->cache->backlog)) {
-        if (!mount_has_stalled(mount, conversation->began_at, WAIT_OF_COMMAND))
+        if (may_wait(conversation))
             return NULL;
         return refusal("a change is on its way, and the sandbox does not answer; stop the mount, "
                        "and then salvage");

@@ -15,6 +15,7 @@
 #include "fs/daemon/waiters.h"
 #include "fs/events/events.h"
 #include "fs/mount/kernel.h"
+#include "fs/mount/waits.h"
 #include "fs/pull/listings/scanner.h"
 #include "fs/push/barrier.h"
 #include "fs/push/push.h"
@@ -82,8 +83,9 @@ static bool drain(Daemon *daemon)
     mount->stopping = false;
     int result = 0;
     while (!result && (result = barrier_check(mount->pusher, &barrier, &refused)) == MUST_WAIT) {
-        result =
-            mount->stopping || mount_has_stalled(mount, began_at, WAIT_OF_COMMAND) ? -ETIMEDOUT : 0;
+        result = mount->stopping || waits_judge(mount, began_at, WAIT_OF_COMMAND) != MUST_WAIT
+                     ? -ETIMEDOUT
+                     : 0;
         g_main_context_iteration(NULL, !result);
     }
     g_source_remove(ticker);

@@ -22,6 +22,7 @@ mount_sources = files(
   'symlink_check.c',
   'symlink_rules.c',
   'users.c',
+  'waits.c',
 )
 mount_dependencies = [locks, control, fuse]
 mount = declare_dependency(

@@ -6,8 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 
-/* Answers to other requests extend a wait for one, but not without end. */
-#define MOST_TIMEOUTS 3
 /* A request that waits for events may hold a lock that raising them needs. */
 #define LONGEST_WAKING (5 * SECOND)
 
@@ -125,19 +123,4 @@ void mount_update_busy(Mount *mount)
 {
     mount_set_busy(mount,
                    backlog_totals(mount->cache->backlog).changes > 0 || runs_count(mount->runs));
-}
-
-bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait)
-{
-    ConnectionHealth health = carrier_health(mount->carrier);
-    if (health.state == CONNECTION_OFFLINE || health.denied_at > began_at)
-        return true;
-    gint64 timeout = mount->options->timeout;
-    gint64 progress = wait != WAIT_ON_PULL
-                          ? push_progress_at(mount->pusher)
-                          : MIN(mount->session->fetched_at, began_at + MOST_TIMEOUTS * timeout);
-    if (clock_now() - MAX(began_at, progress) <= timeout)
-        return outage_ends_wait(mount->outage, began_at, wait == WAIT_OF_COMMAND);
-    outage_note_timeout(mount->outage);
-    return true;
 }

@@ -96,13 +96,3 @@ bool mount_is_waking(Mount *mount);
 
 void mount_set_busy(Mount *mount, bool busy);
 void mount_update_busy(Mount *mount);
-
-typedef enum {
-    WAIT_ON_PULL,
-    WAIT_ON_PUSH,
-    WAIT_OF_COMMAND, /* on a push, by someone who has asked for just that */
-} WaitKind;
-
-/* Whether a wait that began at `began_at` has gone without progress for the whole timeout, meets
- * an outage that is known already, or has had a try denied. */
-bool mount_has_stalled(const Mount *mount, gint64 began_at, WaitKind wait);

@@ -6,14 +6,12 @@
 #include "fs/mount/caller.h"
 #include "fs/mount/old_names.h"
 #include "fs/mount/retry.h"
+#include "fs/mount/waits.h"
 #include "fs/pull/databases.h"
 #include "fs/pull/listings/scanner.h"
 #include "fs/push/push.h"
 
 #include <errno.h>
-
-/* Offline, a request can only wait for the kernel to drop what it has cached. */
-#define LONGEST_LOCAL_WAIT (3 * SECOND)
 
 static void on_interrupt(fuse_req_t req, void *data)
 {
@@ -100,19 +98,12 @@ static Node *hold_by_id(Tree *tree, fuse_ino_t id)
     return node ? tree_hold(node) : NULL;
 }
 
-/* MUST_WAIT, or why the request may not. A writer that waits for room does not give up its save. */
 static int judge_wait(const Request *request)
 {
-    if (request->lock && request->lock->blocked == BLOCKED_HERE)
-        return MUST_WAIT;
-    if (session_is_offline(request->mount->session))
-        return request->waits_on_push && clock_now() - request->began_at < LONGEST_LOCAL_WAIT
-                   ? MUST_WAIT
-                   : -EHOSTUNREACH;
-    return mount_has_stalled(request->mount, request->began_at,
-                             request->waits_on_push ? WAIT_ON_PUSH : WAIT_ON_PULL)
-               ? -ETIMEDOUT
-               : MUST_WAIT;
+    WaitKind kind = request->lock && request->lock->blocked == BLOCKED_HERE ? WAIT_FOR_LOCAL_LOCK
+                    : request->waits_on_push                                ? WAIT_FOR_BATCH
+                                                                            : WAIT_FOR_DATA;
+    return waits_judge(request->mount, request->began_at, kind);
 }
 
 /* With `then`, the change is made already. */
