@@ -101,6 +101,14 @@ typedef struct {
     int blocked;        /* the errno of this held change, or of one that it depends on */
 } Change;
 
+/* Whether the sandbox has refused it, or one that it depends on. This is what users call held. A
+ * refusal sets `error`, which stays during a retry, while the state is CHANGE_HELD only between
+ * tries. plan_mark_blocked works out `blocked` from those. */
+static inline bool change_is_held(const Change *change)
+{
+    return change->error || change->blocked;
+}
+
 /* After so many misses, a file is taken to change all the time. */
 #define CHANGE_BUSY_MISSES 3
 

@@ -6,7 +6,7 @@
 bool fold_is_allowed(const Revision *revision, const Change *change, const Change *next)
 {
     return change_is_foldable(change) &&
-           (change->error || change->blocked || backlog_is_latest(change, next, revision));
+           (change_is_held(change) || backlog_is_latest(change, next, revision));
 }
 
 /* Whether all that the pending changes to the node do is to bring a new file to a free name. */
@@ -53,7 +53,7 @@ static bool may_unwind(const Revision *revision, const Change *change, End end)
 {
     bool is_unseen =
         end == END_UNSEEN || (end == END_REMOVED && change->kind == CHANGE_LINK && !change->victim);
-    if (is_unseen || change_path_is_hidden(change->path) || change->error || change->blocked)
+    if (is_unseen || change_path_is_hidden(change->path) || change_is_held(change))
         return true;
     bool must_arrive = change->kind == CHANGE_RENAME && (change->victim || end == END_REPLACED);
     return !must_arrive && fold_is_allowed(revision, change, NULL);
@@ -146,7 +146,7 @@ static bool has_successor(const Change *backup)
     for (const GList *item = backup->queued.next; item; item = item->next) {
         const Change *later = item->data;
         if (later->victim == backup->subject && g_strcmp0(later->path, backup->source) == 0)
-            return !later->blocked && !later->error;
+            return !change_is_held(later);
     }
     return false;
 }

@@ -365,16 +365,6 @@ static cJSON *answer_run_end(Conversation *conversation)
         conversation, hosting_end(conversation->mount, g_steal_pointer(&conversation->run), true));
 }
 
-static bool is_sending_salvage(const Backlog *backlog)
-{
-    for (const GList *item = backlog_first(backlog); item; item = item->next) {
-        const Change *change = item->data;
-        if (change->state == CHANGE_SENT && (change->error || spill_is_blocked_piece(change)))
-            return true;
-    }
-    return false;
-}
-
 static cJSON *answer_salvage(Conversation *conversation)
 {
     Mount *mount = conversation->mount;
@@ -383,7 +373,7 @@ static cJSON *answer_salvage(Conversation *conversation)
     if (!folder)
         return answer_unknown(conversation);
     plan_mark_blocked(mount->cache);
-    if (is_gone ? push_is_calling(mount->pusher) : is_sending_salvage(mount->cache->backlog)) {
+    if (is_gone ? push_is_calling(mount->pusher) : plan_is_sending_salvage(mount->cache->backlog)) {
         if (may_wait(conversation))
             return NULL;
         return refusal("a change is on its way, and the sandbox does not answer; stop the mount, "

@@ -41,7 +41,7 @@ static void describe_backlog(Cache *cache, cJSON *status)
     for (const GList *item = backlog_first(cache->backlog); item; item = item->next) {
         const Change *change = item->data;
         oldest = MIN(oldest, change->made_at);
-        blocked += change->error || change->blocked;
+        blocked += change_is_held(change);
         if (!change->error || listed++ >= MOST_HELD_LISTED)
             continue;
         cJSON *row = add_row(held);
@@ -153,7 +153,7 @@ cJSON *status_describe(Mount *mount, const Connection *connection)
 
     status_add_text(status, "carrier", connection_carrier_name(connection));
     status_add_text(status, "carrier_note", health.no_stream);
-    const char *why_shell = push_why_shell(mount->pusher);
+    const char *why_shell = executor_why_shell(mount->session->executor);
     status_add_text(status, "executor", why_shell ? "shell" : "helper");
     status_add_text(status, "executor_note", why_shell);
     cJSON *way = cJSON_AddObjectToObject(status, "link");

@@ -48,7 +48,7 @@ static void finish(Job *job)
     if (job->input)
         delivery_stop(job->input);
     signals_stop(job->signals);
-    terminal_guard();
+    terminal_restore_on_signals();
 }
 
 static void on_forgotten(GBytes *reply, GBytes *payload, const GError *error, gpointer data)

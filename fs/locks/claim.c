@@ -211,7 +211,7 @@ static void note_grant(Claim *claim, const Queued *step)
 
 static bool has_helper(const Claim *claim)
 {
-    return push_helper_sum(claim->owner->pusher) != NULL;
+    return executor_helper_sum(claim->owner->session->executor) != NULL;
 }
 
 /* Whether the step may have failed only because of something that is over. */
@@ -469,7 +469,7 @@ void claim_await(Claim *claim, const ClaimWish *wish)
                     wish->mode == LOCK_MODE_EXCLUSIVE ? STEP_EXCLUSIVE : '-',
                     wish->is_writable ? STEP_FORCED : '-', '\0'};
     Call *call = call_new("await_lock", CALL_BACKGROUND | CALL_PATIENT);
-    call_add(call, has_helper(claim) ? push_helper_sum(owner->pusher) : "");
+    call_add(call, has_helper(claim) ? executor_helper_sum(owner->session->executor) : "");
     call_add_number(call, claim->awaited->token);
     call_add_all(call, (const char *[]){flags, claim->awaited->path, NULL});
     call_add_number(call, lapse_seconds(claim));

@@ -30,6 +30,16 @@ BacklogTotals plan_mark_blocked(Cache *cache)
     return totals;
 }
 
+bool plan_is_sending_salvage(const Backlog *backlog)
+{
+    for (const GList *item = backlog_first(backlog); item; item = item->next) {
+        const Change *change = item->data;
+        if (change->state == CHANGE_SENT && (change->error || spill_is_blocked_piece(change)))
+            return true;
+    }
+    return false;
+}
+
 GPtrArray *plan_choose_salvage(Cache *cache, bool everything)
 {
     GPtrArray *changes = g_ptr_array_new();
@@ -81,7 +91,7 @@ void plan_spread_urgency(Cache *cache, pid_t sid)
         if (change->urgency == URGENCY_FSYNC || order_rank_loosely(needed, change)) {
             change->urgency = URGENCY_FSYNC;
             change_retry(change);
-        } else if (has_urgent && !change->error && !change->blocked && !change_is_piece(change) &&
+        } else if (has_urgent && !change_is_held(change) && !change_is_piece(change) &&
                    !(passes_others && !change->locks && !change->lock_op &&
                      may_be_passed(bound, change->sid))) {
             change->urgency = MAX(change->urgency, URGENCY_PRECEDES);

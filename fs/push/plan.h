@@ -41,3 +41,5 @@ GPtrArray *plan_choose_salvage(Cache *cache, bool everything);
  * `sid`: the changes of other sessions that still exist then stay behind, unless they were
  * made under a lock. Otherwise pass zero. */
 void plan_spread_urgency(Cache *cache, pid_t sid);
+/* Whether a change that salvage would take is in a batch that is under way. */
+bool plan_is_sending_salvage(const Backlog *backlog);

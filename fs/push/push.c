@@ -179,7 +179,7 @@ static bool launch_one(Pusher *pusher, PlanKind kind)
 {
     Session *session = pusher->session;
     PlanRequest request = {kind, pusher->owner.most_changes};
-    if (push_why_shell(pusher))
+    if (executor_why_shell(session->executor))
         request.most_changes = MIN(request.most_changes, MOST_IN_SHELL_BATCH);
     if (pusher->editor_waits || clock_now() - pusher->editor_waited_at < pusher->editor_pause)
         request.editor_delay = session->carrier->timeout + SECOND;
@@ -528,14 +528,4 @@ int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick)
 Conflicts *push_conflicts(const Pusher *pusher)
 {
     return pusher->conflicts;
-}
-
-const char *push_helper_sum(const Pusher *pusher)
-{
-    return executor_helper_sum(pusher->session->executor);
-}
-
-const char *push_why_shell(const Pusher *pusher)
-{
-    return executor_why_shell(pusher->session->executor);
 }

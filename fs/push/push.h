@@ -60,8 +60,3 @@ void push_abandon(Pusher *pusher);
 int push_admit(Pusher *pusher, Node *file, guint64 bytes, guint64 tick);
 
 Conflicts *push_conflicts(const Pusher *pusher);
-
-/* The MD5 of the helper, or NULL if it is not to be used. */
-const char *push_helper_sum(const Pusher *pusher);
-/* Why the shell applies changes, or NULL if the helper does. */
-const char *push_why_shell(const Pusher *pusher);

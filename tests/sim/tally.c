@@ -128,7 +128,7 @@ static bool may_fail(const World *world, int error)
 {
     return error == EAGAIN || error == EIO ||
            (error == ESTALE && backlog_first(world->mount.cache->backlog)) ||
-           (error == ENOLCK && push_why_shell(world->mount.pusher));
+           (error == ENOLCK && executor_why_shell(world->mount.session->executor));
 }
 
 /* The sandbox's shell stands for a process of its own, so the other players are not its children.

@@ -51,7 +51,7 @@ static void on_leaving(int number)
     errno = saved;
 }
 
-void terminal_guard(void)
+void terminal_restore_on_signals(void)
 {
     struct sigaction guard = {.sa_handler = on_leaving, .sa_flags = SA_NODEFER | SA_RESTART};
     for (gsize i = 0; is_raw && i < G_N_ELEMENTS(LEAVING); i++) {
@@ -69,7 +69,7 @@ void terminal_make_raw(void)
     cfmakeraw(&raw);
     raw.c_cc[VQUIT] = raw.c_cc[VSUSP] = _POSIX_VDISABLE;
     is_raw = true;
-    terminal_guard();
+    terminal_restore_on_signals();
     apply(&raw);
 }
 

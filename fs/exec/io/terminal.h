@@ -15,7 +15,7 @@ void terminal_make_raw(void);
 void terminal_restore(void);
 
 /* Call it when signals that were caught no longer are. */
-void terminal_guard(void);
+void terminal_restore_on_signals(void);
 
 /* Has Ctrl-C raise SIGINT here, for when keys do not reach the sandbox. */
 void terminal_allow_interrupt(bool allows);

@@ -23,15 +23,15 @@ hold_source() {
     return 0
 }
 
-# open_source PATH: or leaves the reason in $said. bash cannot open without blocking, so a guard ends
+# open_source PATH: or leaves the reason in $said. bash cannot open without blocking, so a watchdog ends
 # the call if a FIFO has just taken the name. The next call then finds that.
 open_source() {
-    local self=$BASHPID guard holder
+    local self=$BASHPID watchdog holder
     [[ $held ]] && renew_holder "$held" && { exec 3<"/proc/$holder/fd/3"; } 2>/dev/null && return
     if [[ -f $1 && ! -L $1 ]]; then
-        exec {guard}> >(exec >/dev/null 9>&-; read -rt "$open_seconds"; (($? > 128)) && kill -KILL "$self")
-        { exec 3<"$1"; } 2>/dev/null && exec {guard}>&- && hold_source && return
-        exec {guard}>&-
+        exec {watchdog}> >(exec >/dev/null 9>&-; read -rt "$open_seconds"; (($? > 128)) && kill -KILL "$self")
+        { exec 3<"$1"; } 2>/dev/null && exec {watchdog}>&- && hold_source && return
+        exec {watchdog}>&-
         said=$(dd if="$1" iflag=nonblock count=0 status=none 2>&1)
     else
         said=$(stat --printf '' -- "$1" 2>&1)
