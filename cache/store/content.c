@@ -10,10 +10,9 @@
 #include <unistd.h>
 
 /* Fetching less than this again is quicker than asking whether it still holds. Beyond the largest,
- * the MD5 would hold up the mount for too long. */
+ * the MD5 would hold up the reader for too long. */
 #define LEAST_FORMER (64 << 10)
 #define LARGEST_FORMER (256 << 20)
-#define DIGEST_STEP (1 << 20)
 
 struct Store {
     SavedCache *saved_cache;
@@ -204,9 +203,9 @@ guint64 content_former_number(const Content *content)
     return content->former ? content->former->id : 0;
 }
 
-char *content_former_digest(Content *content)
+int content_open_former(const Content *content, guint64 *size)
 {
-    return content_digest(content->former, content_former_size(content));
+    return content_open_cached(content->former, size);
 }
 
 void content_settle_former(Content *content, bool is_confirmed)
@@ -317,19 +316,12 @@ int content_read(Content *content, void *buffer, gsize size, guint64 offset)
 
 char *content_digest(Content *content, guint64 size)
 {
-    guint64 end = size;
-    if (size && (!ranges_probe(&content->cached, 0, &end) || end < size))
-        return NULL;
-    g_autofree char *path = cache_path(content);
-    g_autofree guchar *bytes = g_malloc(MIN(size, DIGEST_STEP));
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    for (guint64 done = 0; done < size; done += DIGEST_STEP) {
-        gsize step = MIN(size - done, DIGEST_STEP);
-        if (disk_read(path, bytes, step, done) != 0)
-            return NULL;
-        g_checksum_update(sum, bytes, (gssize)step);
-    }
-    return g_strdup(g_checksum_get_string(sum));
+    guint64 cached = 0;
+    int fd = content_open_cached(content, &cached);
+    char *digest = cached >= size ? disk_digest(fd, size) : NULL;
+    if (fd >= 0)
+        close(fd);
+    return digest;
 }
 
 /* A cache file that was deleted behind our back must not come back with holes for its bytes. */

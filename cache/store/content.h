@@ -41,7 +41,8 @@ void content_forget(Content *content);
 void content_outgrow(Content *content);
 /* How many bytes are set aside, and their MD5, which is NULL if they have vanished. */
 guint64 content_former_size(const Content *content);
-char *content_former_digest(Content *content);
+/* As content_open_cached. */
+int content_open_former(const Content *content, guint64 *size);
 /* Differs for each time that bytes are set aside. */
 guint64 content_former_number(const Content *content);
 /* The sandbox has said whether the version now starts with those bytes. */

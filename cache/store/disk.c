@@ -70,6 +70,19 @@ int disk_copy_sparse(const char *from, guint64 from_offset, const char *to, guin
     return result;
 }
 
+char *disk_digest(int fd, guint64 size)
+{
+    g_autofree guchar *bytes = g_malloc(MIN(size, COPY_STEP));
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    for (guint64 done = 0; done < size; done += COPY_STEP) {
+        gssize step = (gssize)MIN(size - done, COPY_STEP);
+        if (pread(fd, bytes, (gsize)step, (off_t)done) != step)
+            return NULL;
+        g_checksum_update(sum, bytes, step);
+    }
+    return g_strdup(g_checksum_get_string(sum));
+}
+
 int disk_flush(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -14,6 +14,8 @@ int disk_copy(const char *from, guint64 from_offset, const char *to, guint64 to_
 
 /* Copies all from `from_offset` on, and leaves its holes as holes. */
 int disk_copy_sparse(const char *from, guint64 from_offset, const char *to, guint64 to_offset);
+/* The MD5 of the first `size` bytes, or NULL if they cannot be read. Any thread may call it. */
+char *disk_digest(int fd, guint64 size);
 /* Waits until the disk has the file or folder. */
 int disk_flush(const char *path);
 /* Removes a tree of ours. */

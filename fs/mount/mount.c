@@ -61,6 +61,8 @@ void mount_end_calls(Mount *mount)
     follower_stop(mount->follower);
     lease_stop(mount->lease);
     locks_stop(mount->locks);
+    while (mount->session->threads)
+        g_main_context_iteration(NULL, TRUE);
     carrier_close(mount->carrier);
     locks_free(mount->locks);
     g_queue_clear_full(&mount->lock_names, g_free);

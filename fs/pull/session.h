@@ -27,6 +27,7 @@ typedef struct {
     guint64 invalidated;  /* the same, but not counting what git's order of writes demands */
     guint64 last_settled; /* the tick at which a batch last ended */
     guint64 last_moved;   /* the tick at which a rename in the sandbox was last followed */
+    guint threads;        /* at work for a download */
     guint batches;        /* under way */
     gint64 fetched_at;    /* when something that a caller waited for last arrived */
     gint64 differed_at; /* when the sandbox was last found, or had to be assumed, to have changed */

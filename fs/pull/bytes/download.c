@@ -1,5 +1,6 @@
 #include "fs/pull/bytes/download.h"
 
+#include "cache/store/disk.h"
 #include "cache/tree/merge.h"
 #include "fs/base/clock.h"
 #include "fs/base/gzip.h"
@@ -10,6 +11,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Neighbours may have grown since they were listed. */
 #define BUDGET_SLACK (64 << 10)
@@ -32,6 +34,9 @@ struct Download {
     GPtrArray *paths;
     GHashTable *neighbours; /* their ids */
     DownloadReply reply;
+    /* Of the bytes that were set aside when the file grew. The size is zero if there are none. */
+    int former_fd;
+    guint64 former_size;
     char *former_digest;
     guint64 former_number;
     bool is_former_confirmed;
@@ -96,16 +101,16 @@ gsize download_add_neighbour(Download *download, Node *file)
 
 void download_confirm_former(Download *download, Node *file)
 {
-    download->former_digest = content_former_digest(file->content);
+    download->former_fd = content_open_former(file->content, &download->former_size);
     download->former_number = content_former_number(file->content);
-    if (!download->former_digest)
+    if (!download->former_size)
         content_settle_former(file->content, false);
 }
 
 Range download_range_of(const Download *download, const Node *file)
 {
     if (file->id == g_array_index(download->ids, guint64, 0))
-        return (Range){download->former_digest ? 0 : download->range.start, download->range.end};
+        return (Range){download->former_size ? 0 : download->range.start, download->range.end};
     return (Range){0, g_hash_table_contains(download->neighbours, &file->id) ? G_MAXUINT64 : 0};
 }
 
@@ -324,7 +329,7 @@ static int take_awaited(const Download *download, const DownloadPiece *piece, co
         !accept_version(download, file, &attr, download_is_awaited(download));
     if (file->download_cancelled)
         return 0;
-    if (download->former_digest)
+    if (download->former_size)
         settle_former(download, file);
     int error = fill(download, file, piece, bytes);
     Range gap;
@@ -383,17 +388,10 @@ static void on_answered(GBytes *bytes, GBytes *payload, const GError *error, gpo
     finish(download, failure);
 }
 
-void download_start(Download *download, CallFlags flags, DownloadDone done, gpointer data)
+static void send_call(Download *download, Node *file)
 {
-    download->flags = flags;
-    download->began_at = clock_now();
-    Node *file = file_at(download, 0);
-    download->has_priority = file->download_cancelled && download_is_awaited(download);
-    file->fetches += download->has_priority;
-    download->done = done;
-    download->data = data;
     guint64 length = download->range.end - download->range.start;
-    Call *call = call_new(download->former_digest ? "read_grown" : "read_files", flags);
+    Call *call = call_new(download->former_digest ? "read_grown" : "read_files", download->flags);
     if (download->former_digest)
         call_add(call, download->former_digest);
     bool is_partial = length < file->attr.size;
@@ -413,4 +411,42 @@ void download_start(Download *download, CallFlags flags, DownloadDone done, gpoi
     call->progress = &download->session->fetched_at;
     call->arrived = &download->arrived;
     carrier_call(download->session->carrier, call, on_answered, download);
+}
+
+static void hash_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
+{
+    const Download *download = data;
+    g_task_return_pointer(task, disk_digest(download->former_fd, download->former_size), g_free);
+}
+
+static void on_hashed(GObject *source, GAsyncResult *result, gpointer data)
+{
+    Download *download = data;
+    close(download->former_fd);
+    download->session->threads--;
+    download->former_digest = g_task_propagate_pointer(G_TASK(result), NULL);
+    Node *file = file_at(download, 0);
+    if (file)
+        send_call(download, file);
+    else
+        finish(download, 0);
+}
+
+void download_start(Download *download, CallFlags flags, DownloadDone done, gpointer data)
+{
+    download->flags = flags;
+    download->began_at = clock_now();
+    Node *file = file_at(download, 0);
+    download->has_priority = file->download_cancelled && download_is_awaited(download);
+    file->fetches += download->has_priority;
+    download->done = done;
+    download->data = data;
+    if (!download->former_size) {
+        send_call(download, file);
+        return;
+    }
+    g_autoptr(GTask) task = g_task_new(NULL, NULL, on_hashed, download);
+    g_task_set_task_data(task, download, NULL);
+    download->session->threads++;
+    g_task_run_in_thread(task, hash_in_thread);
 }
