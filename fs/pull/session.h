@@ -1,4 +1,5 @@
-/* What has been learnt of the sandbox beside the cache itself, and who waits to learn more.
+/* The session with the sandbox, which all layers above the carrier share: the cache and the
+ * carrier, what has been learnt of the sandbox beside the cache, and who waits to learn more.
  *
  * A function that needs the sandbox starts the call and returns MUST_WAIT. Its caller asks again
  * from `wake`, which runs whenever a call has ended. */
