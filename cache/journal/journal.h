@@ -3,8 +3,8 @@
  * An SQLite database has a row for each change, and for each version that changes start from. The
  * bytes of a change lie beside it in a file of their own, its layer, and the row has their
  * checksum. Ordinary writes do not wait for the disk. The one that marks a batch as sent does,
- * since the next mount must know that it may have run. docs/journal.md describes the format, which
- * every later release must be able to open. */
+ * since the next mount must know that it may have run. docs/internals/journal.md describes the
+ * format, which every later release must be able to open. */
 #pragma once
 
 #include "cache/backlog/change.h"

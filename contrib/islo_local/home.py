@@ -15,7 +15,7 @@ LOGIN = "organisation.json"
 
 
 class Switches:
-    """switches.json, with its defaults. docs/stand-in.md explains each one."""
+    """switches.json, with its defaults. docs/internals/stand-in.md explains each one."""
 
     latency: float = 0.0
     output_limit: int = 1 << 20

@@ -40,7 +40,7 @@ static const char MOUNT_OPTIONS[] =
     "  cache_size=SIZE        Cap on cached file bytes, on disk (1G)\n"
     "  attr_cache_size=SIZE   Cap on cached attributes, in memory (64M)\n"
     "  sync                   Every close, and every change of a name or attribute, waits\n"
-    "  offline                While the link is down, show what was last known\n"
+    "  offline                While the connection is down, work offline\n"
     "  create                 Let the CLI create the sandbox if it is missing\n"
     "  inline                 Use no `islo cp`; file bytes then show in `islo logs`\n"
     "  nohelper               Apply changes with shell commands, and upload no helper\n"

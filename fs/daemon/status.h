@@ -1,4 +1,4 @@
-/* The daemon's account of itself. docs/status.md lists the fields. */
+/* The daemon's account of itself. islofs(1) lists the fields. */
 #pragma once
 
 #include "fs/carrier/connection.h"

@@ -1,5 +1,6 @@
 /* The steps of a batch, as the daemon writes them and both executors read them.
- * docs/protocol.md describes each step, and fs/remote/apply/steps.sh uses the same letters. */
+ * docs/internals/protocol.md describes each step, and fs/remote/apply/steps.sh uses the same
+ * letters. */
 #pragma once
 
 /* The first record of a ledger. Raise it when a record changes its meaning. */

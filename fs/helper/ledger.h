@@ -1,7 +1,7 @@
 /* The record of how far a batch has got, which is also the reply to the daemon.
  *
  * A batch runs at most once: only the call that finds its ledger empty may run it. Any later call
- * prints the ledger again. docs/protocol.md lists the records. */
+ * prints the ledger again. docs/internals/protocol.md lists the records. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* The steps that take, test and release locks. docs/protocol.md describes them.
+/* The steps that take, test and release locks. docs/internals/protocol.md describes them.
  *
  * fcntl locks are taken as OFD locks. Like flock's, those belong to the descriptor, and so can be
  * handed to a holder. They exclude the ordinary fcntl locks of other programs. */

@@ -1,5 +1,5 @@
 /* One step of a batch: a system call's worth of work, and the guards under which it may run.
- * docs/protocol.md describes the operations, and fs/helper/format.h the flags. */
+ * docs/internals/protocol.md describes the operations, and fs/helper/format.h the flags. */
 #pragma once
 
 #include "cache/backlog/change.h"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # call.sh sets the context; other scripts use these.
-# The NUL-terminated records in which files are described. docs/protocol.md lists them.
+# The NUL-terminated records in which files are described. docs/internals/protocol.md lists them.
 
 # choose_attributes [UID [ACTION...]]: sets find's actions for "TYPE MODE LINKS DEVICE INODE SIZE MTIME
 # CTIME ACCESS: ". Only for a file of another user's does the access need asking.

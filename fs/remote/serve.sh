@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Descriptors are opened by name; other scripts read the rest.
 # The sandbox's end of a channel: takes requests on stdin and answers on stdout, in any order.
-# docs/protocol.md has the format. Anything on stderr is a sign of life.
+# docs/internals/protocol.md has the format. Anything on stderr is a sign of life.
 
 # A command's payload comes along with its reply up to this size. fs/carrier/stream/channel.h has the same.
 largest_along=$((256 << 10))

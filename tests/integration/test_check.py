@@ -51,7 +51,7 @@ def test_a_sound_cli_passes_and_the_sandbox_is_left_as_it_was(check, sandbox):
     assert "owner root" in table["cp up"][1]
     assert [snapshot(path, True) for path in (sandbox.path, sandbox.tmp, sandbox.home)] == before
     assert eventually(lambda: sandbox.processes() == [])
-    manual = (REPOSITORY / "docs/cli.md").read_text()
+    manual = (REPOSITORY / "docs/internals/cli.md").read_text()
     assert [name for name in table if f"| `{name}` |" not in manual] == []
 
 

@@ -8,11 +8,11 @@ COMMIT = "git add -A; git -c user.name=a -c user.email=a@example.com commit -qm"
 
 
 def test_the_recipes_destroy_nothing_on_either_side(sandbox, mounter):
-    manual = (REPOSITORY / "docs/usage.md").read_text()
+    manual = (REPOSITORY / "docs/guide.md").read_text()
     section = manual.partition("## Copying a project")[2].partition("\n## ")[0]
     put, update, send_commits, bring_back = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     mounter.env["PATH"] += f":{mounter.build}"
-    mount = mounter(mountpoint=mounter.mountpoint("home/box"))
+    mount = mounter(mountpoint=mounter.mountpoint("home/api"))
 
     def here(script):
         return mount.run(f"set -e; cd ~; {script}").stdout

@@ -22,8 +22,9 @@ def report(mounter, *mountpoint, status):
     assert (text.returncode, text.stderr) == (data.returncode, data.stderr) == (status, "")
     parsed = json.loads(data.stdout)
     assert parsed["needs_attention"] is bool(status)
+    manual = (REPOSITORY / "docs/man/islofs.1").read_text()
     documented = set(re.findall(r"\w+", " ".join(
-        re.findall(r"`([^`\n]+)`", (REPOSITORY / "docs/status.md").read_text())
+        re.findall(r"\\fB(.+?)\\fR", manual.partition(".SH JSON")[2].partition(".SH")[0])
     )))
     assert set(re.findall(r'^\s*"(\w+)":', data.stdout, re.MULTILINE)) <= documented
     return text.stdout, parsed

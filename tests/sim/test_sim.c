@@ -1,4 +1,5 @@
-/* Plays seeded games of the simulation. docs/developing.md says how to play more, and replay one.
+/* Plays seeded games of the simulation. docs/internals/developing.md says how to play more, and
+ * replay one.
  */
 #include "tests/sim/game.h"
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # Other scripts set the context, and read the fields.
 # The shell executor: runs the steps of a batch in order, with standard tools, until one cannot run.
-# It has no policy, and does what fs/helper does. docs/protocol.md describes the steps, and
+# It has no policy, and does what fs/helper does. docs/internals/protocol.md describes the steps, and
 # fs/helper/format.h their flags. A function that fails leaves the cause in $said.
 
 step_fields=7

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # call.sh sets the context.
-# The calls of islofs-exec. Each may be repeated or come late. docs/exec.md describes the spool.
+# The calls of islofs-exec. Each may be repeated or come late. docs/internals/exec.md describes the spool.
 
 # More than this goes as a payload, which keeps it out of `islo logs`.
 longest_inline=65536

@@ -1,4 +1,4 @@
-"""The benchmark behind docs/performance.md."""
+"""The benchmark behind docs/internals/performance.md."""
 
 from pathlib import Path
 

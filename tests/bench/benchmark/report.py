@@ -1,4 +1,4 @@
-"""Turns results into the Markdown between the markers of docs/performance.md."""
+"""Turns results into the Markdown between the markers of docs/internals/performance.md."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ from .results import Results, Timing
 from .verdict import count, duration, is_usable, size
 from .workloads import COLD, GIT, SIDE_BY_SIDE, WARM, WORKLOADS, Workload
 
-PAGE = REPOSITORY / "docs/performance.md"
+PAGE = REPOSITORY / "docs/internals/performance.md"
 CHART = PAGE.with_suffix(".svg")
 _BEGIN = "<!-- tests/bench/run writes from here -->\n"
 _END = "<!-- to here -->\n"
