@@ -7,8 +7,8 @@ import sqlite3
 import pytest
 from islo_local import container, disk
 
-from faulting import (LONG_TTL, NO_LEASE, append, await_quiet, await_strike, files, journal, leftovers,
-                      strike, striking)
+from faulting import (LONG_TTL, NO_LEASE, append, await_quiet, await_strike, files, journal,
+                      leftovers, strike, striking)
 from harness import assert_same_tree, eventually
 
 

@@ -185,7 +185,8 @@ def test_a_program_that_outlives_the_run_keeps_the_mount(run, sandbox, how):
     go = sandbox.local / "go"
     process = run.start(f"""
         {"unshare -m" * (how == "unshares")} sh -c '
-            touch {go}.not; until [ -e {go} ]; do sleep .1; done; echo late > late' </dev/null &>/dev/null &
+            touch {go}.not; until [ -e {go} ]; do sleep .1; done; echo late > late
+        ' </dev/null &>/dev/null &
         until [ -e {go}.not ]; do sleep .1; done; {WAITS}""")
     if how != "is-killed":
         assert "the mount stays until" in process.communicate("\n", timeout=60)[1]

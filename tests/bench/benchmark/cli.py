@@ -26,8 +26,8 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/run",
         description="Measures islofs, and adds the results to build/bench.json. A run that names"
-        " no rows or sites also rewrites the figures in docs/internals/performance.md. One that names both"
-        " also runs the pairs that a full run leaves out.",
+        " no rows or sites also rewrites the figures in docs/internals/performance.md. One that"
+        " names both also runs the pairs that a full run leaves out.",
     )
     add = parser.add_argument
     add("-r", "--rows", nargs="*", choices=rows, metavar="ROW",
