@@ -39,7 +39,7 @@ typedef enum {
     CHANGE_OVER_UNSEEN_AFTER_READ = 1 << 16, /* stale, and its program had read the older version */
 } ChangeFlags;
 
-/* docs/internals/architecture.md has the diagram. change_set_state allows only its arrows. */
+/* docs/internals/architecture.md has a table. change_set_state allows only its steps. */
 typedef enum {
     CHANGE_READY,     /* may leave; with an `error`, it is due another try */
     CHANGE_DRAFT,     /* its file is still being written */

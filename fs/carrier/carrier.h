@@ -27,7 +27,7 @@ static inline bool connection_error_may_pass(const GError *error)
            (error->code == CONNECTION_ERROR_FAILED || error->code == CONNECTION_ERROR_DENIED);
 }
 
-/* docs/internals/architecture.md has the diagram. */
+/* docs/internals/architecture.md has a table of them. */
 typedef enum {
     CONNECTION_UP,
     CONNECTION_RETRYING,

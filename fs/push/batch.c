@@ -17,7 +17,7 @@
 /* A payload may be lost or damaged on its way, but not every time. */
 #define MOST_UNREAD 8
 
-/* docs/internals/architecture.md has the diagram. */
+/* docs/internals/architecture.md has a table of them. */
 typedef enum {
     BATCH_RESTING, /* until its timer */
     BATCH_PACKING,
