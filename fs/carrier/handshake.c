@@ -63,8 +63,8 @@ static char *take_field(GBytes *reply, gsize *offset)
     return field;
 }
 
-GBytes *session_open_for_mount(Connection *connection, const char *const *scan,
-                               char **former_fingerprint, GError **error)
+GBytes *handshake_open_for_mount(Connection *connection, const char *const *scan,
+                                 char **former_fingerprint, GError **error)
 {
     g_autofree char *token = command_token();
     g_autoptr(GBytes) reply =
@@ -94,7 +94,7 @@ GBytes *session_open_for_mount(Connection *connection, const char *const *scan,
 GBytes *handshake_open(Connection *connection, const char *const *scan, GError **error)
 {
     g_autofree char *former_fingerprint = NULL;
-    return session_open_for_mount(connection, scan, &former_fingerprint, error);
+    return handshake_open_for_mount(connection, scan, &former_fingerprint, error);
 }
 
 static bool remove_work(Connection *connection)

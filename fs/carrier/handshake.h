@@ -1,4 +1,5 @@
-/* Opens and ends our stay in a sandbox. Each function runs the main loop until it is done. */
+/* A mount's first call to a sandbox, and its last. Each function runs the main loop until it is
+ * done. */
 #pragma once
 
 #include "fs/carrier/connection.h"
@@ -8,8 +9,8 @@
  * its output is returned; that is empty if it would not fit in one reply. */
 GBytes *handshake_open(Connection *connection, const char *const *scan, GError **error);
 /* The same. It also gives the fingerprint that a journal of 0.2.1 would have for this sandbox. */
-GBytes *session_open_for_mount(Connection *connection, const char *const *scan,
-                               char **former_fingerprint, GError **error);
+GBytes *handshake_open_for_mount(Connection *connection, const char *const *scan,
+                                 char **former_fingerprint, GError **error);
 
 /* Moves into the work directory of an earlier mount, whose ledger is there, if it still exists.
  * Then sets `last_batch` to the highest batch that it has seen. */

@@ -194,7 +194,7 @@ static bool connect_sandbox(Daemon *daemon, GError **error)
     const Options *options = mount->options;
     g_auto(GStrv) first_scan = scanner_first_arguments(options->attr_cache_size);
     g_autofree char *former_fingerprint = NULL;
-    g_autoptr(GBytes) listing = session_open_for_mount(
+    g_autoptr(GBytes) listing = handshake_open_for_mount(
         daemon->connection, (const char *const *)first_scan, &former_fingerprint, error);
     if (!listing && (*error)->code != CONNECTION_ERROR_GONE)
         g_prefix_error(error, "cannot mount %s: ", options->sandbox);

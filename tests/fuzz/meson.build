@@ -3,7 +3,7 @@ fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 fuzz_targets = {
   'exec_reply': exec,
   'frame': carrier,
-  'lane': carrier,
+  'channel': carrier,
   'replies': push,
   'scan': push,
   'text': cli,

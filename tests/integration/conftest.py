@@ -1,6 +1,7 @@
 """Fixtures: a sandbox in the stand-in, and real mounts of it."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,12 @@ def own_share_of_the_processors():
     """Linux shares them out by session, and every call has one. All workers in one would starve."""
     if "PYTEST_XDIST_WORKER" in os.environ:
         os.setsid()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hangups_are_not_ignored():
+    """Under nohup, every program that a test starts would ignore SIGHUP too."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

@@ -112,7 +112,8 @@ def test_writes_to_the_same_bytes_are_sent_once(sandbox, mounter):
         for number in range(50):
             with opened(mount.path / "f", os.O_WRONLY) as fd:
                 os.write(fd, b"%04d" % number)
-        eventually(lambda: mount.status()["unsent"]["changes"] <= 2)
+        # Two batches may be under way, and all later writes are one change.
+        eventually(lambda: mount.status()["unsent"]["changes"] <= 3)
     mount.sync()
     assert files(sandbox.path) == {"f": b"0049 stays"}
 
