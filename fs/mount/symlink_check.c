@@ -90,6 +90,16 @@ static const char *skip_idle(const char *path)
     return path;
 }
 
+/* A name in `directory` gave `error`, and `rest` is the path that follows that name. */
+static const char *check_missing(const char *directory, const char *rest, int error)
+{
+    /* What this user cannot reach, nor open up, is as good as missing. */
+    if (error != ENOENT)
+        return error == EACCES && !may_change(directory) ? NULL : UNKNOWN;
+    bool can_be_created = !*skip_idle(rest) && may_change(directory);
+    return can_be_created ? "writing to it would make a local file" : NULL;
+}
+
 /* `directory` is free of symlinks. */
 static const char *check_from(const GPtrArray *closed, const char *directory, const char *rest,
                               guint links)
@@ -102,17 +112,9 @@ static const char *check_from(const GPtrArray *closed, const char *directory, co
         struct stat status;
         if (is_closed(closed, next))
             return UNKNOWN;
-        if (lstat(next, &status) != 0) {
-            int error = errno;
-            if (leads_to_closed(closed, next))
-                return UNKNOWN;
-            /* What this user cannot reach, nor open up, is as good as missing. */
-            if (error != ENOENT)
-                return error == EACCES && !may_change(reached) ? NULL : UNKNOWN;
-            return *skip_idle(rest) || !may_change(reached)
-                       ? NULL
-                       : "writing to it would make a local file";
-        }
+        int error = lstat(next, &status) == 0 ? 0 : errno;
+        if (error)
+            return leads_to_closed(closed, next) ? UNKNOWN : check_missing(reached, rest, error);
         if (S_ISLNK(status.st_mode)) {
             g_autofree char *target = g_file_read_link(next, NULL);
             g_autofree char *path = target ? g_strconcat(target, rest, NULL) : NULL;
