@@ -108,8 +108,8 @@ static void note_arrival(Item *item, const Response *response)
     carrier_request_note_moved(
         request, request->kind == REQUEST_GET ? g_bytes_get_size(response->output) : request->size);
     if (!request->command)
-        pace_note_arrival(pace_of(item), request->moved, item->arrived_before, elapsed,
-                          good_time + queue->list_time);
+        pace_note_arrival(pace_of(item), request->moved, item->arrived_before,
+                          (PaceTimes){elapsed, item->by_stream ? 0 : queue->list_time, good_time});
     sandbox_state_note_answer(queue->sandbox_state,
                               queue->preflight && queue->preflight->request.command);
     if (!request->command && elapsed < good_time)

@@ -17,7 +17,12 @@ typedef struct {
     guint64 arrived; /* all bytes so far */
 } Pace;
 
-/* A copy of `bytes` has taken `elapsed`, and should take `wanted`. `before` is what `arrived` was
- * when it set out. */
-void pace_note_arrival(Pace *pace, guint64 bytes, guint64 before, gint64 elapsed, gint64 wanted);
+typedef struct {
+    gint64 elapsed;  /* what the copy took in all */
+    gint64 overhead; /* what a call takes that moves nothing */
+    gint64 wanted;   /* what moving the bytes of a copy should take */
+} PaceTimes;
+
+/* A copy of `bytes` has arrived. `before` is what `arrived` was when it set out. */
+void pace_note_arrival(Pace *pace, guint64 bytes, guint64 before, PaceTimes times);
 void pace_note_timeout(Pace *pace);
