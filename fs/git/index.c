@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 /* See gitformat-index(5). An entry starts with its stat data, in the middle of which is the mode.
  */
@@ -161,26 +162,34 @@ static char *file_for(const Cache *cache, const Node *index)
     return g_strdup_printf("%s/index-%s", journal_directory(cache->journal), hash);
 }
 
+static bool is_cached(Cache *cache, Node *index, const void *bytes)
+{
+    g_autoptr(GBytes) cached = cache_bytes(cache, index);
+    return cached && memcmp(g_bytes_get_data(cached, NULL), bytes, index->attr.size) == 0;
+}
+
 void git_index_cache(Cache *cache, Node *index, const void *bytes)
 {
-    gsize size = index->attr.size;
-    g_autoptr(GBytes) cached = cache_bytes(cache, index);
-    if (cached && memcmp(g_bytes_get_data(cached, NULL), bytes, size) == 0)
+    if (is_cached(cache, index, bytes))
         return;
     content_forget(index->content);
-    content_fill(index->content, bytes, size, 0);
+    content_fill(index->content, bytes, index->attr.size, 0);
     pages_outdate(index);
 }
 
-/* Without the file, git only has to refresh the index once more. */
+/* The file has the bytes, their Version, and the SHA-1 of both. It is not flushed, which would hold
+ * up the main loop: if a crash damages it, git only has to refresh the index once more. */
 void git_index_keep(Cache *cache, Node *index, GBytes *bytes)
 {
     Version version = version_of(index);
     g_autoptr(GString) text = g_string_new_len(g_bytes_get_data(bytes, NULL), (gssize)version.size);
     g_string_append_len(text, (const char *)&version, sizeof version);
+    guint8 sum[SHA1_BYTES];
+    make_sum((const guint8 *)text->str, text->len, sum, sizeof sum);
+    g_string_append_len(text, (const char *)sum, sizeof sum);
     g_autofree char *file = file_for(cache, index);
-    g_file_set_contents_full(file, text->str, (gssize)text->len,
-                             G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
+    unlink(file);
+    g_file_set_contents_full(file, text->str, (gssize)text->len, G_FILE_SET_CONTENTS_NONE, 0600,
                              NULL);
     git_index_cache(cache, index, text->str);
 }
@@ -190,11 +199,16 @@ bool git_index_show(Cache *cache, Node *index)
     Version version = version_of(index);
     g_autofree char *file = file_for(cache, index);
     g_autoptr(GMappedFile) kept = index->base ? NULL : g_mapped_file_new(file, FALSE, NULL);
-    const char *bytes = kept ? g_mapped_file_get_contents(kept) : NULL;
+    const guint8 *bytes = kept ? (const guint8 *)g_mapped_file_get_contents(kept) : NULL;
     gsize size = bytes ? g_mapped_file_get_length(kept) : 0;
-    bool is_kept = size > sizeof version && size - sizeof version == version.size &&
-                   memcmp(bytes + version.size, &version, sizeof version) == 0;
-    if (is_kept)
-        git_index_cache(cache, index, bytes);
-    return is_kept;
+    gsize trailer = sizeof version + SHA1_BYTES;
+    if (size <= trailer || size - trailer != version.size ||
+        memcmp(bytes + version.size, &version, sizeof version) != 0)
+        return false;
+    if (is_cached(cache, index, bytes))
+        return true;
+    if (!ends_in_sum(bytes, size, SHA1_BYTES))
+        return false;
+    git_index_cache(cache, index, bytes);
+    return true;
 }

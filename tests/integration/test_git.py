@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import threading
 
@@ -55,6 +56,22 @@ def test_commands_that_only_read_change_nothing_in_the_sandbox(sandbox, mounter,
     assert mount.run("git diff-files --name-only").stdout == "new\n"
     assert mount.status()["unsent"]["changes"] == 0 and sandbox.faults_struck() == []
     assert sandbox.read(".git/index") == index
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_refreshed_index_outlasts_the_mount_unless_a_crash_damaged_it(
+        sandbox, mounter, is_damaged):
+    sandbox.run(SEED.format("") + "; touch -d '2 hours ago' a")
+    mount = mounter(LONG_TTL)
+    mount.run("git status")
+    mount.unmount()
+    (kept,) = sandbox.root.glob("state/islofs/*/index-*")
+    if is_damaged:
+        with open(kept, "r+b") as file:
+            file.write(bytes(64))
+    shutil.rmtree(sandbox.root / "cache/islofs")
+    mount.remount()
+    assert mount.run("git diff-files --name-only").stdout == ("a\n" if is_damaged else "")
 
 
 def test_a_prompt_never_fails_the_sandboxs_commits(sandbox, mounter, carrier):
