@@ -22,9 +22,11 @@ class Case:
 GROUPS = {
     "A real repository": (
         Case("repository", repository.everyday),
+        Case("sshfs-tree", repository.on_sshfs, ("sshfs",)),
     ),
-    "islofs-exec": (
+    "islofs-exec and --run": (
         Case("exec-true", commands.true),
+        Case("run", commands.run_overhead, ("cli",)),
         Case("exec-delay", commands.delay),
         Case("exec-bulk", commands.bulk, ("ssh",)),
     ),
@@ -54,7 +56,7 @@ CASES = {case.name: case for group in GROUPS.values() for case in group}
 def choose(rows: Collection[str] | None, sites: Collection[str] | None) -> list[tuple[Case, str]]:
     """Each case with a carrier. None stands for all that a full run has."""
     def usual(case: Case) -> tuple[str, ...]:
-        if rows and sites:
+        if rows and sites and "sshfs" not in case.carriers:
             return _CARRIERS
         return case.carriers or (("cli",) if rows else ())
 

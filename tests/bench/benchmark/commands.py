@@ -1,4 +1,4 @@
-"""The cases of islofs-exec. Their targets of time hold over SSH only."""
+"""The cases of islofs-exec, whose targets of time hold over SSH only, and of --run."""
 
 import shlex
 import statistics
@@ -13,6 +13,7 @@ from .verdict import memory, seconds, size
 
 _SAMPLES = 7
 _TRUE_ROUND_TRIPS = 2
+_RUN_SECONDS = 0.1
 _BULK_FACTOR = 2
 _MOST_MEMORY_MIB = 29
 # The sandbox has this machine's clock. The gaps differ, so that no poll keeps in step with them.
@@ -35,6 +36,18 @@ def true(trial: Trial) -> Iterator[Finding]:
                 else f"{taken / trial.bench.call_seconds():.1f} rounds")
     yield _finding(trial, "`islofs-exec true`", f"{seconds(taken)}, {in_units}",
                    f"{_TRUE_ROUND_TRIPS} round trips", taken <= _TRUE_ROUND_TRIPS * ROUND_TRIP)
+
+
+def run_overhead(trial: Trial) -> Iterator[Finding]:
+    """On a mount that is there already, all of its time is what it adds."""
+    with trial.site() as site:
+        site.seed(["src"])
+        site.mount()
+        script = """a=$EPOCHREALTIME; echo "$a $(islofs --run box -- bash -c 'echo $EPOCHREALTIME')"
+        """
+        taken = statistics.median(_gaps(trial.timed(site, script * _SAMPLES)[0]))
+    yield Finding("From `islofs --run` to its command's start", seconds(taken),
+                  seconds(_RUN_SECONDS), taken <= _RUN_SECONDS)
 
 
 def delay(trial: Trial) -> Iterator[Finding]:

@@ -147,7 +147,7 @@ def tables(results: Results) -> str:
     for title, group in cases.GROUPS.items():
         text += _table(title, ["Case", "Carrier", "Measured", "Target"], (
             [row.case, carrier, row.measured, row.target + _MISS * (not row.is_met)]
-            for case in group for site, carrier in _CARRIERS.items()
+            for case in group for site, carrier in {**_CARRIERS, "sshfs": "sshfs"}.items()
             for row in results.findings.get(case.name, {}).get(site, [])
         ))
     return text

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import MIB, ROUND_TRIP, real_tree, require
+from .peers import Sshfs
 from .results import Finding
-from .shell import bash
-from .sites import Islofs, Site
+from .shell import PATIENCE, OutOfTime, bash
+from .sites import Islofs, Link, Site
 from .trial import Trial
 from .verdict import memory, seconds
 
@@ -25,6 +26,7 @@ _FIRST_STATUS_SECONDS = {"ssh": 1.5, "cli": 3}
 _MOST_MEMORY_MIB = 90
 _MOST_CORE_SHARE = 0.01
 _MOST_CALLS = 8
+_SSHFS_SECONDS = 60
 
 
 def _make_repository(trial: Trial) -> Path:
@@ -36,9 +38,9 @@ def _make_repository(trial: Trial) -> Path:
     return root
 
 
-def _timed(site: Site, folder: Path, script: str) -> tuple[str, float]:
+def _timed(site: Site, folder: Path, script: str, limit: float = PATIENCE) -> tuple[str, float]:
     """Leaves out the start of the shell."""
-    output = bash(f'a=$EPOCHREALTIME; {script}; echo "$a $EPOCHREALTIME"', folder, site.env)
+    output = bash(f'a=$EPOCHREALTIME; {script}; echo "$a $EPOCHREALTIME"', folder, site.env, limit)
     *lines, times = output.splitlines()
     start, end = map(float, times.split())
     return "\n".join(lines), end - start
@@ -119,3 +121,22 @@ def everyday(trial: Trial) -> Iterator[Finding]:
         resident = site.peak_memory()
         yield Finding("The daemon's memory", f"{memory(resident)} resident at most",
                       f"{_MOST_MEMORY_MIB} MiB", resident <= _MOST_MEMORY_MIB * MIB)
+
+
+def on_sshfs(trial: Trial) -> Iterator[Finding]:
+    local = _make_repository(trial)
+    with Sshfs(trial.bench.inputs, Link()) as site:
+        site.seed(["repository"])
+        site.prepare(f"cd repository; {_SETTLE}")
+        site.mount()
+        for name, script in (("find", _FIND), ("rg", _SEARCH), ("git status", _STATUS)):
+            site.warm_up(f"cd repository; {script}")
+            pause = 40 if script == _STATUS else 5
+            time.sleep(trial.wait(pause))
+            try:
+                output, taken = _timed(site, site.front / "repository", script, _SSHFS_SECONDS)
+                require(output == _timed(site, local, script)[0], f"wrong output of `{script}`")
+                measured = seconds(taken)
+            except OutOfTime:
+                measured = f"over {_SSHFS_SECONDS} s"
+            yield Finding(f"`{name}`, after {pause} s", measured)
