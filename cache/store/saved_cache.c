@@ -2,6 +2,7 @@
 
 #include "cache/store/disk.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -115,23 +116,39 @@ bool saved_cache_has(const SavedCache *saved_cache, SavedLabel label)
     return item && item->label.version == label.version;
 }
 
+static guint64 mix(guint64 sum, guint64 word)
+{
+    sum = (sum ^ word) * G_GUINT64_CONSTANT(0x9e3779b97f4a7c15);
+    return sum ^ (sum >> 32);
+}
+
 /* A word at a time, since MD5 would add seconds to the unmounting of a full cache. It covers the
- * label too, in case the name is what was damaged. */
-static bool compute_checksum(const char *path, guint64 size, SavedLabel label, guint64 *sum)
+ * label too, in case the name is what was damaged. Of a hole it takes only the place, since a
+ * sparse file can be far larger than the cache. */
+static bool sum_up(int fd, guint64 size, SavedLabel label, guint64 *sum)
 {
     g_autofree guint64 *words = g_malloc(MIN(size, READ_STEP) + sizeof *words);
     *sum = label.file ^ label.version ^ size;
-    for (guint64 done = 0; done < size; done += READ_STEP) {
-        gsize step = MIN(size - done, READ_STEP);
+    for (off_t at = 0; (at = lseek(fd, at, SEEK_DATA)) >= 0; at += READ_STEP) {
+        gsize step = MIN(size - (guint64)at, READ_STEP);
         words[step / sizeof *words] = 0;
-        if (disk_read(path, words, step, done) != 0)
+        if (pread(fd, words, step, at) != (gssize)step)
             return false;
-        for (gsize i = 0; i * sizeof *words < step; i++) {
-            *sum = (*sum ^ words[i]) * G_GUINT64_CONSTANT(0x9e3779b97f4a7c15);
-            *sum ^= *sum >> 32;
-        }
+        *sum = mix(*sum, (guint64)at);
+        for (gsize i = 0; i * sizeof *words < step; i++)
+            *sum = mix(*sum, words[i]);
     }
-    return true;
+    return errno == ENXIO;
+}
+
+static bool compute_checksum(const char *path, guint64 size, SavedLabel label, guint64 *sum)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool is_read = sum_up(fd, size, label, sum);
+    close(fd);
+    return is_read;
 }
 
 void saved_cache_put(SavedCache *saved_cache, SavedLabel label, const char *path, guint64 size)

@@ -1,13 +1,14 @@
 """Unsent bytes are bounded, and with `-o sync` there are none."""
 
+import contextlib
 import errno
 import os
 
 import pytest
 
 from faulting import (
-    LONG_TTL, SHORT_TIMEOUT, await_strike, files, fill, fsync, journal, leftovers, outwait, settle,
-    start, striking,
+    LONG_TTL, NO_LEASE, SHORT_TIMEOUT, await_strike, files, fill, fsync, journal, leftovers,
+    outwait, pieces, settle, start, striking,
 )
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
@@ -58,6 +59,31 @@ def test_a_save_larger_than_the_cache_is_never_seen_in_part(sandbox, mounter):
     assert sizes <= {3, len(data)}
     mount.sync()
     assert files(sandbox.path) == {"f": data}
+
+
+def test_open_files_that_together_exceed_the_cache_are_sent_in_pieces(sandbox, mounter):
+    mount = mounter(LONG_TTL, SMALL_CACHE)
+    data = {f"f{number}": random_bytes(300_000, number) for number in range(20)}
+    with contextlib.ExitStack() as stack:
+        for name, content in data.items():
+            stack.enter_context(open(mount.path / name, "wb", buffering=0)).write(content)
+        assert len(pieces(sandbox)) >= 10
+    mount.sync()
+    assert files(sandbox.path) == data
+
+
+def test_once_too_much_is_held_a_write_fails_with_the_cause(sandbox, mounter):
+    sandbox.mkdir("closed")
+    mount = mounter(LONG_TTL, NO_LEASE, SMALL_CACHE)
+    mount.islofs("--offline", check=True)
+    mount.run("for n in {1..25}; do head -c 200000 /dev/urandom > closed/$n; done")
+    sandbox.run("chmod 500 closed")
+    assert mount.islofs("--online").returncode == 1
+    assert "Permission denied" in mount.run("echo more > f", check=False).stderr
+    sandbox.run("chmod 700 closed")
+    mount.sync()
+    mount.run("echo more > f")
+    assert len(files(sandbox.path / "closed")) == 25
 
 
 def test_a_small_save_passes_a_bulk_copy_that_is_stuck(sandbox, mounter):

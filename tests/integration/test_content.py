@@ -226,3 +226,14 @@ def test_files_that_were_copied_in_count_against_the_cache_size(sandbox, mounter
     cached = [path for path in (sandbox.root / "cache").rglob("*") if path.is_file()]
     assert 0 < sum(path.stat().st_blocks * 512 for path in cached) <= 8 << 20
     assert_same_tree(mount.path, sandbox.path)
+
+
+def test_an_open_file_that_has_left_the_cache_is_followed_to_its_new_name(sandbox, mounter):
+    data = random_bytes(100_000)
+    sandbox.write("d/f", data)
+    sandbox.write("e/large", random_bytes(4 << 20))
+    mount = mounter("ttl=600", "linger=0", "cache_size=1M")
+    with open(mount.path / "d/f", "rb", buffering=0) as file:
+        mount.run("cat e/large > /dev/null")
+        sandbox.run("mv d moved")
+        assert file.read() == data

@@ -42,6 +42,13 @@ def test_fetch_names_a_path_that_is_wrong(sandbox, mounter, mount):
     assert mounter.islofs("--fetch").returncode == 2
 
 
+def test_fetch_names_a_file_that_the_sandbox_will_not_give(sandbox, mounter):
+    sandbox.write("closed", "text", 0o200)
+    mount = mounter()
+    result = mounter.islofs("--fetch", mount.path / "closed")
+    assert result.returncode == 1 and "cannot fetch closed: Permission denied" in result.stderr
+
+
 @pytest.mark.parametrize("setting", ["", "--object-format=sha256", "; git config index.version 4"])
 def test_the_first_git_status_downloads_only_what_git_must_read(sandbox, mounter, setting):
     for number in range(60):

@@ -80,3 +80,9 @@ def test_salvage_takes_a_large_file_whole_while_its_pieces_are_on_their_way(sand
     assert (sandbox.local / "e/big").read_bytes() == data
     mount.sync()
     assert eventually(lambda: not files(sandbox.path))
+
+
+def test_a_file_that_is_still_open_arrives_before_its_folder_is_closed(mount, sandbox):
+    mount.run("mkdir -p d/e; exec 3> d/e/f; printf text >&3; chmod 0 d")
+    mount.sync()
+    assert sandbox.run("stat -c %a d; chmod 700 d; cat d/e/f").stdout == "0\ntext"

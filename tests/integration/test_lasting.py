@@ -65,6 +65,16 @@ def test_bytes_outlast_a_remount_while_their_version_does(sandbox, mount):
     assert mount.remount().run(read).stdout == sandbox.run(read).stdout
 
 
+def test_the_holes_of_a_cached_file_are_not_read_to_check_it(sandbox, mount):
+    mount.run("echo start > f; truncate -s 2G f; echo end >> f")
+    mount.remount()
+    before = downloaded(sandbox)
+    assert mount.run("head -c 6 f; tail -c 4 f").stdout == "start\nend\n"
+    assert downloaded(sandbox) == before
+    with open(f"/proc/{mount.pid}/io") as counters:
+        assert int(counters.readline().removeprefix("rchar:")) < 200 * MIB
+
+
 @pytest.mark.parametrize("harm", ["altered", "cut", "removed", "removed-later"])
 def test_a_harmed_cache_gives_no_wrong_byte(sandbox, mounter, harm):
     data = os.urandom(10000)

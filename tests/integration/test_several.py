@@ -16,6 +16,15 @@ def test_a_sandboxs_name_does_for_its_mount_point(sandbox, mounter):
     assert not mount.is_mounted()
 
 
+def test_a_name_also_finds_what_an_ended_mount_has_left(sandbox, mounter):
+    mount = mounter(LONG_TTL)
+    mount.islofs("--offline", check=True)
+    mount.run("echo unsent > f")
+    mount.kill()
+    mounter.islofs("--salvage", sandbox.local, "box", check=True)
+    assert [path.read_text() for path in sandbox.local.rglob("f")] == ["unsent\n"]
+
+
 def test_an_ambiguous_name_lists_the_choices(sandbox, mounter):
     sandbox.mkdir("app")
     whole, part = mounter(), mounter(dir="/workspace/app")
