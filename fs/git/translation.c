@@ -12,6 +12,9 @@
 #define MOST_WANTED 2000
 /* Steps down the tree in one pass. A real index takes a few for each folder. */
 #define MOST_STEPS 2000000
+/* How much of each end of a pack, and how large a pack's index, are fetched before git asks. */
+#define PACK_END (768 << 10)
+#define LARGEST_PACK_INDEX (4 << 20)
 
 typedef struct {
     GitTranslator translator;
@@ -88,6 +91,50 @@ static Node *find_top(const Node *index)
     return repository && g_str_equal(repository->name, ".git") ? repository->parent : NULL;
 }
 
+static Node *listed_child(const Node *folder, const char *name)
+{
+    return folder && folder->directory ? tree_child(folder, name) : NULL;
+}
+
+static const Entry *find_newest_pack(const Node *packs)
+{
+    const Entry *newest = NULL;
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, packs->directory->entries);
+    for (gpointer value; g_hash_table_iter_next(&entries, NULL, &value);) {
+        const Entry *entry = value;
+        if (g_str_has_suffix(entry->name, ".pack") &&
+            (!newest || time_is_later(entry->node->attr.mtime, newest->node->attr.mtime)))
+            newest = entry;
+    }
+    return newest;
+}
+
+static bool is_plain_file(const Node *file)
+{
+    return file && S_ISREG(file->attr.mode) && !file->base && attr_allows(&file->attr, R_OK);
+}
+
+/* After the index, git reads the index of its newest pack, and then checks both ends of that pack.
+ * Each would be a call after the other, so they travel beside the index and the listings. */
+static void prefetch_pack(GitTranslator translator, const Node *repository)
+{
+    const Node *packs = listed_child(listed_child(repository, "objects"), "pack");
+    const Entry *newest = packs && packs->directory ? find_newest_pack(packs) : NULL;
+    if (!newest || store_capacity(translator.cache->store) / 8 < LARGEST_PACK_INDEX)
+        return;
+    g_autofree char *name =
+        g_strdup_printf("%.*s.idx", (int)(strlen(newest->name) - strlen(".pack")), newest->name);
+    Node *table = tree_child(packs, name);
+    Node *pack = newest->node;
+    guint64 end = MIN(pack->attr.size, PACK_END);
+    if (!is_plain_file(table) || !is_plain_file(pack) || table->attr.size > LARGEST_PACK_INDEX)
+        return;
+    fetch_need(translator.fetcher, table, (Range){0, table->attr.size}, 0);
+    fetch_need(translator.fetcher, pack, (Range){0, end}, 0);
+    fetch_need(translator.fetcher, pack, (Range){pack->attr.size - end, pack->attr.size}, 0);
+}
+
 int git_translation_need(GitTranslator translator, Node *index, guint64 tick)
 {
     Cache *cache = translator.cache;
@@ -108,6 +155,7 @@ int git_translation_need(GitTranslator translator, Node *index, guint64 tick)
     Pass pass = {translator, top, tick, 0, folder_path, top, .wanted = wanted};
     g_autoptr(GBytes) bytes = cache_bytes(cache, index);
     g_autoptr(GBytes) translated = bytes ? git_index_map(bytes, translate_entry, &pass) : NULL;
+    prefetch_pack(translator, index->names->parent);
     if (pass.result == MUST_WAIT)
         return MUST_WAIT;
     if (translated)

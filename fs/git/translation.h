@@ -4,7 +4,7 @@
  * take every file for changed, and download them all. When the index is opened, each entry that
  * matches its file's listing gets what a stat shows here. git then rereads just the files that git
  * in the sandbox would reread too. Those, and the files that git reads in every folder, are fetched
- * together. */
+ * together, and so are the parts of the newest pack that git reads next. */
 #pragma once
 
 #include "fs/pull/bytes/fetch.h"

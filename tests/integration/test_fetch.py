@@ -2,8 +2,8 @@
 
 import pytest
 
-from faulting import LONG_TTL, files
-from harness import random_bytes
+from faulting import LONG_TTL, await_quiet, files
+from harness import eventually, random_bytes
 
 GIT = "git -c user.name=a -c user.email=a@example.com"
 
@@ -67,3 +67,17 @@ def test_the_first_git_status_downloads_only_what_git_must_read(sandbox, mounter
     mount.run(f"{GIT} commit -qam second")
     mount.sync()
     assert sandbox.run("git status --short").stdout == ""
+
+
+def test_what_git_reads_of_its_pack_comes_along_with_the_index(sandbox, mounter, carrier):
+    sandbox.write("large", random_bytes(4 << 20))
+    sandbox.run(f"""git init -q; touch -d '1 hour ago' large; git add .; {GIT} commit -qm first
+        git gc -q; sleep 1; git status""")
+    mount = mounter()
+    mount.run("git ls-files")
+    eventually(lambda: mount.status()["cache"]["bytes"] > 1 << 20)
+    await_quiet(mount)
+    before = downloaded(sandbox)
+    assert mount.run("git status --short").stdout == ""
+    assert downloaded(sandbox) - before < 100_000
+    assert mount.status()["cache"]["bytes"] < 3 << 20
