@@ -99,10 +99,9 @@ static Node *listed_child(const Node *folder, const char *name)
 static const Entry *find_newest_pack(const Node *packs)
 {
     const Entry *newest = NULL;
-    GHashTableIter entries;
-    g_hash_table_iter_init(&entries, packs->directory->entries);
-    for (gpointer value; g_hash_table_iter_next(&entries, NULL, &value);) {
-        const Entry *entry = value;
+    g_autoptr(GPtrArray) entries = tree_sorted_entries(packs);
+    for (guint i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
         if (g_str_has_suffix(entry->name, ".pack") &&
             (!newest || time_is_later(entry->node->attr.mtime, newest->node->attr.mtime)))
             newest = entry;

@@ -8,19 +8,26 @@
 typedef struct {
     WalkVisit visit;
     gpointer data;
+    WalkDirection direction;
     guint visits;
 } Walk;
 
-/* Returns whether to go on. */
+static Entry *entry_at(const Walk *walk, const GPtrArray *sorted, guint index)
+{
+    return sorted->pdata[walk->direction == WALK_FORWARD ? index : sorted->len - 1 - index];
+}
+
+/* Returns whether to go on. An empty `name` stands for the start. */
 static bool walk_directory(Walk *walk, Node *directory, const char *name, const Node *done)
 {
     g_autoptr(GPtrArray) entries = tree_sorted_entries(directory);
     guint first = 0;
-    while (first < entries->len && strcmp(((Entry *)entries->pdata[first])->name, name) < 0)
+    while (*name && first < entries->len &&
+           strcmp(entry_at(walk, entries, first)->name, name) * (int)walk->direction < 0)
         first++;
     for (int directories = 0; directories <= 1; directories++) {
         for (guint i = 0; i < entries->len; i++) {
-            Entry *entry = entries->pdata[(first + i) % entries->len];
+            Entry *entry = entry_at(walk, entries, (first + i) % entries->len);
             if ((entry->node->directory != NULL) != directories || entry->node == done)
                 continue;
             WalkStep step = walk->visit(entry, walk->data);
@@ -33,9 +40,10 @@ static bool walk_directory(Walk *walk, Node *directory, const char *name, const 
     return true;
 }
 
-void walk_outward(Node *directory, const char *name, WalkVisit visit, gpointer data)
+void walk_outward(Node *directory, const char *name, WalkDirection direction, WalkVisit visit,
+                  gpointer data)
 {
-    Walk walk = {visit, data, 0};
+    Walk walk = {visit, data, direction};
     const Node *done = NULL;
     while (walk_directory(&walk, directory, name, done) && directory->names) {
         done = directory;
@@ -46,5 +54,5 @@ void walk_outward(Node *directory, const char *name, WalkVisit visit, gpointer d
 
 void walk_below(Node *directory, WalkVisit visit, gpointer data)
 {
-    walk_directory(&(Walk){visit, data, 0}, directory, "", NULL);
+    walk_directory(&(Walk){visit, data, WALK_FORWARD}, directory, "", NULL);
 }

@@ -9,10 +9,17 @@ typedef enum {
     WALK_STOP,
 } WalkStep;
 
+/* Through the sorted names. */
+typedef enum {
+    WALK_FORWARD = 1,
+    WALK_BACKWARD = -1,
+} WalkDirection;
+
 typedef WalkStep (*WalkVisit)(Entry *entry, gpointer data);
 
 /* Visits what is in `directory`, from `name` on and then the rest, files before directories; then
  * likewise in its parent, and so on up. `visit` must leave the tree as it is. */
-void walk_outward(Node *directory, const char *name, WalkVisit visit, gpointer data);
+void walk_outward(Node *directory, const char *name, WalkDirection direction, WalkVisit visit,
+                  gpointer data);
 /* The same, but only what is below `directory`. */
 void walk_below(Node *directory, WalkVisit visit, gpointer data);

@@ -4,15 +4,16 @@
 
 # be_holder WORK TOKEN SECONDS NAP: holds descriptor 3. A call does not end while anything has its
 # output open, so all others are closed. Reading from a pipe that nobody writes is a nap with no fork.
+# Two calls at once may each start one for the same token. The one that the file names then stays.
 be_holder() {
-    local fd deadline=$((SECONDS + $3 + 1))
+    local fd named deadline=$((SECONDS + $3 + 1))
     cd -- "$1" && echo $$ >"held.$2" && exec 4<"held.$2" 5<> <(:) || return
     for fd in "/proc/$$"/fd/*; do
         fd=${fd##*/}
         ((fd <= 5)) || exec {fd}>&-
     done
     exec >/dev/null
-    while [[ -e held.$2 ]]; do
+    while read -r named <"held.$2" && ((named == $$)); do
         while read -ru 4; do deadline=$((SECONDS + $3 + 1)); done
         ((SECONDS < deadline)) || exec rm -f -- "held.$2" 3<&-
         read -rt "$4" -u 5

@@ -69,7 +69,7 @@ def test_the_first_git_status_downloads_only_what_git_must_read(sandbox, mounter
     assert sandbox.run("git status --short").stdout == ""
 
 
-def test_what_git_reads_of_its_pack_comes_along_with_the_index(sandbox, mounter, carrier):
+def test_what_git_reads_of_its_pack_comes_along_with_the_index(sandbox, mounter):
     sandbox.write("large", random_bytes(4 << 20))
     sandbox.run(f"""git init -q; touch -d '1 hour ago' large; git add .; {GIT} commit -qm first
         git gc -q; sleep 1; git status""")
@@ -81,3 +81,13 @@ def test_what_git_reads_of_its_pack_comes_along_with_the_index(sandbox, mounter,
     assert mount.run("git status --short").stdout == ""
     assert downloaded(sandbox) - before < 100_000
     assert mount.status()["cache"]["bytes"] < 3 << 20
+
+
+@pytest.mark.parametrize("order", ["sort", "sort -r"])
+def test_a_tree_takes_as_few_calls_whichever_way_it_is_read(sandbox, mounter, order):
+    for number in range(120):
+        sandbox.write(f"d{number // 30}/f{number:03}", random_bytes(200_000, number))
+    mount = mounter(LONG_TTL)
+    script = f"find . -type f | {order} | xargs cat | cksum"
+    assert mount.run(script).stdout == sandbox.run(script).stdout
+    assert len(sandbox.calls("download")) <= 5

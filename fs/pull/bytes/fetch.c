@@ -55,6 +55,7 @@ struct Fetcher {
     guint idle;
     bool is_queue_asked; /* a program or the user wants some of it */
     Prefetch ordinary, apart;
+    WalkDirection direction; /* in which the last program went through its folders */
     gint64 used_at, missed_at;
 };
 
@@ -64,6 +65,7 @@ Fetcher *fetcher_new(Session *session)
     *fetcher = (Fetcher){.session = session,
                          .downloads = g_ptr_array_new(),
                          .queue = g_array_new(FALSE, FALSE, sizeof(guint64)),
+                         .direction = WALK_FORWARD,
                          .ordinary.budget = FIRST_BUDGET,
                          .apart.budget = FIRST_BUDGET};
     return fetcher;
@@ -195,12 +197,29 @@ static WalkStep guess_if_written_together(Entry *entry, gpointer data)
                : WALK_GO_ON;
 }
 
+/* ripgrep and fd take the names of a folder from last to first. A program is taken to be heading
+ * for the side of `name` on which files are still lacking, if that is only one side. */
+static void learn_direction(Fetcher *fetcher, const Entry *name)
+{
+    bool lacks_before = false;
+    bool lacks_after = false;
+    g_autoptr(GPtrArray) entries = tree_sorted_entries(name->parent);
+    for (guint i = 0; i < entries->len && !(lacks_before && lacks_after); i++) {
+        const Entry *entry = entries->pdata[i];
+        if (entry != name && is_lacking(fetcher, entry->node, LARGEST_NEIGHBOUR))
+            *(strcmp(entry->name, name->name) < 0 ? &lacks_before : &lacks_after) = true;
+    }
+    if (lacks_before != lacks_after)
+        fetcher->direction = lacks_before ? WALK_BACKWARD : WALK_FORWARD;
+}
+
 static void add_neighbours(Fetcher *fetcher, Download *download, const Entry *name, guint64 budget)
 {
+    learn_direction(fetcher, name);
     Guessing guessing = {fetcher, download, budget, name->node->attr.ctime.tv_sec};
     for (const Entry *above = name->parent->names; above; above = above->parent->names)
         guessing.repository = git_is_store(above) ? above : guessing.repository;
-    walk_outward(name->parent, name->name, guess_neighbour, &guessing);
+    walk_outward(name->parent, name->name, fetcher->direction, guess_neighbour, &guessing);
     Node *apart = git_pointed_into(name);
     if (apart)
         walk_below(apart, guess_if_written_together, &guessing);
@@ -436,7 +455,7 @@ static void stay_ahead(Fetcher *fetcher, Prefetch *prefetch, const Entry *name)
         fetcher->downloads->len >= WINDOWS_AHEAD || prefetch->unread + WALKER_BUDGET > lead)
         return;
     Guessing guessing = {fetcher, NULL, MIN(lead - prefetch->unread, QUEUED_BYTES)};
-    walk_outward(name->parent, name->name, guess_neighbour, &guessing);
+    walk_outward(name->parent, name->name, fetcher->direction, guess_neighbour, &guessing);
     prefetch->is_exhausted = !guessing.count;
     start_queued(fetcher);
 }

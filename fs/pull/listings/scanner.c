@@ -205,7 +205,7 @@ static gboolean start_awaited(gpointer data)
     if (!explores)
         add_used(scanner, scan, RECENT_DIRECTORIES, false);
     if (walking)
-        walk_outward(first, "", add_neighbour,
+        walk_outward(first, "", WALK_FORWARD, add_neighbour,
                      &(Neighbours){scanner, scan, explores, 0, budget / 8});
     start(scanner, scan);
     return G_SOURCE_REMOVE;
