@@ -17,13 +17,19 @@ static Entry *entry_at(const Walk *walk, const GPtrArray *sorted, guint index)
     return sorted->pdata[walk->direction == WALK_FORWARD ? index : sorted->len - 1 - index];
 }
 
+static bool comes_before(const Walk *walk, const Entry *entry, const char *name)
+{
+    int order = strcmp(entry->name, name);
+    return walk->direction == WALK_FORWARD ? order < 0 : order > 0;
+}
+
 /* Returns whether to go on. An empty `name` stands for the start. */
 static bool walk_directory(Walk *walk, Node *directory, const char *name, const Node *done)
 {
     g_autoptr(GPtrArray) entries = tree_sorted_entries(directory);
     guint first = 0;
     while (*name && first < entries->len &&
-           strcmp(entry_at(walk, entries, first)->name, name) * (int)walk->direction < 0)
+           comes_before(walk, entry_at(walk, entries, first), name))
         first++;
     for (int directories = 0; directories <= 1; directories++) {
         for (guint i = 0; i < entries->len; i++) {

@@ -11,8 +11,8 @@ typedef enum {
 
 /* Through the sorted names. */
 typedef enum {
-    WALK_FORWARD = 1,
-    WALK_BACKWARD = -1,
+    WALK_FORWARD,
+    WALK_BACKWARD,
 } WalkDirection;
 
 typedef WalkStep (*WalkVisit)(Entry *entry, gpointer data);

@@ -51,6 +51,8 @@ static bool release(DeferredOutput *deferred, int stream, GError **error)
 {
     int file = deferred->files[stream];
     g_autofree char *path = deferred->paths[stream];
+    /* Has the mount find out what the command did to the file, which a write alone does not. */
+    fstat(file, &(struct stat){0});
     lseek(stream, 0, SEEK_SET);
     g_autoptr(GInputStream) from = g_unix_input_stream_new(stream, FALSE);
     g_autoptr(GOutputStream) to = g_unix_output_stream_new(file, FALSE);
