@@ -21,7 +21,8 @@ def test_the_recipes_destroy_nothing_on_either_side(sandbox, mounter):
         return mount.exec("-c", f"set -e; cd project; {script}", check=True, text=True).stdout
 
     here(f"""git config --global user.name a; git config --global user.email a@example.com
-        git init -q project; cd project; echo first | tee ours theirs both; {COMMIT} first""")
+        git init -q project; cd project; echo first | tee ours theirs both
+        touch -d yesterday ours theirs both; {COMMIT} first""")
     here(put)
     there("echo theirs | tee theirs both made")
     here("cd project; echo ours | tee ours both; touch -d tomorrow both")
