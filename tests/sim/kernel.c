@@ -1,6 +1,7 @@
 #include "tests/sim/kernel.h"
 
 #include "fs/mount/handlers/operations.h"
+#include "fs/mount/handlers/symlinks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -95,14 +96,28 @@ int fuse_reply_write(fuse_req_t req, size_t count)
     return fuse_reply_err(req, 0);
 }
 
+int fuse_reply_readlink(fuse_req_t req, const char *link)
+{
+    return fuse_reply_buf(req, link, strlen(link));
+}
+
+/* An entry is its name and a slash. */
+size_t fuse_add_direntry(fuse_req_t req, char *buf, size_t bufsize, const char *name,
+                         const struct stat *stbuf, off_t off)
+{
+    return (size_t)g_snprintf(buf, bufsize, "%s/", name);
+}
+
 static const struct fuse_lowlevel_ops *handlers(void)
 {
     static struct fuse_lowlevel_ops operations;
     if (!operations.lookup) {
         attributes_register(&operations);
+        directories_register(&operations);
         files_register(&operations);
         locking_register(&operations);
         names_register(&operations);
+        symlinks_register(&operations);
     }
     return &operations;
 }
@@ -123,7 +138,9 @@ typedef struct {
 
 static int look_up(World *world, const char *path, Place *place)
 {
-    *place = (Place){.id = FUSE_ROOT_ID};
+    *place = (Place){.id = FUSE_ROOT_ID, .mode = S_IFDIR};
+    if (g_str_equal(path, "."))
+        return 0;
     for (const char *name = path; name; name = strchr(name, '/') ? strchr(name, '/') + 1 : NULL) {
         if (!place->id)
             return -ENOENT;
@@ -142,6 +159,8 @@ typedef struct {
     const char *path, *other_path, *target;
     int flags;
     mode_t mode;
+    off_t size;
+    GString *text;
     Place place, other;
     struct fuse_req req;
 } SystemCall;
@@ -154,7 +173,7 @@ static int by_path(World *world, Start start, SystemCall *call)
 {
     int result = -ESTALE;
     for (int tries = 0; tries < 2 && result == -ESTALE; tries++) {
-        call->req = (struct fuse_req){world};
+        call->req = (struct fuse_req){world, .text = call->text};
         result = look_up(world, call->path, &call->place);
         if (!result && call->other_path)
             result = look_up(world, call->other_path, &call->other);
@@ -179,6 +198,43 @@ int kernel_stat(World *world, const char *path, struct stat *status)
     int result = by_path(world, start_stat, &call);
     *status = call.req.entry.attr;
     return result;
+}
+
+static int start_readlink(SystemCall *call)
+{
+    if (call->place.id)
+        handlers()->readlink(&call->req, call->place.id);
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_readlink(World *world, const char *path, GString *target)
+{
+    return by_path(world, start_readlink, &(SystemCall){path, .text = target});
+}
+
+static int start_opendir(SystemCall *call)
+{
+    if (call->place.id)
+        handlers()->opendir(&call->req, call->place.id, &(struct fuse_file_info){0});
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_list(World *world, const char *path, GStrv *names)
+{
+    SystemCall call = {path};
+    int result = by_path(world, start_opendir, &call);
+    if (result)
+        return result;
+    g_autoptr(GString) text = g_string_new(NULL);
+    struct fuse_req req = {world, .text = text};
+    handlers()->readdir(&req, call.place.id, IO_BYTES, 0, &call.req.file);
+    result = await(&req);
+    handlers()->releasedir(&(struct fuse_req){world}, call.place.id, &call.req.file);
+    if (result)
+        return result;
+    g_string_erase(text, 0, (gssize)strlen("./../"));
+    *names = g_strsplit(g_string_truncate(text, MAX(text->len, 1) - 1)->str, "/", -1);
+    return 0;
 }
 
 static int start_open(SystemCall *call)
@@ -230,6 +286,18 @@ int kernel_fsync(World *world, KernelFile *file)
     struct fuse_req req = {world};
     handlers()->fsync(&req, file->id, 0, &file->info);
     return await(&req);
+}
+
+static int start_fsyncdir(SystemCall *call)
+{
+    if (call->place.id)
+        handlers()->fsyncdir(&call->req, call->place.id, 0, NULL);
+    return call->place.id ? 0 : -ENOENT;
+}
+
+int kernel_fsync_directory(World *world, const char *path)
+{
+    return by_path(world, start_fsyncdir, &(SystemCall){path});
 }
 
 int kernel_lock(World *world, KernelFile *file, bool is_flock, bool locks)
@@ -344,15 +412,23 @@ int kernel_rmdir(World *world, const char *path)
     return by_path(world, start_remove, &(SystemCall){path, .mode = S_IFDIR});
 }
 
-static int start_chmod(SystemCall *call)
+static int start_setattr(SystemCall *call)
 {
     if (call->place.id)
-        handlers()->setattr(&call->req, call->place.id, &(struct stat){.st_mode = call->mode},
-                            FUSE_SET_ATTR_MODE, NULL);
+        handlers()->setattr(&call->req, call->place.id,
+                            &(struct stat){.st_mode = call->mode, .st_size = call->size},
+                            call->flags, NULL);
     return call->place.id ? 0 : -ENOENT;
 }
 
 int kernel_chmod(World *world, const char *path, mode_t mode)
 {
-    return by_path(world, start_chmod, &(SystemCall){path, .mode = mode});
+    SystemCall call = {path, .flags = FUSE_SET_ATTR_MODE, .mode = mode};
+    return by_path(world, start_setattr, &call);
+}
+
+int kernel_truncate(World *world, const char *path, off_t size)
+{
+    SystemCall call = {path, .flags = FUSE_SET_ATTR_SIZE, .size = size};
+    return by_path(world, start_setattr, &call);
 }

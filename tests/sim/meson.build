@@ -39,10 +39,19 @@ sim = executable(
 )
 executors = executable('test-executors', 'test_executors.c', images['checked'], dependencies: world)
 
+scenarios = executable(
+  'test-scenarios',
+  ['listing.c', 'local_shell.c', 'steps.c', 'test_scenarios.c', images['paused']],
+  c_args: '-DSCENARIOS="@0@"'.format(meson.current_source_dir() / 'scenarios'),
+  dependencies: world,
+)
+
 sim_tests = {
   'sim': [sim, '/sim'],
   'executor-helper': [executors, '/helper'],
   'executor-shell': [executors, '/shell'],
+  'scenarios-helper': [scenarios, '/helper'],
+  'scenarios-shell': [scenarios, '/shell'],
 }
 if get_option('b_sanitize') == 'none'
   sim_tests += {'planted': [sim, '/planted']}
@@ -54,7 +63,7 @@ foreach name, run : sim_tests
     args: ['-p', run[1]],
     env: {'G_SLICE': 'always-malloc'},
     protocol: 'tap',
-    suite: 'sim',
+    suite: name == 'planted' ? name : 'sim',
     timeout: 600,
   )
 endforeach

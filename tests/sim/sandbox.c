@@ -13,6 +13,9 @@
 
 #define ANSWERED '0'
 #define KILLED '1'
+/* With no descriptors to close and no directory to enter, GLib needs no fork, which is slow under
+ * ASan. */
+#define SPAWN_FLAGS (G_SPAWN_SEARCH_PATH | G_SPAWN_LEAVE_DESCRIPTORS_OPEN)
 
 static const char PRELUDE[] =
     "eval \"unpaused_$(declare -f note)\"\n"
@@ -122,12 +125,12 @@ Sandbox *sandbox_new(bool has_one_mount)
                                                    : g_strdup("/var/tmp/islofs-sim-XXXXXX"));
     g_assert_no_errno(g_mkdir(sandbox->root, 0755));
     sandbox_wipe(sandbox);
-    const char *argv[] = {"bash", NULL};
+    /* A test's hook may kill its process group, which must never be the test's own. */
+    const char *argv[] = {"setsid", "env", "-C", sandbox->folder, "bash", NULL};
     const char *environment[] = {"PATH=/usr/bin:/bin", NULL};
-    g_assert_true(
-        g_spawn_async_with_pipes(sandbox->folder, (char **)argv, (char **)environment,
-                                 G_SPAWN_SEARCH_PATH_FROM_ENVP | G_SPAWN_DO_NOT_REAP_CHILD, NULL,
-                                 NULL, &sandbox->pid, &sandbox->in, &sandbox->out, NULL, NULL));
+    g_assert_true(g_spawn_async_with_pipes(NULL, (char **)argv, (char **)environment,
+                                           SPAWN_FLAGS | G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL,
+                                           &sandbox->pid, &sandbox->in, &sandbox->out, NULL, NULL));
     g_autofree char *scripts = command_all_scripts();
     g_autofree char *text = g_strconcat(scripts, PRELUDE, NULL);
     sandbox_define(sandbox, text);
@@ -152,11 +155,11 @@ void sandbox_free(Sandbox *sandbox)
 
 char *sandbox_run(const Sandbox *sandbox, const char *script)
 {
-    const char *argv[] = {"bash", "-ec", script, NULL};
+    const char *argv[] = {"env", "-C", sandbox->root, "bash", "-ec", script, NULL};
     char *output = NULL;
     int status = -1;
-    g_assert_true(g_spawn_sync(sandbox->root, (char **)argv, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL,
-                               &output, NULL, &status, NULL));
+    g_assert_true(g_spawn_sync(NULL, (char **)argv, NULL, SPAWN_FLAGS, NULL, NULL, &output, NULL,
+                               &status, NULL));
     if (status)
         g_error("this failed in the sandbox: %s", script);
     return output;

@@ -172,11 +172,11 @@ static void change_everything(World *world)
     succeed(kernel_write_file(world, "patched", 0, "P", 0));
 }
 
+static const char SEED[] = "mkdir d empty; for f in f a b d/x gone patched; do echo $f > $f; done";
+
 /* Strikes at each pause in turn. The result must be that of a batch that nothing disturbed. */
 static void strike_everywhere(bool uses_helper, Stage strike)
 {
-    static const char SEED[] =
-        "mkdir d empty; for f in f a b d/x gone patched; do echo $f > $f; done";
     Stage stage = {.has_struck = true};
     begin(&stage, uses_helper, SEED, change_everything);
     g_autofree char *expected = finish(&stage);
@@ -201,6 +201,41 @@ static void test_a_batch_survives_a_cleaning_anywhere(gconstpointer uses_helper)
     strike_everywhere(uses_helper, (Stage){.script = CLEANING});
 }
 
+/* Kills the whole call when as many tools have run as the file ../left says. Job control gives each
+ * call a process group. */
+static const char COUNTDOWN[] =
+    "set -m\n"
+    "for tool in chmod cp dd ln mkdir mv rm rmdir tar touch truncate; do\n"
+    "    eval \"$tool() { command $tool \\\"\\$@\\\"; count \\$?; }\"\n"
+    "done\n"
+    "count() {\n"
+    "    local left\n"
+    "    read -r left <\"$root/../left\" && echo $((left - 1)) >\"$root/../left\"\n"
+    "    [[ $left == 1 ]] && kill -KILL 0\n"
+    "    return \"$1\"\n"
+    "}\n";
+
+/* One step of the shell executor may take several tools, with no pause between them. */
+static void test_a_batch_killed_after_any_tool_is_finished_once(void)
+{
+    Stage stage = {.has_struck = true};
+    begin(&stage, false, SEED, change_everything);
+    g_autofree char *expected = finish(&stage);
+    guint tools = 1;
+    for (bool was_killed = true; was_killed; tools++) {
+        g_test_message("after %u tools", tools);
+        begin(&stage, false, SEED, change_everything);
+        g_autofree char *setting = g_strdup_printf("echo %u > ../left", tools);
+        g_free(sandbox_run(stage.world->sandbox, setting));
+        sandbox_define(stage.world->sandbox, COUNTDOWN);
+        succeed(world_sync(stage.world));
+        was_killed = stage.world->health.failed_at != 0;
+        g_autofree char *files = finish(&stage);
+        g_assert_cmpstr(files, ==, expected);
+    }
+    g_assert_cmpuint(tools, >, 15);
+}
+
 static void add_test(const char *name, GTestDataFunc test)
 {
     g_autofree char *helper = g_strconcat("/helper/", name, NULL);
@@ -221,5 +256,7 @@ int main(int argc, char **argv)
     add_test("a-batch-killed-anywhere-is-finished-once",
              test_a_batch_killed_anywhere_is_finished_once);
     add_test("a-batch-survives-a-cleaning-anywhere", test_a_batch_survives_a_cleaning_anywhere);
+    g_test_add_func("/shell/a-batch-killed-after-any-tool-is-finished-once",
+                    test_a_batch_killed_after_any_tool_is_finished_once);
     return g_test_run();
 }

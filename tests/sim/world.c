@@ -51,7 +51,7 @@ void world_note(World *world, const char *format, ...)
     g_string_append_c(world->trace, '\n');
 }
 
-static void trip_free(gpointer data)
+static void response_free(gpointer data)
 {
     Response *response = data;
     g_clear_pointer(&response->call, call_free);
@@ -85,7 +85,7 @@ static void ignore_hurry(Carrier *carrier)
 }
 
 /* A batch that was not answered may yet run, or run again. */
-static void end_trip(World *world, guint index, ConnectionError code, bool lingers)
+static void end_call(World *world, guint index, ConnectionError code, bool lingers)
 {
     Response *response = g_ptr_array_steal_index(world->calls, index);
     g_autoptr(GError) error =
@@ -96,7 +96,7 @@ static void end_trip(World *world, guint index, ConnectionError code, bool linge
     if (lingers && is_batch && world->late->len < MOST_LATE)
         g_ptr_array_add(world->late, response);
     else
-        trip_free(response);
+        response_free(response);
 }
 
 static void close_calls(Carrier *carrier)
@@ -104,7 +104,7 @@ static void close_calls(Carrier *carrier)
     World *world = (World *)carrier;
     while (world->calls->len) {
         g_clear_pointer(&((Response *)world->calls->pdata[0])->reply, g_bytes_unref);
-        end_trip(world, 0, CONNECTION_ERROR_CANCELLED, world->mishaps.repeat > 0);
+        end_call(world, 0, CONNECTION_ERROR_CANCELLED, world->mishaps.repeat > 0);
     }
 }
 
@@ -119,7 +119,7 @@ static bool reaches_sandbox(const World *world, const Response *response)
     return g_str_equal(response->work, world->sandbox->work);
 }
 
-static void run_trip(World *world, Response *response)
+static void run_call(World *world, Response *response)
 {
     g_clear_pointer(&response->reply, g_bytes_unref);
     g_clear_pointer(&response->back, g_bytes_unref);
@@ -145,18 +145,18 @@ static void advance_call(World *world)
     const char *name = response->call->operation;
     if (!response->has_run && !reaches_sandbox(world, response)) {
         g_clear_pointer(&response->reply, g_bytes_unref);
-        end_trip(world, index, CONNECTION_ERROR_LOST, false);
+        end_call(world, index, CONNECTION_ERROR_LOST, false);
     } else if (world_chance(world, response->has_run ? world->mishaps.lose_reply
                                                      : world->mishaps.lose_call)) {
         world_note(world, "  lose %s %s", response->has_run ? "the reply to" : "the call", name);
         g_clear_pointer(&response->reply, g_bytes_unref);
-        end_trip(world, index, CONNECTION_ERROR_FAILED, world_chance(world, 0.5));
+        end_call(world, index, CONNECTION_ERROR_FAILED, world_chance(world, 0.5));
     } else if (response->has_run) {
         world_note(world, "  answer %s", name);
-        end_trip(world, index, CONNECTION_ERROR_FAILED, world_chance(world, world->mishaps.repeat));
+        end_call(world, index, CONNECTION_ERROR_FAILED, world_chance(world, world->mishaps.repeat));
     } else {
         world_note(world, "  run %s", name);
-        run_trip(world, response);
+        run_call(world, response);
     }
 }
 
@@ -179,8 +179,8 @@ void world_step(World *world)
         Response *response = g_ptr_array_steal_index(world->late, 0);
         world_note(world, "  run a late call");
         if (reaches_sandbox(world, response))
-            run_trip(world, response);
-        trip_free(response);
+            run_call(world, response);
+        response_free(response);
     }
     bool is_idle = !world->calls->len;
     if (!is_idle)
@@ -201,6 +201,23 @@ int world_sync(World *world)
         world_step(world);
     }
     return result;
+}
+
+void world_lose_batch(World *world, bool runs)
+{
+    for (;; world_step(world)) {
+        push_hurry(world->mount.pusher);
+        fake_clock_advance(0);
+        Response *response = world->calls->len ? world->calls->pdata[0] : NULL;
+        if (!response || !g_str_equal(response->call->operation, "apply"))
+            continue;
+        world_note(world, "  lose %s apply", runs ? "the reply to" : "the call");
+        if (runs)
+            run_call(world, response);
+        g_clear_pointer(&response->reply, g_bytes_unref);
+        end_call(world, 0, CONNECTION_ERROR_FAILED, false);
+        return;
+    }
 }
 
 static void ignore_wait(gpointer data)
@@ -276,7 +293,7 @@ World *world_new(guint32 seed, bool uses_helper, bool has_one_mount)
         .process = getpid(),
         .random = g_rand_new_with_seed(seed),
         .calls = g_ptr_array_new(),
-        .late = g_ptr_array_new_with_free_func(trip_free),
+        .late = g_ptr_array_new_with_free_func(response_free),
         .trace = g_string_new(NULL),
     };
     g_random_set_seed(seed);

@@ -47,6 +47,9 @@ void world_wait(World *world, gint64 time);
 /* Waits for every change, as `islofs --sync` does. Returns a negative errno. */
 int world_sync(World *world);
 
+/* The next batch gets no reply. With `runs`, the sandbox has applied it all the same. */
+void world_lose_batch(World *world, bool runs);
+
 /* The daemon is killed, and a new one takes up its journal. Open files are lost. */
 void world_crash(World *world);
 
