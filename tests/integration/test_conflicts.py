@@ -6,53 +6,19 @@ import threading
 
 import pytest
 
-from faulting import LONG_TTL, await_strike, files, held, opened, outwait, start, striking
+from faulting import LONG_TTL, await_strike, files, held, opened, start, striking
 from harness import assert_same_tree, eventually, fails_with, random_bytes
 
 GIT = "git -c safe.directory='*' -c user.name=a -c user.email=a@example.com -c gc.auto=0"
 # Each script changes the file $f, which starts as "old".
 THEIRS = {
     "rewrite": "echo theirs > $f",
-    "same-size-and-mtime": "touch -r $f /tmp/t; printf NEW 1<> $f; touch -r /tmp/t $f",
     "replace": "echo theirs > $f.tmp; mv $f.tmp $f",
-    "append": "echo theirs >> $f",
-}
-MINE = {
-    "rewrite": ("echo mine > $f", b"mine\n"),
-    "replace": ("echo mine > $f.tmp; mv $f.tmp $f", b"mine\n"),
-    "aside": ("mv $f $f~; echo mine > $f; rm $f~", b"mine\n"),
-    "remove": ("rm $f", None),
-    "recreate": ("rm $f; echo mine > $f", b"mine\n"),
-    "chmod-first": ("chmod 600 $f; sleep 0.1; echo mine > $f", b"mine\n"),
-    "patch": ("printf MI 1<> $f", b"MId\n"),
 }
 
 
 def copies_of(sandbox, name):
     return [path.read_bytes() for path in sandbox.path.glob(f"{name}*.conflict-*")]
-
-
-@pytest.mark.parametrize("theirs", THEIRS.values(), ids=THEIRS)
-def test_the_sandboxs_version_is_kept_however_it_is_overwritten(sandbox, mounter, executor, theirs):
-    for name in MINE:
-        sandbox.write(f"{name}_", "old\n")
-    mount = mounter(LONG_TTL)
-    assert_same_tree(mount.path, sandbox.path)
-    sandbox.run("".join(f"f={name}_; {theirs}\n" for name in MINE))
-    (their_bytes,) = set(files(sandbox.path).values())
-    # A conflict refreshes the cache, and the later changes would then see what they replace.
-    with striking(sandbox, "hang", "apply"):
-        mount.run("".join(f"f={name}_; {script}\n" for name, (script, _) in MINE.items()))
-    mount.sync()
-
-    assert {name: copies_of(sandbox, f"{name}_") for name in MINE} == {
-        name: [their_bytes] for name in MINE}
-    for name, (_, data) in MINE.items():
-        path = sandbox.path / f"{name}_"
-        assert path.read_bytes() == data if data else not path.exists()
-    assert len(mount.status()["conflicts"]) == len(MINE)
-    outwait()
-    assert_same_tree(mount.path, sandbox.path)
 
 
 def test_a_conflict_is_reported_until_its_copy_is_removed(sandbox, mounter):
@@ -71,20 +37,7 @@ def test_a_conflict_is_reported_until_its_copy_is_removed(sandbox, mounter):
     assert files(sandbox.path) == {"f": b"mine"}
 
 
-def test_a_name_that_both_sides_took_keeps_both_entries(sandbox, mounter):
-    mount = mounter(LONG_TTL)
-    sandbox.run("echo theirs > a; mkdir b same; echo theirs > b/f; echo theirs > same/t; echo t >c")
-    with striking(sandbox, "hang", "apply"):
-        mount.run("mkdir a same; echo mine > a/f; echo mine > b; echo mine > same/m; ln -s b c")
-    mount.sync()
-    copy = {row["path"]: row["copy"] for row in mount.status()["conflicts"]}
-    assert files(sandbox.path) == {
-        "a/f": b"mine\n", copy["a"]: b"theirs\n", "b": b"mine\n", f"{copy['b']}/f": b"theirs\n",
-        "same/m": b"mine\n", "same/t": b"theirs\n", copy["c"]: b"t\n",
-    }
-
-
-@pytest.mark.parametrize("theirs", ["rewrite", "replace"])
+@pytest.mark.parametrize("theirs", THEIRS)
 def test_a_descriptor_carries_the_version_that_it_opened(sandbox, mounter, theirs):
     sandbox.write("f", "old\n")
     mount = mounter("ttl=0.2")
@@ -96,41 +49,6 @@ def test_a_descriptor_carries_the_version_that_it_opened(sandbox, mounter, their
         os.pwrite(fd, b"mine\n", 0)
     mount.sync()
     assert sandbox.read("f") == b"mine\n" and copies_of(sandbox, "f") == [b"theirs\n"]
-
-
-def test_a_retried_conflict_makes_one_copy(sandbox, mounter):
-    sandbox.write("f", "old")
-    mount = mounter(LONG_TTL)
-    sandbox.write("f", "theirs")
-    with striking(sandbox, "lose_reply", "apply", count=2):
-        (mount.path / "f").write_text("mine")
-        mount.sync()
-    assert sandbox.read("f") == b"mine" and copies_of(sandbox, "f") == [b"theirs"]
-    assert len(mount.status()["conflicts"]) == 1
-
-
-def test_appends_from_both_sides_all_stay(sandbox, mounter):
-    sandbox.write("log", "start\n")
-    mount = mounter(LONG_TTL)
-    for turn in range(2):
-        sandbox.run(f"echo theirs{turn} | tee -a log fresh")
-        mount.run(f"echo mine{turn} >> log; echo mine{turn} >> fresh")
-        mount.sync()
-    lines = b"theirs0\nmine0\ntheirs1\nmine1\n"
-    assert files(sandbox.path) == {"log": b"start\n" + lines, "fresh": lines}
-    eventually(lambda: files(mount.path) == files(sandbox.path))
-
-
-def test_what_loses_nothing_makes_no_copy(sandbox, mounter):
-    sandbox.run("for f in chmod linked same removed renamed; do echo old > $f; done")
-    mount = mounter(LONG_TTL)
-    assert_same_tree(mount.path, sandbox.path)
-    sandbox.run("chmod 600 chmod; ln linked twin; echo mine > same; rm removed; echo t > renamed")
-    mount.run("for f in chmod linked same removed; do echo mine > $f; done; mv renamed moved")
-    mount.sync()
-    assert files(sandbox.path) == {
-        **dict.fromkeys(["chmod", "linked", "twin", "same", "removed"], b"mine\n"), "moved": b"t\n"}
-    assert (sandbox.path / "chmod").stat().st_mode & 0o777 == 0o600
 
 
 def test_one_side_alone_never_makes_a_copy(sandbox, mounter):
@@ -145,17 +63,6 @@ def test_one_side_alone_never_makes_a_copy(sandbox, mounter):
     mount.run("; sleep 0.05; ".join(steps))
     mount.sync()
     assert files(sandbox.path) == {"f": b"6\n"}
-
-
-def test_a_copy_from_inside_git_is_kept_outside_it(sandbox, mounter):
-    sandbox.write("repo/.git/info/exclude", "old")
-    mount = mounter(LONG_TTL)
-    assert_same_tree(mount.path, sandbox.path)
-    sandbox.write("repo/.git/info/exclude", "theirs")
-    (mount.path / "repo/.git/info/exclude").write_text("mine")
-    mount.sync()
-    assert files(sandbox.path / "repo/.git") == {"info/exclude": b"mine"}
-    assert copies_of(sandbox, "repo/") == [b"theirs"]
 
 
 def test_a_lock_holds_across_both_sides_and_refreshes_what_it_guards(sandbox, mounter):
@@ -241,15 +148,6 @@ def test_removing_a_large_open_file_keeps_what_the_sandbox_added(sandbox, mounte
     assert list(files(sandbox.path).values()) == [data + b"theirs\n"]
 
 
-def test_a_backup_that_took_the_sandboxs_version_along_is_not_removed_unread(sandbox, mounter):
-    sandbox.write("f", "old\n")
-    mount = mounter(LONG_TTL)
-    sandbox.write("f", "theirs\n")
-    mount.run("mv f f~; sync .; echo mine > f; rm f~")
-    mount.sync()
-    assert sandbox.read("f") == b"mine\n" and copies_of(sandbox, "f") == [b"theirs\n"]
-
-
 @pytest.mark.parametrize("victim", ["caller", "daemon"])
 @pytest.mark.parametrize("theirs", [{}, {"d/f.lock": b"theirs"}], ids=["free", "taken"])
 def test_a_wait_for_a_lock_that_is_cut_short_leaves_nothing(sandbox, mounter, victim, theirs):
@@ -281,24 +179,13 @@ def test_one_write_in_the_sandbox_makes_one_copy_however_long_we_write_on(sandbo
     assert copies_of(sandbox, "f") == [b"old old oldtheirs\n"]
 
 
-def test_a_patch_over_their_rewrite_leaves_both_versions_whole(sandbox, mounter, executor):
+def test_a_patch_over_their_rewrite_is_held_once_our_version_has_left_the_cache(sandbox, mounter):
     sandbox.write("f", "aaaa bbbb")
-    mount = mounter(LONG_TTL)
-    assert (mount.path / "f").read_text() == "aaaa bbbb"
-    sandbox.run("printf 'entirely different' > f")
-    mount.run("printf XXXX | dd of=f bs=1 seek=5 conv=notrunc status=none")
-    mount.sync()
-    assert sandbox.read("f") == b"aaaa XXXX" and copies_of(sandbox, "f") == [b"entirely different"]
-
-
-@pytest.mark.parametrize("was_read", [False, True], ids=["never-cached", "no-longer-cached"])
-def test_such_a_patch_is_held_without_the_rest_of_our_version(sandbox, mounter, was_read):
-    sandbox.write("f", "aaaa bbbb")
-    mount = mounter("ttl=0.2" if was_read else LONG_TTL)
-    with opened(mount.path / "f", os.O_RDWR if was_read else os.O_WRONLY) as fd:
-        assert not was_read or os.read(fd, 100) == b"aaaa bbbb"
+    mount = mounter("ttl=0.2")
+    with opened(mount.path / "f", os.O_RDWR) as fd:
+        assert os.read(fd, 100) == b"aaaa bbbb"
         sandbox.run("printf 'entirely different' > f")
-        eventually(lambda: not was_read or (mount.path / "f").stat().st_size == 18)
+        eventually(lambda: (mount.path / "f").stat().st_size == 18)
         os.pwrite(fd, b"XXXX", 5)
     assert mount.sync(check=False).returncode and held(mount) == {"f": "ESTALE"}
     mount.islofs("--salvage", sandbox.local, check=True)

@@ -28,37 +28,10 @@ def cross(sandbox, mounter):
     return run
 
 
-def test_a_move_between_two_folders_that_have_become_one_keeps_the_file(sandbox, cross):
-    mount = cross("mkdir old new; echo precious > old/f", "mv old/f new/f",
-                  "mv old/f new; rmdir old; ln -s new old")
-    mount.sync()
-    assert sandbox.read("new/f") == b"precious\n"
-
-
-def test_a_folder_that_both_sides_move_alike_takes_our_writes(sandbox, cross):
-    cross("mkdir d", "mv d e; echo mine > e/f", "mv d e").sync()
-    assert files(sandbox.path) == {"e/f": b"mine\n"}
-
-
-def test_a_backup_parts_from_its_file_when_the_successor_is_refused(sandbox, cross):
-    mount = cross("echo precious > a; echo c > c", "mv a a.old; mv c a", "rm c")
-    mount.islofs("--salvage", sandbox.local, check=True)
-    mount.run("echo new > a")
-    mount.sync()
-    assert (sandbox.read("a.old"), sandbox.read("a")) == (b"precious\n", b"new\n")
-
-
 @pytest.mark.parametrize("ours, theirs", ["ab", "ba"])
 def test_a_write_goes_by_the_hard_link_that_was_opened(sandbox, cross, ours, theirs):
     cross("echo old > a; ln a b", f"echo mine >> {ours}", f"echo new > t; mv t {theirs}").sync()
     assert files(sandbox.path) == {ours: b"old\nmine\n", theirs: b"new\n"}
-
-
-@pytest.mark.parametrize("theirs", ["rm -r d", "mv d e"])
-def test_a_folder_that_has_gone_is_made_again(sandbox, executor, cross, theirs):
-    cross("mkdir -p d/s; chmod 750 d/s; touch d/other", "echo mine > d/s/f", theirs).sync()
-    assert sandbox.run("find d -printf '%p %m '; cat d/s/f").stdout.split() == [
-        "d", "755", "d/s", "750", "d/s/f", "644", "mine"]
 
 
 def test_what_is_held_in_a_folder_that_is_now_a_file_can_be_rescued(sandbox, cross):

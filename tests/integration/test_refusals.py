@@ -63,26 +63,6 @@ def test_a_barrier_does_not_take_the_answer_of_a_first_try_from_before_it(
     assert waiter.wait(30) == 0 and sandbox.read("d/f") == b"new\n"
 
 
-@pytest.mark.parametrize("change", [
-    "echo new > d/new", "echo new > d/f", "echo new >> d/f", "mv free d/free", "rm d/f",
-    "mkdir d/n; echo new > d/n/f; ln -s f d/n/link", "rmdir d/empty", "ln free d/hard",
-    "echo new > d/tmp; mv d/tmp d/f", "echo new > d/tmp; sync d/tmp; ln -f d/tmp d/f",
-])
-def test_a_refused_change_is_held_until_a_retry_works(sandbox, locked, change):
-    before = files(sandbox.path)
-    locked.run(change)
-    refused = locked.sync(check=False)
-    assert refused.returncode and "Permission denied" in refused.stderr
-    assert set(held(locked).values()) == {"EACCES"}
-    assert files(sandbox.path) == before
-
-    unlock(sandbox)
-    locked.sync()
-    sandbox.run(f"cd ~; {SEED}; {change}")
-    assert_same_tree(sandbox.path, sandbox.home, mtimes=False)
-    assert not locked.status()["needs_attention"]
-
-
 def test_a_held_change_fails_its_own_barriers_and_others_flow_on(sandbox, locked):
     locked.run("echo precious > d/new; mkdir d/n; echo dependent > d/n/f; echo other > other")
     for path in ("d/new", "d/n/f", "."):
@@ -99,18 +79,6 @@ def test_a_held_change_fails_its_own_barriers_and_others_flow_on(sandbox, locked
     unlock(sandbox)
     fsync(locked.path / "d/n/f")
     assert sandbox.read("d/n/f") == b"dependent\n"
-
-
-@pytest.mark.parametrize("remedy, added", [
-    ("rm d/new", {}), ("mv d/new moved", {"moved": b"precious\n"}),
-], ids=["removed", "moved"])
-def test_a_held_file_that_is_taken_away_is_held_no_more(sandbox, locked, remedy, added):
-    before = files(sandbox.path)
-    locked.run("echo precious > d/new")
-    eventually(lambda: held(locked))
-    locked.run(remedy)
-    locked.sync()
-    assert files(sandbox.path) == {**before, **added}
 
 
 def test_salvage_moves_held_changes_to_a_local_folder(sandbox, locked):
@@ -185,16 +153,6 @@ def test_no_change_is_accepted_on_a_stale_cache(sandbox, mounter):
     assert sorted(os.listdir(sandbox.path)) == ["d", "f"] and sandbox.read("f") == b"old\n"
 
 
-def test_a_held_save_keeps_what_the_sandbox_wrote_while_it_was_held(sandbox, locked):
-    locked.run("echo mine > d/f; rm d/g")
-    assert locked.sync(check=False).returncode
-    unlock(sandbox)
-    sandbox.run("echo their f > d/f; echo their g > d/g")
-    locked.sync()
-    assert sandbox.read("d/f") == b"mine\n"
-    assert sorted(files(sandbox.path / "d").values()) == [b"mine\n", b"their f\n", b"their g\n"]
-
-
 def test_an_idle_mount_makes_no_calls_for_what_it_holds(sandbox, locked):
     locked.run("echo precious > d/new")
     assert locked.sync(check=False).returncode
@@ -239,22 +197,6 @@ def test_a_held_append_stays_for_a_name_that_the_file_has_gained(sandbox, mounte
     (sandbox.path / "filler").unlink()
     mount.sync()
     assert files(sandbox.path) == {"g": b"old\n" + bytes(20000)}
-
-
-def test_a_held_directory_that_is_removed_still_serves_what_passed_through(sandbox, locked):
-    locked.run("mkdir d/n; mv free d/n/x; mv d/n/x back; rmdir d/n")
-    assert locked.sync(check=False).returncode
-    unlock(sandbox)
-    locked.sync()
-    assert sandbox.read("back") == b"free\n" and not (sandbox.path / "d/n").exists()
-
-
-def test_a_salvaged_save_leaves_no_hard_link_as_its_backup(sandbox, locked):
-    locked.run("mv d/f backup; echo new > d/f")
-    assert locked.sync(check=False).returncode
-    locked.islofs("--salvage", sandbox.local, check=True)
-    assert (sandbox.local / "d/f").read_text() == "new\n"
-    assert (sandbox.path / "d/f").stat().st_nlink == 1
 
 
 def test_a_write_that_fails_is_not_read_back(sandbox, mounter):

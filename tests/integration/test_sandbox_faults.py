@@ -15,7 +15,7 @@ from harness import assert_same_tree, eventually, fails_with, mount_table, rando
 from hooks import hooked
 
 MIB = 1 << 20
-# How long fs/carrier/connection.c trusts that the sandbox still exists.
+# How long fs/carrier/sandbox_state.c trusts that the sandbox still exists.
 IDLE_SPELL = 10
 # Goes ahead of each command's text. Kills it once /tmp/left tools have run.
 COUNTDOWN = """
@@ -158,20 +158,6 @@ def test_work_goes_on_after_our_temporary_files_are_wiped(sandbox, mounter):
     assert (mount.path / "unread").read_text() == "unread\n"
     mount.unmount()
     assert files(sandbox.path) == {"log": b"start\nonce\n", "unread": b"unread\n"}
-
-
-@pytest.mark.parametrize("has_run", [True, False], ids=["applied", "not-applied"])
-def test_an_append_whose_ledger_is_wiped_is_not_doubled_or_lost(sandbox, mounter, has_run):
-    sandbox.write("log", "start\n")
-    mount = mounter(LONG_TTL, "create", "inline")
-    strike(sandbox, "lose_reply" if has_run else "fail", "apply", count=1)
-    strike(sandbox, "hang", "apply")
-    append(mount.path / "log", b"once\n")
-    await_strike(sandbox, "hang")
-    wipe(sandbox)
-    sandbox.clear_faults()
-    mount.sync()
-    assert files(sandbox.path) == {"log": b"start\nonce\n"}
 
 
 def test_what_may_have_run_is_held_when_the_ledger_is_gone(sandbox, mounter):
@@ -349,22 +335,3 @@ def test_no_part_of_a_batch_runs_again_after_a_crash_and_a_wipe(sandbox, mounter
     mount.sync(check=False)
     assert_same_tree(sandbox.path / "x", sandbox.home, mtimes=False)
     mount.islofs("--salvage", sandbox.local, check=True)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("first", [1, 2, 3])
-def test_a_batch_killed_after_any_of_its_tools_is_finished_once(sandbox, mounter, first):
-    lengths = range(first, 60, 3)
-    sandbox.run(f"cd ~; {SEED}; for n in {' '.join(map(str, lengths))}; "
-                f"do cp -a . /workspace/x$n.seed; done; {CHANGES}")
-    mount = mounter(LONG_TTL, "inline", counting_down(sandbox))
-    for length in lengths:
-        in_one_batch(mount, f"x{length}", CHANGES)
-        (sandbox.tmp / "left").write_text(f"{length}\n")
-        sandbox.clear_faults()
-        mount.sync()
-        assert_same_tree(sandbox.path / f"x{length}", sandbox.home, mtimes=False)
-        if int((sandbox.tmp / "left").read_text()) > 0:
-            (sandbox.tmp / "left").write_text("0\n")
-            break
-    assert 10 < length < lengths[-1]

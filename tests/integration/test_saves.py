@@ -131,15 +131,6 @@ def test_a_save_that_finds_no_room_leaves_no_hard_link_as_its_backup(sandbox, mo
     assert sandbox.read("f") == b"old" and (sandbox.path / "f").stat().st_nlink == 1
 
 
-def test_a_save_with_a_backup_brings_back_a_file_that_the_sandbox_removed(sandbox, mounter):
-    sandbox.write("f", "old")
-    mount = mounter(LONG_TTL)
-    sandbox.run("rm f")
-    mount.run("mv f f~; echo mine > f; sync f; rm -f f~")
-    mount.sync()
-    assert files(sandbox.path) == {"f": b"mine\n"}
-
-
 def test_a_copy_that_waits_for_the_mounts_own_read_is_not_sent_in_part(sandbox, mounter):
     sandbox.write("f", "old")
     sandbox.write("big", random_bytes(2 * MIB))

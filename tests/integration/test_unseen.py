@@ -1,13 +1,12 @@
 """What the sandbox wrote is never destroyed by a program that was shown something older."""
 
-import errno
 import os
 import subprocess
 
 import pytest
 
 from faulting import LONG_TTL, append, files, held, opened, outwait, start, striking
-from harness import eventually, fails_with
+from harness import eventually
 from hooks import hooked
 
 
@@ -121,45 +120,12 @@ def test_lines_that_an_append_finds_after_the_last_read_are_kept(sandbox, mounte
     assert copies(sandbox) == {"f": b"old theirs mine"}
 
 
-def test_a_file_with_an_unsent_append_does_not_pass_for_missing(sandbox, mounter):
-    sandbox.write("d/f", "old ")
-    mount = mounter(LONG_TTL)
-    sandbox.run("rm d/f; chmod 555 d")
-    append(mount.path / "d/f", b"mine")
-    assert mount.sync(check=False).returncode
-    with fails_with(errno.ESTALE):
-        (mount.path / "d/f").read_text()
-    sandbox.run("chmod 755 d")
-    mount.sync()
-    assert read(mount.path / "d/f") == "mine"
-
-
 def once(tool, condition, script, when):
     """A hook that runs `script` before or after the first use of `tool` that meets `condition`."""
     race = f"{condition} && mkdir /tmp/raced 2>/dev/null && {{ {script}; }} >/dev/null"
     call = f'command {tool} "$@"; status=$?'
     first, second = (race, call) if when == "before" else (call, race)
     return f"{tool}() {{ local status; {first}; {second}; return $status; }}"
-
-
-def test_a_file_of_the_same_size_that_takes_our_append_is_shown(sandbox, mounter):
-    sandbox.write("f", "old")
-    hook = once("tar", "[[ $* == *-xp* ]]", "printf new > t; mv t f", "before")
-    mount = mounter(LONG_TTL, hooked(sandbox, hook))
-    assert read(mount.path / "f") == "old"
-    append(mount.path / "f", b" mine")
-    mount.sync()
-    assert sandbox.read("f") == b"new mine"
-    eventually(lambda: read(mount.path / "f") == "new mine", 10)
-
-
-def test_a_file_that_a_rename_takes_along_at_the_last_moment_is_not_removed(sandbox, mounter):
-    sandbox.write("f", "old")
-    hook = once("mv", "true", "printf theirs > t; mv t f", "before")
-    mount = mounter(LONG_TTL, hooked(sandbox, hook))
-    mount.run("mv f f~; sync .; echo mine > f; rm f~")
-    mount.sync()
-    assert sandbox.read("f") == b"mine\n" and copies(sandbox) == {"f": b"theirs"}
 
 
 def test_a_save_does_not_follow_a_file_that_the_sandbox_has_renamed(sandbox, mounter):

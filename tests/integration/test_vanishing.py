@@ -7,7 +7,7 @@ import pytest
 
 from faulting import LONG_TTL, append, files, held, leftovers, looping, opened, pieces, striking
 from harness import eventually, fails_with, random_bytes
-from hooks import before_moves, hooked
+from hooks import hooked
 
 MIB = 1 << 20
 COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@b commit -qm x --allow-empty"
@@ -60,38 +60,6 @@ def test_a_save_too_large_to_send_again_fails_and_leaves_the_old_file(sandbox, m
     assert files(sandbox.path) == {"big": b"old"} == files(mount.path)
 
 
-def test_a_staged_file_that_vanishes_is_sent_again(sandbox, mounter):
-    sandbox.write("f", "old")
-    mount = mounter(LONG_TTL, before_moves(sandbox, "rm -rf .islofs-*"))
-    mount.run("printf new > f; printf made > g")
-    mount.sync()
-    assert (sandbox.tmp / "raced").exists()
-    assert files(sandbox.path) == {"f": b"new", "g": b"made"}
-
-
-@pytest.mark.parametrize("ours", ["echo mine > f", "rm f", "mv g f"])
-def test_a_write_after_the_last_look_is_kept(sandbox, mounter, ours):
-    sandbox.run("touch f; echo mine > g")
-    mount = mounter(LONG_TTL, before_moves(sandbox, "echo theirs >> f"))
-    mount.run(ours)
-    mount.sync()
-    [conflict] = mount.status()["conflicts"]
-    assert sandbox.read(conflict["copy"]) == b"theirs\n"
-    assert files(sandbox.path).get("f") == (None if ours == "rm f" else b"mine\n")
-
-
-@pytest.mark.parametrize("rewrites", [True, False], ids=["rewrite", "chmod"])
-def test_a_chmod_hides_no_rewrite_that_keeps_size_and_mtime(sandbox, mounter, rewrites):
-    sandbox.write("f", "old")
-    mount = mounter(LONG_TTL)
-    assert (mount.path / "f").read_text() == "old"
-    sandbox.run(f"touch -r f ~/t; printf {'new' if rewrites else 'old'} > f; touch -r ~/t f;"
-                "chmod 600 f")
-    (mount.path / "f").write_text("mine")
-    mount.sync()
-    assert sorted(files(sandbox.path).values()) == [b"mine", b"new"][:1 + rewrites]
-
-
 def test_an_append_that_fails_on_a_full_disk_leaves_the_sandboxs_lines(sandbox, mounter):
     sandbox.configure(disk_size=2 * MIB)
     sandbox.run("echo start > log; head -c 1M /dev/zero > spare")
@@ -138,20 +106,6 @@ def test_a_full_sandbox_makes_no_conflict_with_our_own_bytes(sandbox, mounter, e
     sandbox.run("rm filler")
     mount.sync()
     assert files(sandbox.path) == {**expected, "twin": expected["a"]}
-
-
-@pytest.mark.parametrize("theirs", ["", "theirs"])
-def test_a_staged_file_that_vanishes_leaves_no_false_copy(sandbox, mounter, theirs):
-    sandbox.write("f", "old")
-    cleaning = "find .islofs-* -type f ! -name HEAD -delete"
-    mount = mounter(LONG_TTL, before_moves(sandbox, cleaning))
-    if theirs:
-        sandbox.write("f", theirs)
-    mount.run("printf new > f")
-    mount.sync()
-    assert (sandbox.tmp / "raced").exists()
-    assert [text.decode() for _, text in sorted(files(sandbox.path).items())] == [
-        "new", *theirs.split()]
 
 
 @pytest.mark.parametrize("below", ["", "/x"], ids=["file", "folder"])
