@@ -339,7 +339,7 @@ int kernel_read_file(World *world, const char *path, GString *text)
 int kernel_write_file(World *world, const char *path, int flags, const char *text, off_t offset)
 {
     KernelFile file;
-    int result = kernel_open(world, path, O_WRONLY | flags, &file);
+    int result = kernel_open(world, path, flags & O_RDWR ? flags : O_WRONLY | flags, &file);
     if (result)
         return result;
     result = kernel_write(world, &file, text, offset);

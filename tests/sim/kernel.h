@@ -30,7 +30,7 @@ int kernel_lock(World *world, KernelFile *file, bool is_flock, bool locks);
 int kernel_flush(World *world, KernelFile *file);
 int kernel_close(World *world, KernelFile *file);
 
-/* These open the file, and close it again. */
+/* These open the file, and close it again. The second adds O_WRONLY, unless `flags` has O_RDWR. */
 int kernel_read_file(World *world, const char *path, GString *text);
 int kernel_write_file(World *world, const char *path, int flags, const char *text, off_t offset);
 

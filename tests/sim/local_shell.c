@@ -8,14 +8,10 @@ typedef int (*Command)(World *world, char **words);
 static int print(World *world, char **words)
 {
     g_autofree char *text = g_strconcat(words[1], g_str_equal(words[0], "echo") ? "\n" : "", NULL);
-    int flags = g_str_equal(words[2], ">") ? O_TRUNC : g_str_equal(words[2], ">>") ? O_APPEND : 0;
-    KernelFile file;
-    int result = kernel_open(world, words[3], O_CREAT | flags | (flags ? O_WRONLY : O_RDWR), &file);
-    if (result)
-        return result;
-    result = kernel_write(world, &file, text, 0);
-    int closing = kernel_close(world, &file);
-    return result ? result : closing;
+    int flags = g_str_equal(words[2], ">")    ? O_TRUNC
+                : g_str_equal(words[2], ">>") ? O_APPEND
+                                              : O_RDWR;
+    return kernel_write_file(world, words[3], O_CREAT | flags, text, 0);
 }
 
 static int look(World *world, char **words)

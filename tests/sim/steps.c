@@ -128,7 +128,7 @@ static char *wipe(World *world, const char *text)
 
 static char *set_ttl(World *world, const char *seconds)
 {
-    world->options.ttl = world->mount.session->ttl = (gint64)(g_strtod(seconds, NULL) * SECOND);
+    world_set_ttl(world, (gint64)(g_strtod(seconds, NULL) * SECOND));
     return NULL;
 }
 

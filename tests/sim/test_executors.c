@@ -45,7 +45,7 @@ static void begin(Stage *stage, bool uses_helper, const char *seed, void (*play)
 {
     World *world = stage->world = world_new(1, uses_helper, false);
     g_free(sandbox_run(world->sandbox, seed));
-    world->options.ttl = world->mount.session->ttl = 600 * SECOND;
+    world_set_ttl(world, 600 * SECOND);
     g_autoptr(GString) text = g_string_new(NULL);
     succeed(kernel_read_file(world, "f", text));
     world->sandbox->on_pause = on_pause;

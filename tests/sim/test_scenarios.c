@@ -8,7 +8,7 @@
 static void play(const char *text, bool uses_helper)
 {
     World *world = world_new(1, uses_helper, false);
-    world->options.ttl = world->mount.session->ttl = 600 * SECOND;
+    world_set_ttl(world, 600 * SECOND);
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     g_autofree char *found = NULL;
     for (char **line = lines; *line && !found; line++) {

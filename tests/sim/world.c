@@ -165,6 +165,11 @@ static void on_wake(gpointer data)
     request_run_parked(&((World *)data)->mount);
 }
 
+void world_set_ttl(World *world, gint64 ttl)
+{
+    world->options.ttl = world->mount.session->ttl = ttl;
+}
+
 void world_wait(World *world, gint64 time)
 {
     fake_clock_advance(time);

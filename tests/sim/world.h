@@ -32,6 +32,8 @@ void world_prepare_process(void);
 World *world_new(guint32 seed, bool uses_helper, bool has_one_mount);
 void world_free(World *world);
 
+void world_set_ttl(World *world, gint64 ttl);
+
 void world_note(World *world, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 static inline bool world_chance(World *world, double probability)
