@@ -3,7 +3,7 @@
 typedef struct {
     World *world;       /* for the mount, or else */
     const char *folder; /* for a local folder */
-    bool details;
+    ListingDetail detail;
     GPtrArray *words;
 } Lister;
 
@@ -50,10 +50,15 @@ static char *describe(const Lister *lister, const char *path, const Item *item)
     g_autofree char *name = g_regex_replace_literal(date, path, -1, 0, "", 0, NULL);
     g_autofree char *text = g_strescape(item->text->str, NULL);
     const char *sign = item->names ? "/" : S_ISLNK(item->status.st_mode) ? "->" : "=";
-    if (!lister->details)
-        return g_strconcat(name, sign, text, NULL);
-    return g_strdup_printf("%s%s%s(%o,%u)", name, sign, text, item->status.st_mode,
-                           item->names ? 0 : (guint)item->status.st_nlink);
+    const struct stat *status = &item->status;
+    GString *word = g_string_new(NULL);
+    g_string_printf(word, "%s%s%s", name, sign, text);
+    if (lister->detail >= LISTING_MODES)
+        g_string_append_printf(word, "(%o,%u)", status->st_mode,
+                               item->names ? 0 : (guint)status->st_nlink);
+    if (lister->detail >= LISTING_TIMES && S_ISREG(status->st_mode))
+        g_string_append_printf(word, "@%ld.%09ld", status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+    return g_string_free(word, FALSE);
 }
 
 static void add_tree(const Lister *lister, const char *path)
@@ -67,7 +72,7 @@ static void add_tree(const Lister *lister, const char *path)
         read_from_disk(local, &item);
     }
     bool is_root = g_str_equal(path, ".");
-    if (!item.names || (!is_root && (lister->details || !*item.names)))
+    if (!item.names || (!is_root && (lister->detail >= LISTING_MODES || !*item.names)))
         g_ptr_array_add(lister->words, describe(lister, path, &item));
     for (char **name = item.names; name && *name; name++) {
         g_autofree char *below = g_build_filename(is_root ? "" : path, *name, NULL);
@@ -97,12 +102,12 @@ char *listing_join(GPtrArray *words)
     return g_string_free(line, FALSE);
 }
 
-char *listing_of_folder(const char *folder, bool details)
+char *listing_of_folder(const char *folder, ListingDetail detail)
 {
-    return make_listing((Lister){.folder = folder, .details = details});
+    return make_listing((Lister){.folder = folder, .detail = detail});
 }
 
-char *listing_of_mount(World *world, bool details)
+char *listing_of_mount(World *world, ListingDetail detail)
 {
-    return make_listing((Lister){world, .details = details});
+    return make_listing((Lister){world, .detail = detail});
 }

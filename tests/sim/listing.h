@@ -6,10 +6,15 @@
 
 #include "tests/sim/kernel.h"
 
-/* With `details`, each word also has the mode and, for a file, the number of links. Folders that
- * are not empty then get a word too. */
-char *listing_of_folder(const char *folder, bool details);
-char *listing_of_mount(World *world, bool details);
+/* Each level includes the one before. */
+typedef enum {
+    LISTING_BYTES,
+    LISTING_MODES, /* and the link counts of files. Folders that are not empty get a word too */
+    LISTING_TIMES, /* the mtimes of regular files */
+} ListingDetail;
+
+char *listing_of_folder(const char *folder, ListingDetail detail);
+char *listing_of_mount(World *world, ListingDetail detail);
 
 /* Sorts the words, and puts them in one line. */
 char *listing_join(GPtrArray *words);

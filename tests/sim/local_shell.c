@@ -65,6 +65,12 @@ static int remove_file(World *world, char **words)
     return unlink_blindly(world, words);
 }
 
+static int remove_if_there(World *world, char **words)
+{
+    int result = remove_file(world, words + 1);
+    return result == -ENOENT ? 0 : result;
+}
+
 static int link_file(World *world, char **words)
 {
     return kernel_link(world, words[1], words[2]);
@@ -72,8 +78,9 @@ static int link_file(World *world, char **words)
 
 static int link_over(World *world, char **words)
 {
-    int result = kernel_link(world, words[2], "ln-temporary");
-    return result ? result : kernel_rename(world, "ln-temporary", words[3]);
+    g_autofree char *temporary = g_strconcat(words[3], ".ln", NULL);
+    int result = kernel_link(world, words[2], temporary);
+    return result ? result : kernel_rename(world, temporary, words[3]);
 }
 
 static int make_symlink(World *world, char **words)
@@ -103,7 +110,7 @@ static int empty(World *world, char **words)
 
 static int overwrite(World *world, char **words)
 {
-    return kernel_write_file(world, words[2], 0, words[1], 0);
+    return kernel_write_file(world, words[2], 0, words[1], strtol(words[3], NULL, 10));
 }
 
 static const struct {
@@ -117,6 +124,7 @@ static const struct {
     {"^sync \\S+$", flush},
     {"^mv \\S+ \\S+$", move},
     {"^rm \\S+$", remove_file},
+    {"^rm -f \\S+$", remove_if_there},
     {"^ln \\S+ \\S+$", link_file},
     {"^ln -f \\S+ \\S+$", link_over},
     {"^ln -s \\S+ \\S+$", make_symlink},
@@ -126,7 +134,7 @@ static const struct {
     {"^rename \\S+ \\S+$", rename_blindly},
     {"^unlink \\S+$", unlink_blindly},
     {"^truncate \\S+$", empty},
-    {"^overwrite \\S+ \\S+$", overwrite},
+    {"^overwrite \\S+ \\S+ [0-9]+$", overwrite},
 };
 
 static int run_command(World *world, const char *command)

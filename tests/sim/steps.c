@@ -1,6 +1,7 @@
 #include "tests/sim/steps.h"
 
 #include "fs/base/clock.h"
+#include "fs/push/conflicts.h"
 #include "fs/push/plan.h"
 #include "tests/sim/listing.h"
 #include "tests/sim/local_shell.h"
@@ -81,20 +82,34 @@ static char *check_held(World *world, const char *expected)
     return check_words(listing_join(words), expected);
 }
 
+static char *check_conflicts(World *world, const char *expected)
+{
+    const GPtrArray *conflicts = conflicts_list(push_conflicts(world->mount.pusher));
+    g_autoptr(GPtrArray) words = g_ptr_array_new();
+    for (guint i = 0; i < conflicts->len; i++) {
+        const Conflict *conflict = conflicts->pdata[i];
+        g_autofree char *copy = g_build_filename(world->sandbox->root, conflict->copy, NULL);
+        if (!g_file_test(copy, G_FILE_TEST_EXISTS))
+            return g_strconcat("no file ", conflict->copy, NULL);
+        g_ptr_array_add(words, conflict->path);
+    }
+    return check_words(listing_join(words), expected);
+}
+
 static char *check_files(World *world, const char *expected)
 {
-    return check_words(listing_of_folder(world->sandbox->root, false), expected);
+    return check_words(listing_of_folder(world->sandbox->root, LISTING_BYTES), expected);
 }
 
 static char *check_shown(World *world, const char *expected)
 {
-    return check_words(listing_of_mount(world, false), expected);
+    return check_words(listing_of_mount(world, LISTING_BYTES), expected);
 }
 
 static char *check_agreement(World *world, const char *text)
 {
-    g_autofree char *expected = listing_of_folder(world->sandbox->root, true);
-    return check_words(listing_of_mount(world, true), expected);
+    g_autofree char *expected = listing_of_folder(world->sandbox->root, LISTING_TIMES);
+    return check_words(listing_of_mount(world, LISTING_TIMES), expected);
 }
 
 static char *check_same(World *world, const char *script)
@@ -102,8 +117,8 @@ static char *check_same(World *world, const char *script)
     g_autofree char *apart = g_strconcat("mkdir ../plain; cd ../plain; ", script, NULL);
     run_there(world, apart);
     g_autofree char *plain = g_build_filename(world->sandbox->folder, "plain", NULL);
-    g_autofree char *expected = listing_of_folder(plain, true);
-    return check_words(listing_of_folder(world->sandbox->root, true), expected);
+    g_autofree char *expected = listing_of_folder(plain, LISTING_MODES);
+    return check_words(listing_of_folder(world->sandbox->root, LISTING_MODES), expected);
 }
 
 static char *salvage(World *world, const char *expected)
@@ -111,7 +126,7 @@ static char *salvage(World *world, const char *expected)
     world_salvage(world);
     run_there(world, "mkdir -p ../salvage; rm -f ../salvage/islofs-salvage.txt");
     g_autofree char *folder = g_build_filename(world->sandbox->folder, "salvage", NULL);
-    return check_words(listing_of_folder(folder, false), expected);
+    return check_words(listing_of_folder(folder, LISTING_BYTES), expected);
 }
 
 static char *lose(World *world, const char *what)
@@ -155,7 +170,7 @@ static const struct {
     {"files", check_files}, {"shows", check_shown},  {"agrees", check_agreement},
     {"same", check_same},   {"salvage", salvage},    {"refresh", refresh},
     {"lose", lose},         {"wipe", wipe},          {"ttl", set_ttl},
-    {"wait", pass_time},    {"tools", define_tools},
+    {"wait", pass_time},    {"tools", define_tools}, {"conflicts", check_conflicts},
 };
 
 char *steps_play(World *world, const char *line)
